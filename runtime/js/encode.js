@@ -1,0 +1,174 @@
+// Turns a run's value, or a call's arguments, into JSON. Nothing becomes `{}` silently.
+
+import { coded } from "./errors.js";
+import { bytesOf, limits, ops } from "./native.js";
+import { URLSearchParams } from "./url.js";
+
+const { stringify } = JSON;
+const { getPrototypeOf, keys, prototype: PLAIN } = Object;
+const { isArray } = Array;
+
+/** Thrown inside the walk, and given its path on the way out. */
+class Refusal {
+  /** @type {(string | number)[]} */
+  path = [];
+
+  /** @param {string} reason */
+  constructor(reason) {
+    this.reason = reason;
+  }
+
+  /** @param {string} root */
+  describe(root) {
+    const steps = this.path.reverse().map((key) => (/^[a-z_$][\w$]*$/i.test(`${key}`) ? `.${key}` : `[${stringify(key)}]`));
+    return `${root}${steps.join("").slice(0, 500)} ${this.reason}`;
+  }
+}
+
+export const valueTooLarge = () =>
+  coded({
+    code: "RUN_VALUE_TOO_LARGE",
+    message: "The value is over 4 MB of JSON (16 MB for images and audio). Filter or aggregate it in the snippet.",
+  });
+
+export const argumentsTooLarge = () =>
+  coded({ code: "INVALID_ARGUMENT", message: "The arguments are over 24 MB of JSON, with bytes counted as base64." });
+
+/** Copies a value into one that `JSON.stringify` writes without loss. */
+class Walk {
+  /** @type {Set<object>} */
+  ancestors = new Set();
+  media = 0;
+
+  /** @param {boolean} forCall Dates, big integers and bytes are tagged, for the server to write as a schema asks. */
+  constructor(forCall) {
+    this.forCall = forCall;
+    // A lower bound on the JSON's size is charged as the walk goes, so that a huge value is refused before it is copied.
+    this.room = forCall ? limits.arguments : limits.value;
+  }
+
+  /** @param {number} size */
+  charge(size) {
+    if ((this.room -= size) < 0) throw this.forCall ? argumentsTooLarge() : valueTooLarge();
+  }
+
+  /** @param {any} value @returns {unknown} */
+  copy(value) {
+    switch (typeof value) {
+      case "string":
+        this.charge(value.length + 2);
+        return value.toWellFormed();
+      case "bigint":
+        return this.copy(this.forCall ? { "$runcell:bigint": `${value}` } : `${value}`);
+      case "function":
+        throw new Refusal("is a function. Call it, or leave it out.");
+      case "symbol":
+        throw new Refusal("is a symbol. Use a string.");
+      case "number":
+        if (this.forCall && !Number.isFinite(value)) throw new Refusal(`is ${value}, which JSON cannot hold.`);
+    }
+    if (value === undefined) return value;
+    this.charge(1);
+    if (typeof value !== "object" || value === null) return value;
+    if (this.ancestors.has(value)) throw new Refusal("refers back to an object that holds it. Break the cycle.");
+    this.ancestors.add(value);
+    const copy = this.copyObject(value);
+    this.ancestors.delete(value);
+    return copy;
+  }
+
+  /** @param {any} value @returns {unknown} */
+  copyObject(value) {
+    if (this.forCall && value instanceof Date) {
+      if (Number.isNaN(value.getTime())) throw new Refusal("is an invalid date.");
+      return { "$runcell:date": value.toISOString() };
+    }
+    if (typeof value.toJSON === "function") {
+      const replacement = value.toJSON();
+      if (replacement !== value) return this.copy(replacement);
+    }
+    if (isArray(value)) return this.copyItems(value);
+    if (typeof value.then === "function") throw new Refusal("is a promise. Add `await`, or `await Promise.all(...)`.");
+    const prototype = getPrototypeOf(value);
+    if (prototype === PLAIN || prototype === null) return this.copyFields(value);
+
+    if (value instanceof Uint8Array || value instanceof ArrayBuffer || value instanceof DataView) {
+      this.charge((value.byteLength * 4) / 3);
+      const base64 = ops.op_base64_encode(bytesOf(value));
+      return this.forCall ? { "$runcell:bytes": base64 } : { base64, size: value.byteLength };
+    }
+    if (value instanceof Map && value.keys().every((key) => typeof key === "string")) {
+      return this.copyFields(Object.fromEntries(value));
+    }
+    if (value instanceof Error) return this.copyFields({ name: value.name, message: value.message });
+    if (value instanceof RegExp || value instanceof URLSearchParams) return this.copy(String(value));
+    if ([Number, String, Boolean, BigInt].some((box) => value instanceof box)) return this.copy(value.valueOf());
+    if (value instanceof Map || value instanceof Set || ArrayBuffer.isView(value)) return this.copyItems(value);
+    if (keys(value).length > 0) return this.copyFields(value);
+    if (Symbol.iterator in value) return this.copyItems(value);
+    const kind = value[Symbol.toStringTag] ?? value.constructor?.name ?? "object";
+    throw new Refusal(`is a ${kind} with no fields to show. Use its data, or give it a toJSON method.`);
+  }
+
+  /** @param {any} items */
+  copyItems(items) {
+    const copy = [];
+    try {
+      for (const item of items) {
+        this.charge(1);
+        copy[copy.length] = this.copy(item);
+      }
+    } catch (error) {
+      if (error instanceof Refusal) error.path.push(copy.length);
+      throw error;
+    }
+    return copy;
+  }
+
+  /** @param {any} fields */
+  copyFields(fields) {
+    /** @type {Record<string, unknown>} */
+    const copy = {};
+    const isMedia = !this.forCall && "mimeType" in fields && (fields.type === "image" || fields.type === "audio");
+    for (const key of keys(fields)) {
+      const field = fields[key];
+      if (isMedia && key === "data" && typeof field === "string") {
+        if ((this.media += field.length) > limits.media) throw valueTooLarge();
+        this.room += field.length;
+      }
+      try {
+        const value = this.copy(field);
+        if (value !== undefined) this.charge(key.length + 3);
+        if (key === "__proto__") Object.defineProperty(copy, key, { value, enumerable: true });
+        else copy[key.toWellFormed()] = value;
+      } catch (error) {
+        if (error instanceof Refusal) error.path.push(key);
+        throw error;
+      }
+    }
+    return copy;
+  }
+}
+
+/** Returns the JSON, which is empty for `undefined`, and the most bytes that it may take. @param {unknown} value */
+export function encodeValue(value) {
+  const walk = new Walk(false);
+  try {
+    return { json: stringify(walk.copy(value)) ?? "", allowance: limits.value + walk.media };
+  } catch (error) {
+    const overflowed = error instanceof RangeError && /call stack/.test(error.message);
+    const refusal = overflowed ? new Refusal("nests too deep to write as JSON.") : error;
+    if (!(refusal instanceof Refusal)) throw error;
+    throw coded({ code: "RUN_VALUE_NOT_SERIALIZABLE", message: `The value at ${refusal.describe("$")}` });
+  }
+}
+
+/** @param {unknown[]} args */
+export function encodeArguments(args) {
+  try {
+    return stringify(new Walk(true).copyItems(args));
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    throw coded({ code: "RUN_ARGUMENT_NOT_CLONEABLE", message: `The value at ${error.describe("arguments")}` });
+  }
+}

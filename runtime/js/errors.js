@@ -1,0 +1,50 @@
+// Errors with a code of their own, and the report that an uncaught error becomes.
+
+import { inspect } from "./inspect.js";
+import { ops } from "./native.js";
+
+/** @typedef {{ code: string, message: string, [detail: string]: unknown }} Failure */
+
+const MESSAGE_LENGTH = 4000;
+const HOST_GLOBAL =
+  /^(?:\w+\.)?(fetch|process|require|module|exports|Deno|Bun|Buffer|XMLHttpRequest|WebSocket|window|document) is not /;
+
+/** Only these keep their code when uncaught. @type {WeakMap<object, Failure>} */
+const failures = new WeakMap();
+
+/**
+ * Gives `error` the code, message and details of `failure`.
+ * @param {Failure} failure
+ * @param {Error} [error] One made earlier, whose stack shows where the call was made.
+ */
+export function coded(failure, error = new Error()) {
+  failures.set(error, failure);
+  return Object.assign(error, failure);
+}
+
+/** @param {unknown} thrown @returns {Failure} */
+export function report(thrown) {
+  if (!(thrown instanceof Error)) {
+    const text = typeof thrown === "string" ? thrown : inspect(thrown);
+    return { code: "RUN_EXCEPTION", message: bounded(`Uncaught ${text}`) };
+  }
+  // V8 throws this one when the allocator has refused a buffer.
+  if (thrown instanceof RangeError && /^Array ?buffer allocation failed|: Out of memory$/i.test(thrown.message)) {
+    ops.op_out_of_memory();
+  }
+  const position = ops.op_position(thrown);
+  const failure = failures.get(thrown);
+  if (failure) return { ...failure, message: bounded(String(thrown.message)), ...position };
+
+  let message = `${thrown.name}: ${thrown.message}`;
+  if (HOST_GLOBAL.test(thrown.message)) {
+    message += ". Everything outside the sandbox is reached through `r`; the `docs` tool lists it.";
+  }
+  if (thrown.cause instanceof Error) message += ` (cause: ${thrown.cause.message})`;
+  return { code: "RUN_EXCEPTION", message: bounded(message), ...position };
+}
+
+/** @param {string} text */
+function bounded(text) {
+  return text.slice(0, MESSAGE_LENGTH).toWellFormed();
+}

@@ -1,0 +1,123 @@
+// `r`: a proxy that collects a path, and sends it to the server with the arguments when it is called.
+
+import { argumentsTooLarge, encodeArguments } from "./encode.js";
+import { coded } from "./errors.js";
+import { CUSTOM_INSPECT } from "./inspect.js";
+import { ops } from "./native.js";
+
+/** @typedef {{ path: string[], project?: string | null }} Place */
+/** @typedef {{ cursor?: number, offset?: unknown }} Page */
+
+/** As `Encoding` in src/host.rs. */
+const JSON_WITH_BIG_INTEGERS = 0;
+const JSON_WITH_DOUBLES = 1;
+const FAILURE = 4;
+
+const { parse, stringify } = JSON;
+const NativePromise = Promise;
+
+/** @type {Map<number, { resolve: (value: any) => void, reject: (error: unknown) => void, error: Error }>} */
+const pending = new Map();
+/** @type {WeakMap<object, Place>} */
+const places = new WeakMap();
+let lastId = 0;
+
+export const hasPendingCalls = () => pending.size > 0;
+
+/** @param {Place} place @param {unknown[]} args @param {Page} [page] @returns {Promise<any>} */
+export function call({ path, project }, args, page) {
+  // Made now, while the stack still shows the snippet's line.
+  const error = new Error();
+  return new NativePromise((resolve, reject) => {
+    const head = stringify({ path, project, page });
+    if (!ops.op_call(++lastId, `${head.slice(0, -1)},"args":${encodeArguments(args)}}`)) throw argumentsTooLarge();
+    pending.set(lastId, { resolve, reject, error });
+  });
+}
+
+/** @param {string} _key @param {unknown} value @param {{ source?: string }} [context] */
+function keepBigIntegers(_key, value, context) {
+  const source = typeof value === "number" && !Number.isSafeInteger(value) && context?.source;
+  return source && /^-?\d+$/.test(source) ? BigInt(source) : value;
+}
+
+/** @param {number} id @param {number} encoding @param {any} body @param {string} envelope */
+export function settle(id, encoding, body, envelope) {
+  const waiting = pending.get(id);
+  if (!waiting) return;
+  pending.delete(id);
+  if (encoding === FAILURE) return waiting.reject(coded(parse(body), waiting.error));
+  let value = body;
+  try {
+    if (encoding === JSON_WITH_DOUBLES) value = parse(body);
+    else if (encoding === JSON_WITH_BIG_INTEGERS) value = parse(body, keepBigIntegers);
+  } catch (error) {
+    const message = `The reply claims to be JSON but is not. ${error}`;
+    return waiting.reject(coded({ code: "UPSTREAM_ERROR", message, body: body.slice(0, 2000).toWellFormed() }, waiting.error));
+  }
+  waiting.resolve(envelope ? { ...parse(envelope), body: value } : value);
+}
+
+/** Yields the items of every page. @param {object} operation @param {unknown[]} args */
+async function* paginate(operation, ...args) {
+  const place = places.get(operation);
+  if (!place) {
+    const message = "r.paginate takes the operation itself, then its arguments: r.paginate(r.api.list, { ... }).";
+    throw coded({ code: "INVALID_ARGUMENT", message });
+  }
+  /** @type {Page | undefined} */
+  let page = {};
+  while (page) {
+    /** @type {{ cursor?: number, body: any }} */
+    const { cursor, body } = await call(place, args, page);
+    const lists = Array.isArray(body) ? [body] : Object.values(body ?? { none: [] }).filter(Array.isArray);
+    if (lists.length === 0) {
+      throw coded({ code: "UPSTREAM_ERROR", message: `r.${place.path.join(".")} returned no list to page through.` });
+    }
+    yield* lists.reduce((longest, list) => (list.length > longest.length ? list : longest));
+    if (cursor !== undefined) page = { cursor };
+    else if (body?.has_more !== true) page = undefined;
+    else if (body.next_offset != null && body.next_offset !== page.offset) page = { offset: body.next_offset };
+    else {
+      const message = `r.${place.path.join(".")} has more items but gives no next page that r.paginate can follow. Page it by hand.`;
+      throw coded({ code: "UPSTREAM_ERROR", message });
+    }
+  }
+}
+
+/** @param {Place} place @returns {any} */
+function member(place) {
+  const { path, project } = place;
+  const name = () => ["r", ...path].join(".");
+  const members = () => ops.op_members(stringify(path));
+  /** @param {string | symbol} key */
+  const has = (key) => typeof key === "string" && members().includes(key);
+  /** @type {Map<string, unknown>} */
+  const children = new Map();
+
+  /** @param {string | symbol} key */
+  function get(key) {
+    if (typeof key === "symbol") return key === Symbol.toPrimitive || key === CUSTOM_INSPECT ? name : undefined;
+    // `await` and `JSON.stringify` look for these on any object, so they exist only where a source has them.
+    if ((key === "then" || key === "toJSON") && !has(key)) return undefined;
+    if (path.length === 0 && key === "paginate") return paginate;
+    let child = children.get(key);
+    if (!child) children.set(key, (child = member({ path: [...path, key.toWellFormed()], project })));
+    return child;
+  }
+
+  const proxy = new Proxy(() => {}, {
+    get: (_, key) => get(key),
+    has: (_, key) => has(key),
+    ownKeys: members,
+    getOwnPropertyDescriptor: (_, key) =>
+      has(key) ? { value: get(key), enumerable: true, configurable: true } : undefined,
+    apply: (_, __, args) =>
+      path.length === 1 && path[0] === "project" ? member({ path, project: args[0] ?? null }) : call(place, args),
+    set: () => false,
+  });
+  places.set(proxy, place);
+  return proxy;
+}
+
+export const r = member({ path: [] });

@@ -1,0 +1,97 @@
+//! The inside of a zygote or a cell: everything here runs in a process that holds no credential.
+
+mod confine;
+mod engine;
+mod hooks;
+mod link;
+mod modules;
+mod ops;
+mod probe;
+mod stack;
+mod system;
+mod zygote;
+
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+
+use crate::frame::Kind;
+use crate::{Fault, Profile};
+use confine::Confinement;
+use engine::Engine;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Zygote,
+    Cell,
+}
+
+impl Role {
+    fn argument(self) -> &'static str {
+        match self {
+            Self::Zygote => "--as-zygote",
+            Self::Cell => "--as-cell",
+        }
+    }
+}
+
+pub fn arguments(role: Role, profile: Profile) -> [String; 3] {
+    let purpose = if profile.functions { "functions" } else { "snippets" };
+    [role.argument().to_owned(), profile.memory_mb.to_string(), purpose.to_owned()]
+}
+
+/// Takes over the process if it was started as a zygote or a cell. Call it before any thread starts.
+pub fn serve_if_cell() {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let [role, memory_mb, purpose] = arguments.as_slice() else { return };
+    let Some(role) = [Role::Zygote, Role::Cell].into_iter().find(|known| role == known.argument()) else { return };
+    let Some(memory_mb) = memory_mb.to_str().and_then(|text| text.parse().ok()) else { return };
+    if let Err(error) = serve(role, Profile { memory_mb, functions: purpose == "functions" }) {
+        eprintln!("{error}");
+    }
+    system::exit()
+}
+
+fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
+    system::prepare_process();
+    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let mut engine = Engine::new(profile);
+    let parent = match role {
+        Role::Zygote => Some(rustix::process::getpid()),
+        Role::Cell => rustix::process::getppid(),
+    };
+    if role == Role::Zygote {
+        // Enough runs for V8 to compile the runtime's functions and learn their types.
+        (0..12).for_each(|_| engine.rehearse());
+        system::keep_mappings_across_fork()?;
+    }
+    let confinement = Confinement::prepare(profile);
+    let socket = match role {
+        Role::Zygote => zygote::fork_cells(socket)?,
+        Role::Cell => socket,
+    };
+
+    link::connect(socket);
+    let layers = match confinement.and_then(|confinement| confinement.enter(parent)) {
+        Ok(layers) => layers,
+        Err(error) => {
+            link::fail(&Fault::unavailable(error));
+            link::linger()
+        }
+    };
+    // A fork shares its pages with the zygote. Running a snippet now takes the page faults off the real one.
+    if !link::is_readable(Some(std::time::Duration::ZERO)) {
+        engine.rehearse();
+    }
+    let (header, payload) = link::receive();
+    match header.kind {
+        Kind::Snippet => engine.run_snippet(&String::from_utf8_lossy(&payload)),
+        Kind::CheckFunction => engine.run_function(&serde_json::from_slice(&payload)?, None),
+        Kind::Function => {
+            let (lines, body) = payload.split_at(header.split as usize);
+            let (program, head) = lines.split_at(memchr::memrchr(b'\n', lines).unwrap_or_default());
+            engine.run_function(&serde_json::from_slice(program)?, Some((head, body)));
+        }
+        _ => link::finish(&serde_json::to_vec(&probe::attempt(layers, parent))?),
+    }
+    link::linger()
+}

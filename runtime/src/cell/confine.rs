@@ -1,0 +1,177 @@
+//! Takes from a cell everything but computing and its own socket. A step that fails means no run.
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+
+use super::system;
+use crate::Profile;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("could not set a resource limit: {0}")]
+    Limit(rustix::io::Errno),
+    #[error("could not tie the cell's life to its parent")]
+    Orphaned,
+    #[cfg(target_os = "linux")]
+    #[error("could not measure the process: /proc must be mounted")]
+    Measure,
+    #[cfg(target_os = "linux")]
+    #[error("could not drop privileges: {0}")]
+    Privileges(rustix::io::Errno),
+    #[cfg(target_os = "linux")]
+    #[error("could not apply Landlock: {0}")]
+    Landlock(#[from] landlock::RulesetError),
+    #[cfg(target_os = "linux")]
+    #[error("could not build the seccomp filter: {0}")]
+    Filter(#[from] seccompiler::BackendError),
+    #[cfg(target_os = "linux")]
+    #[error("could not apply seccomp, which runcell requires: {0}")]
+    Seccomp(#[from] seccompiler::Error),
+    #[cfg(target_os = "macos")]
+    #[error("could not apply Seatbelt, which runcell requires: {0}")]
+    Seatbelt(std::io::Error),
+}
+
+fn lower(resource: Resource, to: u64) -> Result<(), Error> {
+    let limit = Some(getrlimit(resource).maximum.map_or(to, |maximum| maximum.min(to)));
+    setrlimit(resource, Rlimit { current: limit, maximum: limit }).map_err(Error::Limit)
+}
+
+#[cfg(target_os = "linux")]
+pub use linux::Confinement;
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetStatus, Scope};
+    use rustix::process::Signal;
+    use rustix::thread::{CapabilitySet, CapabilitySets};
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    };
+
+    use super::{Error, Pid, Profile, Resource, lower, system};
+
+    /// Stands for the cell's process id in a filter that is built before the cell exists.
+    const OWN_PID: u32 = 0x7e57_ce11;
+
+    /// The steps that children inherit are taken once, by `prepare`. Each cell takes the rest in `enter`.
+    pub struct Confinement {
+        filter: BpfProgram,
+        landlock: bool,
+    }
+
+    impl Confinement {
+        pub fn prepare(profile: Profile) -> Result<Self, Error> {
+            lower(Resource::Core, 0)?;
+            // V8 enforces the memory limit. This is the ceiling for what it does not count, or counts too late: the
+            // young generation, a collection's working space, compilers, ICU and replies on their way in.
+            let limit = u64::from(profile.memory_mb) << 20;
+            lower(Resource::Data, data_bytes().ok_or(Error::Measure)? + 2 * limit + (96 << 20))?;
+
+            let none = CapabilitySet::empty();
+            rustix::thread::set_capabilities(
+                None,
+                CapabilitySets { effective: none, permitted: none, inheritable: none },
+            )
+            .and_then(|()| rustix::thread::set_no_new_privs(true))
+            .map_err(Error::Privileges)?;
+
+            // A ruleset with no rules denies all that it handles. It is a second layer, so an old kernel may lack it.
+            let status = Ruleset::default()
+                .handle_access(AccessFs::from_all(ABI::V6))?
+                .handle_access(AccessNet::from_all(ABI::V6))?
+                .scope(Scope::from_all(ABI::V6))?
+                .create()?
+                .restrict_self()?;
+            Ok(Self { filter: filter()?, landlock: status.ruleset != RulesetStatus::NotEnforced })
+        }
+
+        /// Returns the names of the layers in force.
+        pub fn enter(mut self, parent: Option<Pid>) -> Result<&'static [&'static str], Error> {
+            let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+            if tied.is_err() || rustix::process::getppid() != parent {
+                return Err(Error::Orphaned);
+            }
+            system::set_name(c"runcell-cell");
+            system::close_standard_streams();
+            for instruction in self.filter.iter_mut().filter(|instruction| instruction.k == OWN_PID) {
+                instruction.k = std::process::id();
+            }
+            seccompiler::apply_filter(&self.filter)?;
+            Ok(if self.landlock { &["seccomp", "landlock", "rlimits"] } else { &["seccomp", "rlimits"] })
+        }
+    }
+
+    fn data_bytes() -> Option<u64> {
+        let status = std::fs::read_to_string("/proc/self/status").ok()?;
+        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmData:"))?.split_whitespace().next()?;
+        Some(kilobytes.parse::<u64>().ok()? << 10)
+    }
+
+    /// Every system call that is not listed here fails with `EPERM`.
+    fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
+        let when = |argument, operator, value: i64| {
+            SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value as u64)?])
+        };
+        let mapping_kind = SeccompCmpOp::MaskedEq((libc::MAP_TYPE | libc::MAP_GROWSDOWN | libc::MAP_HUGETLB) as u64);
+        let advice = [libc::MADV_DONTNEED, libc::MADV_FREE, libc::MADV_DONTFORK, libc::MADV_HUGEPAGE];
+        let advice = advice.map(|advice| when(2, SeccompCmpOp::Eq, advice.into()));
+        let allowed = [
+            // The socket, which is the only descriptor.
+            (libc::SYS_read, vec![]),
+            (libc::SYS_write, vec![]),
+            (libc::SYS_writev, vec![]),
+            (libc::SYS_ppoll, vec![]),
+            // The heap and compiled code. Shared, stack and hugetlb mappings would not count against the data limit.
+            (libc::SYS_mmap, vec![when(3, mapping_kind, libc::MAP_PRIVATE.into())?]),
+            (libc::SYS_munmap, vec![]),
+            (libc::SYS_mremap, vec![]),
+            (libc::SYS_mprotect, vec![]),
+            (libc::SYS_pkey_mprotect, vec![]),
+            (libc::SYS_brk, vec![]),
+            (libc::SYS_madvise, advice.into_iter().collect::<Result<_, _>>()?),
+            // One-time initialisation in libc and ICU wakes its waiters, even when there are none.
+            (libc::SYS_futex, vec![when(1, SeccompCmpOp::Eq, (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG).into())?]),
+            // `Date`, where the vDSO cannot answer.
+            (libc::SYS_clock_gettime, vec![]),
+            (libc::SYS_gettimeofday, vec![]),
+            // `crypto` and `Math.random`.
+            (libc::SYS_getrandom, vec![]),
+            // `abort`, which signals the cell itself.
+            (libc::SYS_getpid, vec![]),
+            (libc::SYS_gettid, vec![]),
+            (libc::SYS_rt_sigprocmask, vec![]),
+            (libc::SYS_tgkill, vec![when(0, SeccompCmpOp::Eq, OWN_PID.into())?]),
+            // A wait that a debugger or a suspend interrupted.
+            (libc::SYS_restart_syscall, vec![]),
+            (libc::SYS_exit_group, vec![]),
+        ];
+        let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
+        SeccompFilter::new(allowed.into(), refuse, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?.try_into()
+    }
+}
+
+#[cfg(target_os = "macos")]
+pub struct Confinement;
+
+#[cfg(target_os = "macos")]
+impl Confinement {
+    pub fn prepare(_: Profile) -> Result<Self, Error> {
+        lower(Resource::Core, 0).map(|()| Self)
+    }
+
+    /// Returns the names of the layers in force.
+    pub fn enter(self, parent: Option<Pid>) -> Result<&'static [&'static str], Error> {
+        // macOS has no signal for a parent's death.
+        let watch = move || {
+            while rustix::process::getppid() == parent {
+                std::thread::sleep(std::time::Duration::from_millis(200));
+            }
+            system::exit()
+        };
+        std::thread::Builder::new().spawn(watch).map_err(|_| Error::Orphaned)?;
+        system::close_standard_streams();
+        let profile = c"(version 1) (deny default) (allow dynamic-code-generation) (allow signal (target self))";
+        system::enter_seatbelt(profile).map_err(Error::Seatbelt)?;
+        Ok(&["seatbelt"])
+    }
+}

@@ -1,0 +1,242 @@
+//! The V8 in a cell: starts it, and drives a job until its JavaScript has sent a result.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use deno_core::{Extension, ExtensionFileSource, JsRuntime, RuntimeOptions, ascii_str_include, v8};
+
+use super::ops::{self, Driver};
+use super::{hooks, link, modules, stack, system};
+use crate::compile::{self, Position};
+use crate::frame::{Header, Kind};
+use crate::{Encoding, Fault, Profile, Program};
+
+pub const SNIPPET: &str = "snippet";
+
+const FLAGS: &str = concat!(
+    // A fork keeps only the thread that made it.
+    "--single-threaded",
+    // V8 recurses on a long method chain. In KB.
+    " --stack-size=16000",
+    // What the zygote compiled must stay compiled.
+    " --no-flush-bytecode",
+    // Nothing waits on a cell's collections but the cell, so one pause is cheaper than many steps.
+    " --no-incremental-marking",
+    // A cell holds no secret from its own snippet, and its scripts never repeat.
+    " --no-compilation-cache",
+);
+
+macro_rules! modules {
+    ($($file:literal),*) => {
+        &[$(ExtensionFileSource::new(concat!("runcell:/", $file), ascii_str_include!(concat!("../../js/", $file)))),*]
+    };
+}
+
+const MODULES: &[ExtensionFileSource] = modules![
+    "console.js",
+    "encode.js",
+    "errors.js",
+    "inspect.js",
+    "main.js",
+    "native.js",
+    "random.js",
+    "run.js",
+    "sdk.js",
+    "text.js",
+    "timers.js",
+    "url.js"
+];
+
+const FUNCTION_MODULES: &[ExtensionFileSource] = modules!["function.js", "http.js", "subtle.js"];
+
+pub struct Engine {
+    profile: Profile,
+    runtime: JsRuntime,
+    driver: Driver,
+}
+
+impl Engine {
+    pub fn new(profile: Profile) -> Self {
+        v8::V8::set_flags_from_string(FLAGS);
+        let limit = (profile.memory_mb as usize) << 20;
+        let parameters = v8::CreateParams::default()
+            .set_max_old_generation_size_in_bytes(limit)
+            // Three semi-spaces of 8 MB: a reply of a few megabytes is parsed without a collection.
+            .set_initial_young_generation_size_in_bytes(24 << 20)
+            .set_max_young_generation_size_in_bytes(24 << 20)
+            .set_code_range_size_in_bytes(32 << 20)
+            .array_buffer_allocator(hooks::buffer_allocator(limit));
+        let mut runtime = JsRuntime::new(RuntimeOptions {
+            v8_platform: Some(v8::new_single_threaded_default_platform(false).make_shared()),
+            create_params: Some(parameters),
+            extensions: vec![Extension {
+                name: "runcell",
+                ops: Cow::Borrowed(ops::ALL),
+                esm_files: [MODULES, if profile.functions { FUNCTION_MODULES } else { &[] }].concat().into(),
+                esm_entry_point: Some(if profile.functions { "runcell:/function.js" } else { "runcell:/main.js" }),
+                ..Extension::default()
+            }],
+            ..RuntimeOptions::default()
+        });
+        hooks::install(runtime.v8_isolate());
+        runtime.v8_isolate().set_prepare_stack_trace_callback(stack::format);
+        runtime.v8_isolate().set_host_import_module_dynamically_callback(refuse_import);
+        let driver = runtime.op_state().borrow_mut().take();
+        Self { profile, runtime, driver }
+    }
+
+    /// Runs a snippet of our own that takes the usual paths. It changes nothing that another snippet could see.
+    pub fn rehearse(&mut self) {
+        link::rehearse(include_str!("../../js/rehearsal.json"), || {
+            if !self.profile.functions {
+                return self.run_snippet(include_str!("../../js/rehearsal.ts"));
+            }
+            let files = [("index.ts".to_owned(), include_str!("../../js/rehearsal-function.ts").to_owned())].into();
+            let head = br#"{"env":{},"method":"POST","url":"http://localhost/?id=1","headers":[["host","localhost"]]}"#;
+            self.run_function(&Program { entry: "index.ts".to_owned(), files }, Some((head, b"{}")));
+        });
+    }
+
+    /// Answers a request, given as its head and its body. Without one, only checks that the program can be linked.
+    pub fn run_function(&mut self, program: &Program, request: Option<(&[u8], &[u8])>) {
+        let state = self.runtime.op_state();
+        deno_core::scope!(scope, self.runtime);
+        match (modules::link(scope, program, request.is_none()), request) {
+            (Err(fault), _) => link::fail(&fault),
+            (Ok(_), None) => link::finish(&[]),
+            (Ok(entry), Some((head, body))) => {
+                state.borrow_mut().put(ops::Entry(v8::Global::new(scope, entry)));
+                let job = [text(scope, head).into(), ops::byte_array(scope, body), entry.get_module_namespace()];
+                drive(scope, &self.driver, &job);
+            }
+        }
+    }
+
+    pub fn run_snippet(&mut self, code: &str) {
+        let compiled = match system::while_compiling(|| compile::snippet(code)) {
+            Ok(compiled) => compiled,
+            Err(fault) => return link::fail(&fault),
+        };
+        stack::register(SNIPPET, compiled.positions);
+        deno_core::scope!(scope, self.runtime);
+        v8::tc_scope!(let scope, scope);
+        let (name, source) = (text(scope, SNIPPET.as_bytes()), text(scope, compiled.code.as_bytes()));
+        let origin = v8::ScriptOrigin::new(scope, name.into(), 0, 0, false, 0, None, false, false, false, None);
+        match v8::Script::compile(scope, source, Some(&origin)).and_then(|script| script.run(scope)) {
+            Some(body) => drive(scope, &self.driver, &[body]),
+            // V8 knows early errors that swc leaves to it, such as a name declared twice.
+            None => {
+                let message = scope.message();
+                link::fail(&syntax_error(scope, message));
+            }
+        }
+    }
+}
+
+pub fn syntax_error(scope: &mut v8::PinScope<'_, '_>, message: Option<v8::Local<'_, v8::Message>>) -> Fault {
+    let Some(message) = message else { return compile::too_deep().at(Position::START) };
+    let text = message.get(scope).to_rust_string_lossy(scope);
+    let script = message.get_script_resource_name(scope).map(|name| name.to_rust_string_lossy(scope));
+    let line = message.get_line_number(scope).unwrap_or(1);
+    let position = script.and_then(|script| stack::locate(&script, line, message.get_start_column()));
+    compile::syntax_error(text.trim_start_matches("Uncaught ").trim_start_matches("SyntaxError: "))
+        .at(position.unwrap_or(Position::START))
+}
+
+/// The event loop. It blocks on the socket itself, which saves a wake-up on each call.
+fn drive(scope: &mut v8::PinScope<'_, '_>, driver: &Driver, job: &[v8::Local<'_, v8::Value>]) {
+    let receiver = v8::undefined(scope).into();
+    let [start, turn, settle] = [&driver.start, &driver.turn, &driver.settle].map(|f| v8::Local::new(scope, f));
+    start.call(scope, receiver, job);
+    loop {
+        v8::scope!(let scope, scope);
+        scope.perform_microtask_checkpoint();
+        let Some(wait_ms) = turn.call(scope, receiver, &[]).and_then(|wait| wait.number_value(scope)) else {
+            return link::fail(&Fault::new("RUN_EXCEPTION", "The snippet broke a built-in that the runtime needs."));
+        };
+        if wait_ms < 0.0 {
+            return;
+        }
+        // What a timer queued runs before any reply.
+        scope.perform_microtask_checkpoint();
+        if link::is_readable(Duration::try_from_secs_f64(wait_ms / 1000.0).ok()) {
+            let (header, payload) = link::receive();
+            let arguments = reply(scope, header, payload);
+            settle.call(scope, receiver, &arguments);
+        }
+    }
+}
+
+/// The arguments of `settle`: the call's id, how to read the body, the body, and the envelope.
+fn reply<'s>(scope: &mut v8::PinScope<'s, '_>, header: Header, mut body: Vec<u8>) -> [v8::Local<'s, v8::Value>; 4] {
+    let envelope: Vec<u8> = body.drain(..header.split as usize).collect();
+    let encoding = match Encoding::from_byte(header.tag).unwrap_or(Encoding::Bytes) {
+        Encoding::Json if !has_long_integer(&body) => Encoding::Doubles,
+        encoding => encoding,
+    };
+    let body = match encoding {
+        Encoding::Bytes => ops::byte_array(scope, &body),
+        // V8 parses the bytes where they are. Text is copied, since it may stay alive and must count as heap.
+        Encoding::Doubles if body.len() > 4096 && body.is_ascii() => {
+            v8::String::new_external_onebyte(scope, body.into())
+                .unwrap_or_else(|| system::die(Kind::OutOfMemory))
+                .into()
+        }
+        _ => text(scope, &body).into(),
+    };
+    let [id, encoding] = [header.id, encoding as u32].map(|n| v8::Integer::new_from_unsigned(scope, n).into());
+    [id, encoding, body, text(scope, &envelope).into()]
+}
+
+/// Whether JSON may hold an integer that a double cannot: 16 digits where a number can start.
+fn has_long_integer(json: &[u8]) -> bool {
+    const DIGITS: usize = 16;
+    // Any such run covers one byte in 16, so the others are read only next to a digit.
+    let mut index = DIGITS - 1;
+    while let Some(byte) = json.get(index) {
+        if byte.is_ascii_digit() {
+            let start = index - json[..index].iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+            index += json[index..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+            if index - start >= DIGITS && json[..start].last().is_none_or(|byte| b":,[- \t\r\n".contains(byte)) {
+                return true;
+            }
+        }
+        index += DIGITS;
+    }
+    false
+}
+
+pub fn text<'s>(scope: &v8::PinScope<'s, '_>, utf8: &[u8]) -> v8::Local<'s, v8::String> {
+    v8::String::new_from_utf8(scope, utf8, v8::NewStringType::Normal).unwrap_or_else(|| system::die(Kind::OutOfMemory))
+}
+
+/// The compiler refuses `import()`, so only `eval` gets here.
+fn refuse_import<'s>(
+    scope: &mut v8::PinScope<'s, '_>,
+    _: v8::Local<'s, v8::Data>,
+    _: v8::Local<'s, v8::Value>,
+    _: v8::Local<'s, v8::String>,
+    _: v8::Local<'s, v8::FixedArray>,
+) -> Option<v8::Local<'s, v8::Promise>> {
+    let resolver = v8::PromiseResolver::new(scope)?;
+    let error = v8::Exception::type_error(scope, text(scope, compile::NO_IMPORTS.as_bytes()));
+    resolver.reject(scope, error);
+    Some(resolver.get_promise(scope))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::has_long_integer;
+
+    #[test]
+    fn a_long_integer_is_found_at_any_offset_and_a_short_one_never() {
+        for padding in 0..40 {
+            let json = |number| format!("[{}1,{number}]", " ".repeat(padding));
+            assert!(has_long_integer(json("9007199254740993").as_bytes()));
+            assert!(has_long_integer(json("-9007199254740993").as_bytes()));
+            assert!(!has_long_integer(json("900719925474099,900719925474099").as_bytes()));
+            assert!(!has_long_integer(json("0.30000000000000004").as_bytes()));
+        }
+        assert!(has_long_integer(b"9007199254740993"));
+    }
+}

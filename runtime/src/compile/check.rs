@@ -1,0 +1,107 @@
+//! Refuses what parses but may not run: imports, and brackets nested past the limit.
+
+use swc_common::{BytePos, Span, Spanned};
+use swc_ecma_ast::{
+    ArrayLit, ArrayPat, BlockStmt, ComputedPropName, ExportAll, ExprOrSpread, FunctionBody, Import, ImportDecl,
+    MetaPropExpr, MetaPropKind, Module, NamedExport, ObjectLit, ObjectPat, ParenExpr, Tpl, TsExternalModuleRef,
+};
+use swc_ecma_visit::{Visit, VisitWith};
+
+use super::{NO_IMPORTS, syntax_error, too_deep};
+use crate::{Fault, limits};
+
+pub fn snippet(module: &Module, text: &str) -> Result<(), (BytePos, Fault)> {
+    let mut check = Check::default();
+    if text.len() > 2 * limits::NESTING || ["import", "export"].iter().any(|word| text.contains(word)) {
+        module.visit_with(&mut check);
+    }
+    check.refusal.map_or(Ok(()), Err)
+}
+
+/// A function's modules may import, but only in declarations, so that all of them are known when it is deployed.
+pub fn module(module: &Module, text: &str) -> Result<(), (BytePos, Fault)> {
+    let mut check = Check { is_module: true, ..Check::default() };
+    if text.len() > 2 * limits::NESTING || text.contains("import") {
+        module.visit_with(&mut check);
+    }
+    check.refusal.map_or(Ok(()), Err)
+}
+
+#[derive(Default)]
+struct Check {
+    is_module: bool,
+    depth: usize,
+    refusal: Option<(BytePos, Fault)>,
+}
+
+impl Check {
+    fn nested(&mut self, span: Span, inside: impl FnOnce(&mut Self)) {
+        if self.depth == limits::NESTING {
+            self.refusal.get_or_insert_with(|| (span.lo, too_deep()));
+            return;
+        }
+        self.depth += 1;
+        inside(self);
+        self.depth -= 1;
+    }
+
+    fn import(&mut self, span: Span) {
+        if !self.is_module {
+            self.refusal.get_or_insert_with(|| (span.lo, syntax_error(NO_IMPORTS)));
+        }
+    }
+}
+
+macro_rules! brackets {
+    ($($method:ident: $node:ty),*) => {$(
+        fn $method(&mut self, node: &$node) {
+            self.nested(node.span(), |check| node.visit_children_with(check));
+        }
+    )*};
+}
+
+impl Visit for Check {
+    brackets!(
+        visit_paren_expr: ParenExpr, visit_array_lit: ArrayLit, visit_object_lit: ObjectLit,
+        visit_array_pat: ArrayPat, visit_object_pat: ObjectPat, visit_block_stmt: BlockStmt,
+        visit_function_body: FunctionBody, visit_computed_prop_name: ComputedPropName, visit_tpl: Tpl
+    );
+
+    fn visit_expr_or_spreads(&mut self, arguments: &[ExprOrSpread]) {
+        if let Some(first) = arguments.first() {
+            self.nested(first.span(), |check| arguments.visit_children_with(check));
+        }
+    }
+
+    fn visit_import_decl(&mut self, node: &ImportDecl) {
+        if !node.type_only {
+            self.import(node.span);
+        }
+    }
+
+    fn visit_named_export(&mut self, node: &NamedExport) {
+        if node.src.is_some() && !node.type_only {
+            self.import(node.span);
+        }
+    }
+
+    fn visit_meta_prop_expr(&mut self, node: &MetaPropExpr) {
+        if node.kind == MetaPropKind::ImportMeta {
+            self.import(node.span);
+        }
+    }
+
+    fn visit_import(&mut self, node: &Import) {
+        self.import(node.span);
+        let message = "A function cannot use import(). Import the file at the top of the module.";
+        self.refusal.get_or_insert_with(|| (node.span.lo, Fault::new("UNSUPPORTED_FEATURE", message)));
+    }
+
+    fn visit_export_all(&mut self, node: &ExportAll) {
+        self.import(node.span);
+    }
+
+    fn visit_ts_external_module_ref(&mut self, node: &TsExternalModuleRef) {
+        self.import(node.span);
+    }
+}

@@ -1,0 +1,99 @@
+//! The messages on a cell's socket: a fixed header, then a payload.
+
+use crate::limits;
+
+pub const HEADER_BYTES: usize = 14;
+/// The largest payload that the server takes from a cell.
+pub const MAX_PAYLOAD: usize = limits::ARGUMENT_BYTES;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    // To the cell.
+    Snippet,
+    /// The payload is the program and the head, a line each, then the body from `split` on.
+    Function,
+    CheckFunction,
+    Probe,
+    /// `tag` is the encoding. The payload is the envelope, then the body from `split` on.
+    Reply,
+    // From the cell.
+    Call,
+    Members,
+    /// `tag` is the level.
+    Log,
+    /// `id` counts the lines that were not sent.
+    LogsDropped,
+    /// An empty payload is `undefined`.
+    Value,
+    Fault,
+    OutOfMemory,
+    OutOfStack,
+}
+
+impl Kind {
+    const ALL: [Self; 13] = [
+        Self::Snippet,
+        Self::Function,
+        Self::CheckFunction,
+        Self::Probe,
+        Self::Reply,
+        Self::Call,
+        Self::Members,
+        Self::Log,
+        Self::LogsDropped,
+        Self::Value,
+        Self::Fault,
+        Self::OutOfMemory,
+        Self::OutOfStack,
+    ];
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Header {
+    pub kind: Kind,
+    pub tag: u8,
+    pub id: u32,
+    pub split: u32,
+    pub length: u32,
+}
+
+impl Header {
+    pub fn new(kind: Kind, length: usize) -> Self {
+        Self { kind, tag: 0, id: 0, split: 0, length: u32::try_from(length).unwrap_or(u32::MAX) }
+    }
+
+    pub fn encode(self) -> [u8; HEADER_BYTES] {
+        let mut bytes = [0; HEADER_BYTES];
+        bytes[0] = self.kind as u8;
+        bytes[1] = self.tag;
+        bytes[2..].copy_from_slice([self.id, self.split, self.length].map(u32::to_le_bytes).as_flattened());
+        bytes
+    }
+
+    pub fn decode(bytes: &[u8; HEADER_BYTES]) -> Option<Self> {
+        let (words, _) = bytes[2..].as_chunks();
+        let [id, split, length] = [0, 1, 2].map(|index| u32::from_le_bytes(words[index]));
+        let kind = *Kind::ALL.get(usize::from(bytes[0]))?;
+        (split <= length).then_some(Self { kind, tag: bytes[1], id, split, length })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..16u8, mut bytes: [u8; HEADER_BYTES]) {
+            bytes[0] = kind;
+            if let Some(header) = Header::decode(&bytes) {
+                prop_assert_eq!(header.encode(), bytes);
+            }
+        }
+    }
+}

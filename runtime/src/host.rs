@@ -1,0 +1,52 @@
+//! What a cell may ask of the program that runs it.
+
+use bytes::Bytes;
+
+/// Answers a cell. Whatever arrives here was written by untrusted code.
+pub trait Host: Sync {
+    /// Answers a call on `r`. `request` is JSON: `{path, args, project?, page?}`.
+    fn call(&self, request: Bytes) -> impl Future<Output = Reply> + Send;
+
+    /// Lists the members of a namespace of `r`.
+    fn members(&self, path: Vec<String>) -> impl Future<Output = Vec<String>> + Send;
+
+    /// Holds true while a call waits for a person. The cell and its clock stop, and its slot is free for others.
+    fn pauses(&self) -> Option<tokio::sync::watch::Receiver<bool>> {
+        None
+    }
+}
+
+/// The answer to one call.
+#[derive(Debug)]
+pub struct Reply {
+    pub encoding: Encoding,
+    /// A JSON object that the snippet receives in place of the body, with the body under `body`. Empty for none.
+    pub envelope: Bytes,
+    pub body: Bytes,
+}
+
+/// How a reply's body becomes a JavaScript value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Encoding {
+    /// JSON, in which an integer beyond 2^53 becomes a `BigInt`.
+    Json,
+    /// JSON that JavaScript wrote, in which every number is a double.
+    Doubles,
+    Text,
+    Bytes,
+    /// JSON with `code` and `message`, which is thrown as an `Error`.
+    Failure,
+}
+
+impl Encoding {
+    pub(crate) fn from_byte(byte: u8) -> Option<Self> {
+        [Self::Json, Self::Doubles, Self::Text, Self::Bytes, Self::Failure].get(usize::from(byte)).copied()
+    }
+}
+
+impl Reply {
+    pub fn new(encoding: Encoding, body: impl Into<Bytes>) -> Self {
+        Self { encoding, envelope: Bytes::new(), body: body.into() }
+    }
+}

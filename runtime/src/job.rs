@@ -1,0 +1,100 @@
+//! What goes into a cell, and what comes out.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+/// The one piece of work that a cell does.
+#[derive(Debug)]
+pub enum Job {
+    /// TypeScript, run as the body of an async function.
+    Snippet(String),
+    /// A request to a hosted function. The value is a line of JSON, `{status, headers}`, and then the body.
+    Function {
+        /// A [`Program`] as JSON.
+        program: Bytes,
+        /// JSON on one line: `{env, method, url, headers}`.
+        head: Bytes,
+        body: Bytes,
+    },
+    /// Compiles and links a [`Program`], given as JSON, without running any of it.
+    CheckFunction(Bytes),
+    /// Native code that tries to leave the cell. Its value is a [`Probe`].
+    Probe,
+}
+
+/// The source of a hosted function.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Program {
+    pub entry: String,
+    pub files: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    /// The value as JSON, which is unchecked, or `None` for `undefined`.
+    pub outcome: Result<Option<Bytes>, Fault>,
+    pub logs: Vec<Log>,
+    pub logs_dropped: u64,
+}
+
+/// Why a run has no value.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fault {
+    pub code: String,
+    pub message: String,
+    /// `line` and `column`, and the fields of a failed call.
+    #[serde(flatten)]
+    pub details: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Fault {
+    pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into(), details: serde_json::Map::new() }
+    }
+
+    pub(crate) fn at(mut self, position: crate::compile::Position) -> Self {
+        self.details.insert("line".into(), position.line.into());
+        self.details.insert("column".into(), position.column.into());
+        self
+    }
+
+    pub(crate) fn crashed(cause: impl std::fmt::Display) -> Self {
+        Self::new("RUN_CRASHED", format!("The sandbox ended early: {cause}. Check `calls` for what took effect."))
+    }
+
+    pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Self {
+        Self::new("SANDBOX_UNAVAILABLE", format!("No confined process could start, so nothing ran: {cause}."))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Log {
+    pub level: Level,
+    pub line: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Log,
+    Info,
+    Warn,
+    Error,
+    Debug,
+}
+
+impl Level {
+    /// In the order of `LEVELS` in `console.js`.
+    pub(crate) const ALL: [Self; 5] = [Self::Log, Self::Info, Self::Warn, Self::Error, Self::Debug];
+}
+
+/// What native code could do inside a confined cell.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Probe {
+    /// The mechanisms in force, such as `seccomp` and `landlock`.
+    pub layers: Vec<String>,
+    /// The attempts that the kernel refused.
+    pub refused: Vec<String>,
+    /// The attempts that it did not. Empty in a sound cell.
+    pub allowed: Vec<String>,
+}

@@ -1,0 +1,155 @@
+//! The server's side of starting and killing cells, by fork from a zygote or by spawning.
+
+use std::io::{self, IoSlice};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
+
+use crate::cell::{self, Role};
+
+/// How cells come to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Launch {
+    /// Forked from a warm zygote. Linux only.
+    Fork,
+    /// Started afresh, each with its own address layout.
+    Spawn,
+}
+
+impl Default for Launch {
+    fn default() -> Self {
+        if cfg!(target_os = "linux") { Self::Fork } else { Self::Spawn }
+    }
+}
+
+/// What is fixed when an isolate is made. Each profile has its own zygote.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Profile {
+    pub memory_mb: u32,
+    /// Whether its cells run hosted functions, and not snippets.
+    pub functions: bool,
+}
+
+/// A cell that has not been given a job, or is doing one. Dropping it kills the process.
+pub struct Cell {
+    pub socket: tokio::net::UnixStream,
+    pub process: Process,
+}
+
+pub enum Process {
+    Forked { zygote: Arc<Zygote>, id: u64 },
+    Spawned(Child),
+}
+
+impl Cell {
+    pub fn spawn(profile: Profile) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        Self::new(ours, Process::Spawned(start(Role::Cell, profile, theirs.into())?))
+    }
+
+    pub fn fork(zygote: &Arc<Zygote>) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let id = zygote.next_id.fetch_add(1, Ordering::Relaxed);
+        zygote.order(id, 0, Some(theirs.as_fd()))?;
+        Self::new(ours, Process::Forked { zygote: Arc::clone(zygote), id })
+    }
+
+    fn new(socket: UnixStream, process: Process) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket: tokio::net::UnixStream::from_std(socket)?, process })
+    }
+}
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        // This fails only when the process is gone already: a zygote's cells die with it.
+        let _ = match self {
+            Self::Forked { zygote, id } => zygote.order(*id, signal.as_raw(), None),
+            Self::Spawned(child) => pid_of(child).map_or(Ok(()), |pid| Ok(kill_process(pid, signal)?)),
+        };
+    }
+}
+
+fn pid_of(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.cast_signed())
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+    }
+}
+
+/// A running zygote. It exits when its socket closes, so it cannot outlive the server.
+pub struct Zygote {
+    socket: UnixStream,
+    next_id: AtomicU64,
+    pid: Option<Pid>,
+}
+
+impl Zygote {
+    pub fn start(profile: Profile) -> io::Result<Arc<Self>> {
+        let (socket, theirs) = UnixStream::pair()?;
+        // A zygote that takes no order for this long is stuck, and is replaced.
+        socket.set_write_timeout(Some(std::time::Duration::from_secs(2)))?;
+        let mut child = start(Role::Zygote, profile, theirs.into())?;
+        let pid = pid_of(&child);
+        tokio::spawn(async move {
+            let status = child.wait().await;
+            tracing::debug!(?status, "the zygote ended");
+        });
+        Ok(Arc::new(Self { socket, next_id: AtomicU64::new(0), pid }))
+    }
+
+    /// With a socket, the order is to fork cell `id`. Without, it is to send it `signal`.
+    fn order(&self, id: u64, signal: i32, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut rights = SendAncillaryBuffer::new(&mut space);
+        if socket.is_some() {
+            rights.push(SendAncillaryMessage::ScmRights(socket.as_slice()));
+        }
+        let id = (id << 8 | signal as u64).to_le_bytes();
+        let sent = rustix::io::retry_on_intr(|| {
+            rustix::net::sendmsg(&self.socket, &[IoSlice::new(&id)], &mut rights, SendFlags::empty())
+        });
+        if let (Err(rustix::io::Errno::AGAIN), Some(pid)) = (sent, self.pid) {
+            // Its socket is open, so the process is alive and the id is still its own.
+            kill_process(pid, Signal::KILL)?;
+        }
+        Ok(sent.map(drop)?)
+    }
+}
+
+/// Starts this same program again with an empty environment, so that no credential is ever in its memory.
+fn start(role: Role, profile: Profile, socket: OwnedFd) -> io::Result<Child> {
+    // The link keeps naming the running binary after an upgrade has replaced the file.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut child = Command::new(program)
+        .arg0("runcell")
+        .args(cell::arguments(role, profile))
+        .env_clear()
+        .current_dir("/")
+        .process_group(0)
+        .stdin(socket)
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    if let Some(stderr) = child.stderr.take() {
+        tokio::spawn(async move {
+            let mut lines = BufReader::new(stderr).lines();
+            while let Ok(Some(line)) = lines.next_line().await {
+                tracing::debug!(target: "runcell::zygote", "{line}");
+            }
+        });
+    }
+    Ok(child)
+}

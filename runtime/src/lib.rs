@@ -1,0 +1,22 @@
+//! Runs TypeScript in cells: processes that hold one V8, are confined before they see any code, and are used once.
+//!
+//! A program hands control to [`serve_if_cell`] first thing in `main`, then makes [`Cells`] and runs [`Job`]s in them.
+//! The code reaches the outside only through a [`Host`].
+
+#![deny(unsafe_code)]
+
+mod cell;
+pub mod compile;
+mod frame;
+mod host;
+mod job;
+mod launch;
+pub mod limits;
+mod pool;
+mod supervise;
+
+pub use cell::serve_if_cell;
+pub use host::{Encoding, Host, Reply};
+pub use job::{Fault, Finished, Job, Level, Log, Probe, Program};
+pub use launch::{Launch, Profile};
+pub use pool::Cells;

@@ -1,0 +1,209 @@
+//! The server's side of one run: feeds the cell, checks each frame from it, and holds the deadline.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+
+use bytes::{Buf, Bytes, BytesMut};
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use rustix::process::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::time::Instant;
+
+use crate::frame::{HEADER_BYTES, Header, Kind, MAX_PAYLOAD};
+use crate::launch::Cell;
+use crate::{Encoding, Fault, Finished, Host, Job, Level, Log, Profile, Reply, limits};
+
+const FAULT_BYTES: usize = 256 << 10;
+
+/// The cell died without reading its job, so another may take it.
+pub struct NeverStarted;
+
+/// Bytes on their way to the cell.
+#[derive(Clone, Default)]
+pub struct Outbox(VecDeque<Bytes>);
+
+pub fn encode(job: Job) -> Outbox {
+    let (kind, lead, body) = match job {
+        Job::Snippet(code) => (Kind::Snippet, Bytes::new(), code.into()),
+        Job::Function { program, head, body } => (Kind::Function, [&program, &b"\n"[..], &head].concat().into(), body),
+        Job::CheckFunction(program) => (Kind::CheckFunction, Bytes::new(), program),
+        Job::Probe => (Kind::Probe, Bytes::new(), Bytes::new()),
+    };
+    let mut outbox = Outbox::default();
+    outbox.push(Header { split: lead.len() as u32, ..Header::new(kind, lead.len() + body.len()) }, lead, body);
+    outbox
+}
+
+/// A run's place among those that may run at once.
+pub struct Slot<'a> {
+    pub all: &'a Semaphore,
+    pub held: Option<SemaphorePermit<'a>>,
+}
+
+impl Outbox {
+    fn push(&mut self, header: Header, envelope: Bytes, body: Bytes) {
+        let parts = [Bytes::copy_from_slice(&header.encode()), envelope, body];
+        self.0.extend(parts.into_iter().filter(|part| !part.is_empty()));
+    }
+
+    fn reply(&mut self, id: u32, Reply { encoding, envelope, body }: Reply) {
+        let header = Header::new(Kind::Reply, envelope.len() + body.len());
+        self.push(Header { tag: encoding as u8, id, split: envelope.len() as u32, ..header }, envelope, body);
+    }
+
+    async fn write_some(&mut self, socket: &mut (impl AsyncWriteExt + Unpin)) -> io::Result<()> {
+        let slices: Vec<_> = self.0.iter().map(|part| IoSlice::new(part)).collect();
+        let mut written = socket.write_vectored(&slices).await?;
+        while let Some(part) = self.0.pop_front_if(|part| part.len() <= written) {
+            written -= part.len();
+        }
+        if let Some(part) = self.0.front_mut() {
+            part.advance(written);
+        }
+        Ok(())
+    }
+}
+
+pub async fn run(
+    Cell { socket, process }: &mut Cell,
+    slot: &mut Slot<'_>,
+    mut outbox: Outbox,
+    profile: Profile,
+    mut deadline: Instant,
+    host: &impl Host,
+) -> Result<Finished, NeverStarted> {
+    let (mut logs, mut logs_dropped) = (Vec::new(), 0);
+    let mut calls = FuturesUnordered::new();
+    let mut argument_bytes = 0;
+    let mut inbox = BytesMut::new();
+    let (mut heard, mut refused) = (false, false);
+    let (mut reader, mut writer) = socket.split();
+    let (mut pauses, mut paused_at) = (host.pauses(), None);
+    let mut expiry = std::pin::pin!(tokio::time::sleep_until(deadline));
+
+    let outcome = loop {
+        let (header, payload) = match take_frame(&mut inbox) {
+            Ok(Some(frame)) => frame,
+            Err(fault) => break Err(fault),
+            Ok(None) => {
+                inbox.reserve(1024);
+                tokio::select! {
+                    biased;
+                    () = &mut expiry, if paused_at.is_none() => break Err(timed_out()),
+                    Some(paused) = next_pause(&mut pauses) => match (paused, paused_at.take()) {
+                        (true, since) => {
+                            process.signal(Signal::STOP);
+                            (slot.held, paused_at) = (None, since.or_else(|| Some(Instant::now())));
+                        }
+                        (false, since) => {
+                            deadline += since.map(|since| since.elapsed()).unwrap_or_default();
+                            expiry.as_mut().reset(deadline);
+                            // A run that a person has waited on does not queue again. The cap on pauses bounds these.
+                            slot.held = slot.held.take().or_else(|| slot.all.try_acquire().ok());
+                            process.signal(Signal::CONT);
+                        }
+                    },
+                    Some((id, bytes, reply)) = calls.next() => {
+                        argument_bytes -= bytes;
+                        outbox.reply(id, reply);
+                    }
+                    written = outbox.write_some(&mut writer), if !outbox.0.is_empty() => {
+                        if written.is_err() {
+                            // The cell is gone, but its last words may still be in the socket.
+                            outbox.0.clear();
+                            refused = true;
+                        }
+                    }
+                    read = reader.read_buf(&mut inbox) => match read {
+                        Ok(1..) => heard = true,
+                        // A reset means that the cell left bytes unread.
+                        Err(_) if !heard => return Err(NeverStarted),
+                        _ if !heard && refused => return Err(NeverStarted),
+                        _ => break Err(Fault::crashed("its process was killed")),
+                    },
+                }
+                continue;
+            }
+        };
+        match header.kind {
+            Kind::Call | Kind::Members => {
+                argument_bytes += payload.len();
+                // A sound cell holds calls back at these limits. One more request may ask for members.
+                let unanswered = calls.len() + outbox.0.len() / 3;
+                if unanswered > limits::CALLS_IN_FLIGHT || argument_bytes > 2 * limits::ARGUMENT_BYTES {
+                    break Err(Fault::crashed("it made too many calls at once"));
+                }
+                calls.push(answer(host, header, payload));
+            }
+            Kind::Log if logs.len() < limits::LOG_LINES && payload.len() <= limits::LOG_LINE_BYTES => {
+                let level = Level::ALL.get(usize::from(header.tag)).copied().unwrap_or(Level::Log);
+                logs.push(Log { level, line: String::from_utf8_lossy(&payload).into_owned() });
+            }
+            Kind::LogsDropped => logs_dropped = header.id.into(),
+            Kind::Value => break Ok((!payload.is_empty()).then_some(payload)),
+            Kind::Fault if payload.len() <= FAULT_BYTES => {
+                break Err(serde_json::from_slice(&payload).unwrap_or_else(Fault::crashed));
+            }
+            Kind::OutOfMemory => break Err(out_of_memory(profile)),
+            Kind::OutOfStack => break Err(crate::compile::too_deep().at(crate::compile::Position::START)),
+            _ => break Err(Fault::crashed("it sent a malformed message")),
+        }
+    };
+
+    if !calls.is_empty() {
+        process.signal(Signal::KILL);
+        // What has been sent upstream takes effect whatever became of the snippet, so its outcome is worth the wait.
+        // A call that waits for a person has not been sent, and is dropped.
+        let paused = async { pauses?.wait_for(|&paused| paused).await.map(drop).ok() };
+        tokio::select! {
+            _ = tokio::time::timeout_at(deadline + limits::GRACE, calls.for_each(|_| async {})) => {}
+            Some(()) = paused => {}
+        }
+    }
+    Ok(Finished { outcome, logs, logs_dropped })
+}
+
+async fn next_pause(pauses: &mut Option<watch::Receiver<bool>>) -> Option<bool> {
+    let pauses = pauses.as_mut()?;
+    pauses.changed().await.ok()?;
+    Some(*pauses.borrow_and_update())
+}
+
+async fn answer(host: &impl Host, header: Header, payload: Bytes) -> (u32, usize, Reply) {
+    let bytes = payload.len();
+    let reply = if header.kind == Kind::Call {
+        host.call(payload).await
+    } else {
+        let members = host.members(serde_json::from_slice(&payload).unwrap_or_default()).await;
+        Reply::new(Encoding::Doubles, serde_json::Value::from(members).to_string())
+    };
+    (header.id, bytes, reply)
+}
+
+fn take_frame(inbox: &mut BytesMut) -> Result<Option<(Header, Bytes)>, Fault> {
+    let Some(bytes) = inbox.first_chunk() else { return Ok(None) };
+    let header = Header::decode(bytes)
+        .filter(|header| header.length as usize <= MAX_PAYLOAD)
+        .ok_or_else(|| Fault::crashed("it sent a malformed message"))?;
+    let end = HEADER_BYTES + header.length as usize;
+    if inbox.len() < end {
+        inbox.reserve(end - inbox.len());
+        return Ok(None);
+    }
+    Ok(Some((header, inbox.split_to(end).freeze().slice(HEADER_BYTES..))))
+}
+
+fn timed_out() -> Fault {
+    Fault::new("RUN_TIMEOUT", "The deadline passed. Do less in one run, or raise `timeout_seconds` (300 at most).")
+}
+
+fn out_of_memory(profile: Profile) -> Fault {
+    let limit = profile.memory_mb;
+    Fault::new(
+        "RUN_MEMORY_EXCEEDED",
+        format!(
+            "The run needed more than {limit} MB. Fetch the data in pages, and keep only the fields that you need."
+        ),
+    )
+}

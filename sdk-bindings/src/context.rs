@@ -1,0 +1,190 @@
+//! Who is calling, and what the calls of one run share.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{Failure, lock};
+
+/// What a caller may change. The variants are in order of freedom.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Writes {
+    None,
+    /// The built-in platform, and the sources that the config marks `writes = true`.
+    Platform,
+    All,
+}
+
+/// The way by which a call arrives.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Channel {
+    /// A snippet or an MCP tool. It never receives a secret, and cannot approve.
+    Agent,
+    /// A command that a person typed on this machine.
+    Terminal,
+    /// The REST API.
+    Api,
+    /// A hosted function, which the platform binds to its own project.
+    Function,
+}
+
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub principal: String,
+    /// `None` when the caller belongs to several and named none.
+    pub org: Option<String>,
+    /// Whether the server has one org at most, so that a source need not say whose it is.
+    pub only_org: bool,
+    pub writes: Writes,
+    pub channel: Channel,
+    /// Whether the caller is on another machine, and so may not name this one's files.
+    pub remote: bool,
+    /// The project that a call means when it names none.
+    pub project: Option<String>,
+    /// The kind and id of what the caller signed in with.
+    pub authenticator: Option<(&'static str, String)>,
+}
+
+/// What a person is asked to approve.
+#[derive(Debug, Clone, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Ask {
+    pub operation: String,
+    pub reason: String,
+    /// The arguments, or what the call would change.
+    pub detail: Value,
+}
+
+pub trait Approver: Send + Sync {
+    /// Waits for a person. `Ok` means yes.
+    fn ask(&self, ask: Ask) -> BoxFuture<'_, Result<(), Failure>>;
+}
+
+/// Hears of each step of a long call: a message, and how much is done out of how much.
+pub type Progress = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;
+
+/// How many bytes of replies one run may have in the server at once.
+const REPLY_BUDGET: usize = 128 << 20;
+
+pub struct Context {
+    pub caller: Arc<Caller>,
+    pub approver: Option<Arc<dyn Approver>>,
+    pub progress: Option<Progress>,
+    deadline: Mutex<Instant>,
+    passed_secret: AtomicBool,
+    reply_bytes: Arc<AtomicUsize>,
+    /// The next page of an operation, by the number that the cell was given for it.
+    cursors: Mutex<Vec<(String, url::Url)>>,
+}
+
+impl Context {
+    pub fn new(caller: Arc<Caller>, timeout: Duration) -> Self {
+        Self {
+            caller,
+            approver: None,
+            progress: None,
+            deadline: Mutex::new(Instant::now() + timeout),
+            passed_secret: AtomicBool::new(false),
+            reply_bytes: Arc::default(),
+            cursors: Mutex::default(),
+        }
+    }
+
+    pub fn deadline(&self) -> Instant {
+        *lock(&self.deadline)
+    }
+
+    /// Gives back time that was spent waiting for a person.
+    pub fn postpone_deadline(&self, by: Duration) {
+        *lock(&self.deadline) += by;
+    }
+
+    pub fn report(&self, message: &str, done: u64, total: u64) {
+        if let Some(progress) = &self.progress {
+            progress(message, done, total);
+        }
+    }
+
+    /// Waits for a person to approve.
+    pub async fn approve(&self, ask: Ask) -> Result<(), Failure> {
+        match &self.approver {
+            Some(approver) => approver.ask(ask).await,
+            None => Err(Failure::new(
+                "APPROVAL_REQUIRED",
+                format!("{} needs a person's approval, and nobody can be asked here. {}", ask.operation, ask.reason),
+            )
+            .edit("Make this call over MCP, or in a terminal.")),
+        }
+    }
+
+    /// Whether a call carried a secret in. Such a run is not stored.
+    pub fn passed_secret(&self) -> bool {
+        self.passed_secret.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_secret(&self) {
+        self.passed_secret.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn save_cursor(&self, operation: &str, url: url::Url) -> usize {
+        let mut cursors = lock(&self.cursors);
+        cursors.push((operation.to_owned(), url));
+        cursors.len() - 1
+    }
+
+    pub(crate) fn cursor(&self, operation: &str, cursor: usize) -> Option<url::Url> {
+        lock(&self.cursors).get(cursor).filter(|(owner, _)| owner == operation).map(|(_, url)| url.clone())
+    }
+
+    /// A buffer that counts against this run's budget until it is dropped.
+    pub fn buffer(&self) -> Buffer {
+        Buffer { bytes: Vec::new(), budget: Arc::clone(&self.reply_bytes) }
+    }
+}
+
+pub struct Buffer {
+    bytes: Vec<u8>,
+    budget: Arc<AtomicUsize>,
+}
+
+impl Buffer {
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve_exact(bytes);
+    }
+
+    pub fn push(&mut self, chunk: &[u8], limit: usize) -> Result<(), Failure> {
+        self.bytes.extend_from_slice(chunk);
+        let held = self.budget.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
+        let message = if self.bytes.len() > limit {
+            format!("The reply is over {} MB.", limit >> 20)
+        } else if held > REPLY_BUDGET.max(limit) {
+            format!("The replies that this run has in flight are over {} MB together.", REPLY_BUDGET >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Failure::new("REPLY_TOO_LARGE", message).edit("Ask for less at a time: a page, a range or a filter."))
+    }
+}
+
+impl AsRef<[u8]> for Buffer {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl From<Buffer> for Bytes {
+    fn from(buffer: Buffer) -> Self {
+        Self::from_owner(buffer)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.budget.fetch_sub(self.bytes.len(), Ordering::Relaxed);
+    }
+}

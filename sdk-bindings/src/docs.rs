@@ -1,0 +1,192 @@
+//! The reference that an agent reads: an index, sections by topic, and search. It is Markdown, and never fetches.
+
+mod declarations;
+mod search;
+mod section;
+
+use std::fmt::Write;
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+
+use crate::{Failure, Operation, View, text};
+pub use declarations::declarations;
+pub(crate) use search::Index;
+
+const SEARCH_RESULTS: usize = 8;
+/// A namespace with more operations than this is shown as its inner namespaces.
+const LISTED_IN_FULL: usize = 150;
+
+/// A page of prose: a built-in topic, or a skill.
+#[derive(Debug, Clone)]
+pub struct Guide {
+    pub name: String,
+    pub description: String,
+    pub text: String,
+    pub is_skill: bool,
+}
+
+pub struct Docs {
+    primer: &'static str,
+    pub guides: Vec<Guide>,
+    index: OnceLock<Index>,
+}
+
+pub struct Found {
+    pub text: String,
+    /// The topic of each section, best first.
+    pub matches: Vec<String>,
+}
+
+impl Docs {
+    pub fn new(primer: &'static str, guides: Vec<Guide>) -> Self {
+        Self { primer, guides, index: OnceLock::new() }
+    }
+
+    /// Whether answering `topic` takes the operations of `source`.
+    pub fn needs(&self, topic: &str, source: &str) -> bool {
+        matches!(topic, "index" | "sdk") || dotted(topic).split('.').next() == Some(source)
+    }
+
+    pub fn topic(&self, view: &View<'_>, topic: &str) -> Result<String, Failure> {
+        let path = dotted(topic);
+        let name = path.trim_start_matches("skills/").trim_start_matches("skills.");
+        let is_named = |op: &&Arc<Operation>| op.path == path || format!("{}.{}", op.segments[0], op.original) == path;
+        let inside: Vec<_> = view
+            .operations()
+            .filter(|op| op.path.strip_prefix(&path).is_some_and(|rest| rest.starts_with('.')))
+            .collect();
+        if let Some(failure) = view
+            .sources
+            .iter()
+            .find_map(|source| source.listing.as_ref().err())
+            .filter(|_| !matches!(topic, "index" | "sdk"))
+        {
+            return Err(failure.clone());
+        }
+        let mut text = match topic {
+            "index" => return Ok(self.index(view)),
+            "sdk" => return Ok(view.operations().map(|op| section::brief(view, op)).collect::<Vec<_>>().join("\n")),
+            _ => view.operations().find(is_named).map(|operation| section::full(view, operation)).unwrap_or_default(),
+        };
+        if let Some(guide) = self.guides.iter().find(|guide| guide.name == name) {
+            text += &guide.text;
+        }
+        if !inside.is_empty() || view.sources.iter().any(|source| source.name == path) {
+            text += &namespace(view, &path, &inside);
+        }
+        if text.is_empty() { Err(self.unknown(view, &path)) } else { Ok(text) }
+    }
+
+    fn unknown(&self, view: &View<'_>, topic: &str) -> Failure {
+        let mut topics: indexmap::IndexSet<&str> = ["index", "sdk"].into();
+        topics.extend(self.guides.iter().map(|guide| guide.name.as_str()));
+        topics.extend(view.gate.catalog.names(Some(view.caller)));
+        topics.extend(view.operations().map(|operation| operation.segments[0].as_str()));
+        let near = text::nearest(topic, view.operations().map(|op| op.path.as_str()).chain(topics.iter().copied()));
+        let advice = near.first().map(|best| format!(" Did you mean `{best}`?")).unwrap_or_default();
+        let all = text::clipped(&Vec::from_iter(topics.iter().copied()).join(", "), 3000);
+        Failure::new(
+            "UNKNOWN_TOPIC",
+            format!("There is no topic `{}`.{advice} Topics: {all}.", text::clipped(topic, 200)),
+        )
+        .with("did_you_mean", near)
+        .edit("Pick one of these topics, or pass `search`.")
+    }
+
+    fn index(&self, view: &View<'_>) -> String {
+        let mut out = format!("{}\n## Namespaces\n\n| Topic | Operations | What |\n|---|---|---|\n", self.primer);
+        let visible = |operation: &&Arc<Operation>| view.gate.is_visible(view.caller, operation);
+        for source in &view.sources {
+            let (count, about) = match &source.listing {
+                Ok(listing) => (listing.operations.iter().filter(visible).count(), listing.title.clone()),
+                Err(failure) => (0, format!("Unavailable. {}", text::one_line(&failure.message))),
+            };
+            let _ = writeln!(out, "| `{}` | {count} | {} |", source.name, about.replace('|', "\\|"));
+        }
+        let mut built_in: IndexMap<&str, Vec<&str>> = IndexMap::new();
+        for operation in view.gate.catalog.built_in.operations.iter().filter(visible) {
+            let rest = operation.path.split_once('.').map_or(operation.summary.as_str(), |(_, rest)| rest);
+            built_in.entry(&operation.segments[0]).or_default().push(rest);
+        }
+        for (name, members) in built_in {
+            let _ = writeln!(out, "| `{name}` | {} | {} |", members.len(), members.join(", "));
+        }
+        if let Some(hidden) = view.hidden_writes() {
+            let _ = writeln!(out, "\n{hidden}");
+        }
+        for (heading, skills) in [("Topics", false), ("Skills", true)] {
+            let _ = writeln!(out, "\n## {heading}\n");
+            for guide in self.guides.iter().filter(|guide| guide.is_skill == skills) {
+                let _ = writeln!(out, "- `{}`: {}", guide.name, text::one_line(&guide.description));
+            }
+            if !skills {
+                out += "- `sdk`: The signature of every operation.\n";
+            }
+        }
+        out
+    }
+
+    pub fn search(&self, view: &View<'_>, words: &str) -> Found {
+        let listings: Vec<_> = view.listings().collect();
+        let mut indexes: Vec<_> = listings
+            .iter()
+            .map(|listing| listing.index.get_or_init(|| Index::of_operations(&listing.operations)))
+            .collect();
+        indexes.push(self.index.get_or_init(|| Index::of_guides(&self.guides)));
+        let sections = search::rank(&indexes, words).into_iter().filter_map(|(index, at)| match listings.get(index) {
+            Some(listing) => {
+                let operation = &listing.operations[at];
+                view.gate
+                    .is_visible(view.caller, operation)
+                    .then(|| (operation.path.clone(), section::brief(view, operation)))
+            }
+            None => Some((self.guides[at].name.clone(), section::guide(&self.guides[at]))),
+        });
+        let (matches, sections): (Vec<_>, Vec<_>) = sections.take(SEARCH_RESULTS).unzip();
+        let mut text = sections.join("\n");
+        text += if matches.is_empty() {
+            "Nothing matches. Try other words, or the topic `index`.\n"
+        } else {
+            "\nPass a heading as `topic` for its description and all its types.\n"
+        };
+        let down = view
+            .sources
+            .iter()
+            .filter_map(|source| source.listing.as_ref().err())
+            .map(|failure| failure.message.clone());
+        for note in down.chain(view.hidden_writes()) {
+            let _ = writeln!(text, "{note}");
+        }
+        Found { text, matches }
+    }
+}
+
+/// A topic as a canonical path, however it was written: `r.mail["send-mail"]` is `mail.send-mail`.
+fn dotted(topic: &str) -> String {
+    let topic = topic.trim().trim_end_matches("()").replace("(project_id)", "").replace("(id)", "");
+    let topic = topic.replace("[\"", ".").replace("\"]", "");
+    topic.strip_prefix("r.").unwrap_or(&topic).to_owned()
+}
+
+fn namespace(view: &View<'_>, path: &str, operations: &[&Arc<Operation>]) -> String {
+    let mut out = format!("\n# {path}\n\n");
+    let mut groups: IndexMap<&str, usize> = IndexMap::new();
+    for operation in operations {
+        match operation.path[path.len() + 1..].split_once('.') {
+            Some((group, _)) if operations.len() > LISTED_IN_FULL => *groups.entry(group).or_default() += 1,
+            _ if operations.len() <= 20 => out += &(section::brief(view, operation) + "\n"),
+            _ => drop(writeln!(
+                out,
+                "- `{}` ({}): {}",
+                operation.path,
+                section::effect(view, operation),
+                operation.summary
+            )),
+        }
+    }
+    for (group, count) in groups {
+        let _ = writeln!(out, "- `{path}.{group}`: {count} operations");
+    }
+    out.trim_start().to_owned() + &view.hidden_writes().filter(|_| !view.sources.is_empty()).unwrap_or_default()
+}

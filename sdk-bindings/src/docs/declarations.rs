@@ -1,0 +1,83 @@
+//! The `.d.ts` for `r`.
+
+use std::fmt::Write;
+
+use indexmap::IndexMap;
+
+use super::section::parameters;
+use crate::schema::{Names, Style, Writer, comment, property_name};
+use crate::{Effect, Operation, View};
+
+const PRELUDE: &str = "\
+type Whole_<Body> = { status: number; headers: { [name: string]: string }; body: Body };
+type Item_<Page> = 0 extends 1 & Page ? any
+  : Page extends (infer Item)[] ? Item
+  : { [Key in keyof Page]-?: NonNullable<Page[Key]> extends (infer Item)[] ? Item : never }[keyof Page];
+";
+
+const PAGINATE: &str = "  /** Yields the items of every page of a list operation. */
+  paginate<Args extends any[], Page>(operation: (...args: Args) => Promise<Page>, ...args: Args): AsyncGenerator<Item_<Page>>;
+";
+
+#[derive(Default)]
+struct Node<'a> {
+    operation: Option<&'a Operation>,
+    members: IndexMap<&'a str, Node<'a>>,
+}
+
+impl<'a> Node<'a> {
+    fn insert(&mut self, path: &'a [String], operation: &'a Operation) {
+        path.iter().fold(self, |node, name| node.members.entry(name).or_default()).operation = Some(operation);
+    }
+}
+
+pub fn declarations(view: &View<'_>) -> String {
+    let (mut root, mut project) = (Node::default(), Node::default());
+    for operation in view.operations().filter(|operation| operation.shape().is_ok()) {
+        let namespace = operation.segments[0].as_str();
+        if operation.positional.is_some_and(|names| names.first() == Some(&"project_id")) {
+            if matches!(namespace, "project" | "projects") {
+                project.insert(&operation.segments[1..], operation);
+            }
+            if namespace == "project" {
+                continue;
+            }
+            project.insert(&operation.segments, operation);
+        }
+        root.insert(&operation.segments, operation);
+    }
+    let mut names = Names::default();
+    let (root, project) = (members(view, &root, &mut names, 1, false), members(view, &project, &mut names, 2, true));
+    format!(
+        "// Written by `runcell types`.\n/// <reference lib=\"es2022\" />\n\ndeclare const r: runcell.R;\n\n\
+         declare namespace runcell {{\ninterface R {{\n{PAGINATE}  /** The project's namespaces, with its id bound. */\n  \
+         project(project_id?: string): {{\n{project}  }};\n{root}}}\n\n{PRELUDE}{}}}\n",
+        names.declare()
+    )
+}
+
+fn members(view: &View<'_>, node: &Node<'_>, names: &mut Names, level: usize, bound: bool) -> String {
+    let indent = "  ".repeat(level);
+    let mut out = String::new();
+    if let Some((operation, shape)) = node.operation.and_then(|operation| Some((operation, operation.shape().ok()?))) {
+        let effect = view.gate.effect(operation);
+        let mut writer = Writer { names, definitions: &shape.definitions, style: Style::Full };
+        let takes = parameters(operation, shape, effect, &mut writer, level, bound);
+        let returns = shape.output.as_ref().map_or_else(|| "any".to_owned(), |output| writer.write(output, level));
+        if !operation.is_built_in() {
+            let confirm = if effect == Effect::Destructive { "confirm: true; " } else { "" };
+            let arguments = writer.write(&shape.input, level);
+            let _ = writeln!(
+                out,
+                "{indent}(args: {arguments}, options: {{ {confirm}response: true }}): Promise<Whole_<{returns}>>;"
+            );
+        }
+        let _ = writeln!(out, "{indent}({takes}): Promise<{returns}>;");
+    }
+    for (name, member) in &node.members {
+        let about = comment(member.operation.map(|operation| operation.summary.as_str()), level);
+        let inner = members(view, member, names, level + 1, bound);
+        let _ = writeln!(out, "{about}{indent}{}: {{\n{inner}{indent}}};", property_name(name));
+    }
+    out
+}

@@ -1,0 +1,88 @@
+//! The one shape in which anything goes wrong, for a snippet, a tool or a person.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub code: String,
+    pub message: String,
+    #[serde(default)]
+    pub next_actions: Vec<NextAction>,
+    /// Fields that belong to the code, such as `line`, `status` or `did_you_mean`.
+    #[serde(flatten)]
+    pub details: Map<String, Value>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum NextAction {
+    EditRequest { why: String },
+    Retry { why: String },
+    RunCliCommand { command: String, why: String },
+}
+
+impl Failure {
+    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into(), next_actions: Vec::new(), details: Map::new() }
+    }
+
+    pub fn invalid_argument(field: &str, problem: impl std::fmt::Display) -> Self {
+        Self::new("INVALID_ARGUMENT", format!("`{field}`: {problem}"))
+            .with("field", field)
+            .edit("Nothing was sent. `docs` shows the operation's signature.")
+    }
+
+    pub fn upstream(message: impl Into<String>) -> Self {
+        Self::new("UPSTREAM_ERROR", message).run("runcell doctor", "It checks that each source answers.")
+    }
+
+    pub fn invalid_config(message: impl Into<String>) -> Self {
+        Self::new("INVALID_CONFIG", message).run("runcell doctor", "Fix the config, check it, and restart the server.")
+    }
+
+    /// A fault of runcell or its machine, not of the request.
+    pub fn internal(cause: impl std::fmt::Display) -> Self {
+        Self::new("INTERNAL_ERROR", cause.to_string()).run("runcell doctor", "It checks this installation.")
+    }
+
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        self.details.insert(key.to_owned(), serde_json::to_value(value).unwrap_or_default());
+        self
+    }
+
+    pub fn edit(mut self, why: impl Into<String>) -> Self {
+        self.next_actions.push(NextAction::EditRequest { why: why.into() });
+        self
+    }
+
+    pub fn retry(mut self, why: impl Into<String>) -> Self {
+        self.next_actions.push(NextAction::Retry { why: why.into() });
+        self
+    }
+
+    pub fn run(mut self, command: impl Into<String>, why: impl Into<String>) -> Self {
+        self.next_actions.push(NextAction::RunCliCommand { command: command.into(), why: why.into() });
+        self
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::internal(error)
+    }
+}
+
+impl From<serde_json::Error> for Failure {
+    fn from(error: serde_json::Error) -> Self {
+        Self::internal(error)
+    }
+}
+
+impl From<tokio::task::JoinError> for Failure {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::internal(error)
+    }
+}

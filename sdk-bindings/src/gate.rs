@@ -1,0 +1,271 @@
+//! The one place where a call is allowed or refused, whichever interface it came by.
+
+mod arguments;
+mod policy;
+mod view;
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::operation::Request;
+use crate::{Ask, Caller, Catalog, Channel, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy, Writes};
+use crate::{config, text};
+pub use arguments::Arguments;
+use policy::{Policy, Rule};
+pub use view::View;
+
+/// All that a hosted function may call, and then only on its own project.
+const FOR_FUNCTIONS: [&str; 6] =
+    ["projects.sql", "projects.getSchema", "assets.put", "assets.get", "assets.ls", "assets.rm"];
+
+#[derive(Debug, Deserialize)]
+pub struct Call {
+    pub path: Vec<String>,
+    #[serde(rename = "args")]
+    pub arguments: Arguments,
+    /// The id given to `r.project(id)`.
+    #[serde(default)]
+    pub project: Value,
+    pub page: Option<Page>,
+}
+
+/// Which page `r.paginate` wants. Both fields are empty for the first.
+#[derive(Debug, Deserialize)]
+pub struct Page {
+    cursor: Option<usize>,
+    offset: Option<Value>,
+}
+
+impl Call {
+    /// A call by a dotted path, with every argument by name.
+    pub fn named(path: &str, arguments: Map<String, Value>) -> Self {
+        Self::to(path.split('.').map(str::to_owned).collect(), arguments)
+    }
+
+    pub fn to(path: Vec<String>, arguments: Map<String, Value>) -> Self {
+        Self { path, arguments: Arguments::Named(arguments), project: Value::Null, page: None }
+    }
+}
+
+/// Records who called what, and the outcome: `ok` or an error code.
+pub type Audit = Box<dyn Fn(&Caller, &str, &str) + Send + Sync>;
+
+pub struct Gate {
+    pub catalog: Catalog,
+    policy: Policy,
+    audit: Audit,
+}
+
+impl Gate {
+    pub fn new(catalog: Catalog, policy: &config::Policy, audit: Audit) -> Result<Self, Failure> {
+        Ok(Self { policy: Policy::new(policy, &catalog)?, catalog, audit })
+    }
+
+    /// Fails if a policy glob matches no operation. This loads the sources that the globs name.
+    pub async fn check_policy(&self) -> Result<(), Failure> {
+        self.policy.check(&self.catalog, None).await
+    }
+
+    pub async fn call(&self, context: &Arc<Context>, call: Call) -> Result<Reply, Failure> {
+        self.call_noting(context, call, |_| {}).await
+    }
+
+    /// As [`call`](Self::call), and tells `note` the canonical path as soon as it is known.
+    pub async fn call_noting(
+        &self,
+        context: &Arc<Context>,
+        call: Call,
+        note: impl FnOnce(&str),
+    ) -> Result<Reply, Failure> {
+        let path = text::clipped(&call.path.join("."), 200);
+        let mut record = Record { audit: &self.audit, caller: &context.caller, path, outcome: None };
+        let result = async {
+            let operation = self.resolve(&context.caller, &call.path).await?;
+            note(&operation.path);
+            record.path.clone_from(&operation.path);
+            self.pass(context, &operation, call).await
+        };
+        let result = result.await;
+        record.outcome = Some(result.as_ref().err().map_or_else(|| "ok".to_owned(), |failure| failure.code.clone()));
+        let redactor = &self.catalog.shared.redactor;
+        result.map(|reply| redactor.reply(reply)).map_err(|failure| redactor.failure(failure))
+    }
+
+    async fn pass(&self, context: &Arc<Context>, operation: &Operation, call: Call) -> Result<Reply, Failure> {
+        let caller = &*context.caller;
+        let path = &operation.path;
+        if operation.secrecy == Secrecy::Takes {
+            context.mark_secret();
+        }
+        self.policy.check(&self.catalog, Some(&operation.segments[0])).await?;
+        self.admit(caller, operation, self.weakest_effect(operation))?;
+
+        let bound = call.path[0] == "project" || caller.channel == Channel::Function;
+        let (mut arguments, options) = call.arguments.into_named(operation, bound.then_some(call.project))?;
+        if caller.channel == Channel::Function {
+            arguments.insert("project_id".into(), caller.project.clone().into());
+        }
+        if self.is_secret(operation) && matches!(caller.channel, Channel::Agent | Channel::Function) {
+            let arguments = Value::from(arguments).to_string();
+            let message = format!("{path} returns a secret, which must not pass through an agent. Nothing was sent.");
+            return Err(Failure::new("SECRET_REQUIRES_CLI", message)
+                .run(text::command(["runcell", "call", path, &arguments]), "A person runs this in a terminal."));
+        }
+        if let Some(offset) = call.page.as_ref().and_then(|page| page.offset.clone()) {
+            arguments.insert("offset".into(), offset);
+        }
+        let arguments = operation.checker()?.check(arguments)?;
+
+        let effect = match operation.switch {
+            Some((flag, effect)) if arguments.get(flag) == Some(&Value::Bool(true)) => effect,
+            _ => self.effect(operation),
+        };
+        self.admit(caller, operation, effect)?;
+        if effect == Effect::Destructive && !options.confirm {
+            let message = format!("{path} is destructive, and needs `confirm: true` in its options. Nothing was sent.");
+            return Err(Failure::new("CONFIRM_REQUIRED", message)
+                .edit("Make sure that the user wants this, then repeat the call with { confirm: true }."));
+        }
+        if effect != Effect::Read {
+            if let Some(field) = arguments.iter().find_map(|(name, value)| holds_marker(value).then_some(name)) {
+                let problem = format!("it holds {}, and writing that would destroy the real value.", Redactor::MARKER);
+                return Err(Failure::invalid_argument(field, problem));
+            }
+            if call.page.is_some() {
+                return Err(Failure::invalid_argument(
+                    "operation",
+                    "r.paginate repeats a call, so it takes only reads.",
+                ));
+            }
+        }
+        // A dry run changes nothing, so there is nothing to approve.
+        let rehearsal = effect < self.effect(operation);
+        if self.policy.has(Rule::Ask, path) && !rehearsal {
+            self.ask(context, operation, &arguments).await?;
+        }
+
+        let cursor = call.page.as_ref().and_then(|page| page.cursor);
+        let unknown = || Failure::invalid_argument("page", "no such page.");
+        let page = cursor.map(|cursor| context.cursor(path, cursor).ok_or_else(unknown)).transpose()?;
+        let whole_response = options.response && call.page.is_none();
+        let request = Request { arguments, whole_response, repeatable: effect == Effect::Read, page };
+        let mut reply = operation.handler.call(request, context).await?;
+        if call.page.is_some() {
+            let cursor = reply.next.take().map(|next| ("cursor".to_owned(), context.save_cursor(path, next).into()));
+            reply.envelope = Some(cursor.into_iter().collect());
+        }
+        Ok(reply)
+    }
+
+    async fn ask(
+        &self,
+        context: &Arc<Context>,
+        operation: &Operation,
+        arguments: &Map<String, Value>,
+    ) -> Result<(), Failure> {
+        let mut detail = match operation.handler.preview(arguments, context) {
+            Some(preview) => preview.await?,
+            None => arguments.clone().into(),
+        };
+        if operation.secrecy == Secrecy::Takes {
+            detail["value"] = Redactor::MARKER.into();
+        }
+        self.catalog.shared.redactor.value(&mut detail);
+        let reason = "The policy has a person approve each call of it.".to_owned();
+        context.approve(Ask { operation: operation.path.clone(), reason, detail }).await
+    }
+
+    /// Whether `caller` may call `operation` with this effect, whatever the arguments.
+    fn admit(&self, caller: &Caller, operation: &Operation, effect: Effect) -> Result<(), Failure> {
+        let path = &operation.path;
+        let is_function = caller.channel == Channel::Function;
+        if is_function && !FOR_FUNCTIONS.contains(&path.as_str()) {
+            let message = format!("A hosted function may call only {}.", FOR_FUNCTIONS.join(", "));
+            return Err(Failure::new("POLICY_DENIED", message).edit("Make this call from a `run` snippet."));
+        }
+        if self.policy.has(Rule::Deny, path) {
+            let message = format!("The operator's policy denies {path}. Nothing was sent.");
+            return Err(
+                Failure::new("POLICY_DENIED", message).edit("Do without it, or tell the user that it is denied.")
+            );
+        }
+        if caller.org.is_none() && !operation.without_org {
+            let message = "You belong to several orgs, so each request must name one.";
+            return Err(Failure::new("ORG_REQUIRED", message)
+                .edit("Send X-Runcell-Org-ID, or pass --org or x_org_id to the proxy. r.orgs.list() has the ids."));
+        }
+        let source = self.catalog.entry(&operation.segments[0]);
+        let why = match caller.writes {
+            _ if effect == Effect::Read => return Ok(()),
+            Writes::None if caller.remote => "It takes an admin's token, and --allow-writes on a proxy.",
+            Writes::None => "The user must start runcell without --read-only.",
+            Writes::Platform if source.is_some_and(|source| !source.writes) => {
+                "The user must start runcell with --allow-writes, or set `writes = true` for this source."
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::new("WRITE_NOT_ALLOWED", format!("{path} writes, and writes are off. Nothing was sent. {why}"))
+            .edit("Use reads only, or ask the user to allow writes."))
+    }
+
+    pub fn is_visible(&self, caller: &Caller, operation: &Operation) -> bool {
+        self.admit(caller, operation, self.weakest_effect(operation)).is_ok()
+    }
+
+    /// The effect when no switch is set, once the policy has had its say.
+    pub fn effect(&self, operation: &Operation) -> Effect {
+        match operation.effect {
+            // No setting turns `confirm` off for a DELETE. An MCP tool is destructive for mere want of annotations.
+            Effect::Destructive if operation.route.is_some() || operation.is_built_in() => Effect::Destructive,
+            _ if self.policy.has(Rule::Read, &operation.path) => Effect::Read,
+            effect => effect,
+        }
+    }
+
+    fn weakest_effect(&self, operation: &Operation) -> Effect {
+        let effect = self.effect(operation);
+        operation.switch.map_or(effect, |(_, other)| other.min(effect))
+    }
+
+    /// The worst that `caller` can do with the operation.
+    pub fn strongest_effect(&self, caller: &Caller, operation: &Operation) -> Effect {
+        let effects = [Some(self.effect(operation)), operation.switch.map(|(_, effect)| effect)].into_iter().flatten();
+        effects.filter(|&effect| self.admit(caller, operation, effect).is_ok()).max().unwrap_or(operation.effect)
+    }
+
+    pub fn is_secret(&self, operation: &Operation) -> bool {
+        operation.secrecy == Secrecy::Returns || self.policy.has(Rule::Secret, &operation.path)
+    }
+
+    pub fn needs_approval(&self, operation: &Operation) -> bool {
+        self.policy.has(Rule::Ask, &operation.path)
+    }
+}
+
+/// Writes the audit entry when dropped, so that a call that is cancelled in flight has one too.
+struct Record<'a> {
+    audit: &'a Audit,
+    caller: &'a Caller,
+    path: String,
+    outcome: Option<String>,
+}
+
+impl Drop for Record<'_> {
+    fn drop(&mut self) {
+        (self.audit)(self.caller, &self.path, self.outcome.as_deref().unwrap_or("OUTCOME_UNKNOWN"));
+    }
+}
+
+fn holds_marker(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains(Redactor::MARKER),
+        Value::Array(items) => items.iter().any(holds_marker),
+        Value::Object(fields) => match crate::schema::tagged_bytes(value) {
+            Some(bytes) => memchr::memmem::find(&bytes, Redactor::MARKER.as_bytes()).is_some(),
+            None => fields.iter().any(|(key, field)| key.contains(Redactor::MARKER) || holds_marker(field)),
+        },
+        _ => false,
+    }
+}

@@ -1,0 +1,185 @@
+//! Writes a parameter's value in the style that its document gives.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
+
+/// Everything but RFC 3986's unreserved characters.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Location {
+    Path,
+    Query,
+    Header,
+    Cookie,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Simple,
+    Label,
+    Matrix,
+    Form,
+    DeepObject,
+    Json,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Style {
+    kind: Kind,
+    explode: bool,
+    delimiter: &'static str,
+}
+
+impl Style {
+    /// `declared` is a parameter, or a form field's encoding.
+    pub fn new(declared: &Value, location: Location, is_swagger: bool) -> Self {
+        let named = declared[if is_swagger { "collectionFormat" } else { "style" }].as_str().unwrap_or_default();
+        let kind = match (named, location) {
+            _ if declared["content"].as_object().is_some_and(|types| types.keys().any(|t| t.contains("json"))) => {
+                Kind::Json
+            }
+            ("label", Location::Path) => Kind::Label,
+            ("matrix", Location::Path) => Kind::Matrix,
+            ("deepObject", Location::Query) => Kind::DeepObject,
+            (_, Location::Query | Location::Cookie) => Kind::Form,
+            _ => Kind::Simple,
+        };
+        let delimiter = match named {
+            "spaceDelimited" | "ssv" => "%20",
+            "pipeDelimited" | "pipes" => "|",
+            "tsv" => "%09",
+            _ => ",",
+        };
+        let usual = if is_swagger { named == "multi" } else { kind == Kind::Form && delimiter == "," };
+        Self { kind, explode: declared["explode"].as_bool().unwrap_or(usual), delimiter }
+    }
+
+    /// The text that stands for the value in a path, encoded so that it stays inside its segment.
+    pub fn in_path(self, name: &str, value: &Value) -> String {
+        match self.kind {
+            Kind::Label => format!(".{}", self.joined(value, if self.explode { "." } else { "," }, encode)),
+            Kind::Matrix => {
+                self.pairs(name, value).iter().map(|pair| format!(";{}", pair.trim_end_matches('='))).collect()
+            }
+            _ => self.joined(value, self.delimiter, encode),
+        }
+    }
+
+    pub fn in_header(self, value: &Value) -> String {
+        self.joined(value, &percent_encoding::percent_decode_str(self.delimiter).decode_utf8_lossy(), str::to_owned)
+    }
+
+    /// Encoded `name=value` pairs, for a query, a form or a cookie.
+    pub fn pairs(self, name: &str, value: &Value) -> Vec<String> {
+        let pair = |name: &str, value: &Value| format!("{}={}", encode(name), encode(&scalar(value)));
+        match value {
+            Value::Null => Vec::new(),
+            _ if self.kind == Kind::DeepObject => nested(&encode(name), value),
+            Value::Array(items) if self.kind != Kind::Json && (self.explode || items.is_empty()) => {
+                items.iter().map(|item| pair(name, item)).collect()
+            }
+            Value::Object(fields) if self.kind != Kind::Json && self.explode => {
+                fields.iter().flat_map(|(key, field)| nested_or_repeated(&encode(key), field)).collect()
+            }
+            _ => vec![format!("{}={}", encode(name), self.joined(value, self.delimiter, encode))],
+        }
+    }
+
+    fn joined(self, value: &Value, delimiter: &str, escape: fn(&str) -> String) -> String {
+        let text = |value| escape(&scalar(value));
+        let between = if self.explode { "=" } else { delimiter };
+        match value {
+            _ if self.kind == Kind::Json => escape(&value.to_string()),
+            Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(delimiter),
+            Value::Object(fields) => {
+                let fields = fields.iter().map(|(key, field)| format!("{}{between}{}", escape(key), text(field)));
+                fields.collect::<Vec<_>>().join(delimiter)
+            }
+            _ => text(value),
+        }
+    }
+}
+
+fn nested_or_repeated(name: &str, value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(items) if !items.iter().any(Value::is_object) => {
+            items.iter().flat_map(|item| nested(name, item)).collect()
+        }
+        _ => nested(name, value),
+    }
+}
+
+/// `filter[eq]=x`, to any depth.
+fn nested(name: &str, value: &Value) -> Vec<String> {
+    match value {
+        Value::Null => Vec::new(),
+        Value::Object(fields) => {
+            fields.iter().flat_map(|(key, field)| nested(&format!("{name}[{}]", encode(key)), field)).collect()
+        }
+        Value::Array(items) => {
+            items.iter().enumerate().flat_map(|(at, item)| nested(&format!("{name}[{at}]"), item)).collect()
+        }
+        _ => vec![format!("{name}={}", encode(&scalar(value)))],
+    }
+}
+
+pub fn scalar(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        _ => value.to_string(),
+    }
+}
+
+fn encode(text: &str) -> String {
+    utf8_percent_encode(text, RESERVED).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_style_writes_a_string_an_array_and_an_object() {
+        let values = [json!("a b"), json!([1, 2]), json!({ "x": 1, "y": 2 })];
+        let rows = [
+            (Location::Path, "simple", false, ["a%20b", "1,2", "x,1,y,2"]),
+            (Location::Path, "simple", true, ["a%20b", "1,2", "x=1,y=2"]),
+            (Location::Path, "label", false, [".a%20b", ".1,2", ".x,1,y,2"]),
+            (Location::Path, "label", true, [".a%20b", ".1.2", ".x=1.y=2"]),
+            (Location::Path, "matrix", false, [";p=a%20b", ";p=1,2", ";p=x,1,y,2"]),
+            (Location::Path, "matrix", true, [";p=a%20b", ";p=1;p=2", ";x=1;y=2"]),
+            (Location::Query, "form", false, ["p=a%20b", "p=1,2", "p=x,1,y,2"]),
+            (Location::Query, "form", true, ["p=a%20b", "p=1&p=2", "x=1&y=2"]),
+            (Location::Query, "spaceDelimited", false, ["p=a%20b", "p=1%202", "p=x%201%20y%202"]),
+            (Location::Query, "pipeDelimited", false, ["p=a%20b", "p=1|2", "p=x|1|y|2"]),
+            (Location::Query, "deepObject", true, ["p=a%20b", "p[0]=1&p[1]=2", "p[x]=1&p[y]=2"]),
+            (Location::Header, "simple", true, ["a b", "1,2", "x=1,y=2"]),
+        ];
+        for (location, name, explode, expected) in rows {
+            let style = Style::new(&json!({ "style": name, "explode": explode }), location, false);
+            let written = values.each_ref().map(|value| match location {
+                Location::Path => style.in_path("p", value),
+                Location::Header => style.in_header(value),
+                _ => style.pairs("p", value).join("&"),
+            });
+            assert_eq!(written, expected, "{name}, explode: {explode}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_reads_back_from_a_query_as_one_value(text in "\\PC*") {
+            let query = Style::new(&json!({}), Location::Query, false).pairs("p", &json!(text)).join("&");
+            let read: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).into_owned().collect();
+            prop_assert_eq!(read, [("p".to_owned(), text)]);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! An operation, declared once. `r`, `docs`, the declarations, direct tools and the REST API all derive from it.
+
+use std::sync::{Arc, OnceLock};
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::schema::{Checker, Shape};
+use crate::{Context, Failure, Reply};
+
+/// The variants are in order of harm.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    Read,
+    Write,
+    Destructive,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Secrecy {
+    None,
+    /// An argument is a secret, so a run that calls it is not stored.
+    Takes,
+    /// The reply is a secret, so no agent may call it.
+    Returns,
+}
+
+/// A call that has passed the gate.
+pub struct Request {
+    pub arguments: Map<String, Value>,
+    /// Whether the caller wants the status and headers too.
+    pub whole_response: bool,
+    /// Whether the effect of this call is to read, so that it may be sent again.
+    pub repeatable: bool,
+    /// A later page, to fetch in place of the URL that the arguments make.
+    pub page: Option<url::Url>,
+}
+
+pub trait Handler: Send + Sync {
+    /// Called at most once, when the schemas are first needed.
+    fn shape(&self) -> Result<Shape, String>;
+
+    fn call<'a>(&'a self, request: Request, context: &'a Arc<Context>) -> BoxFuture<'a, Result<Reply, Failure>>;
+
+    /// What to show a person who is asked to approve the call, if there is something better than its arguments.
+    fn preview<'a>(
+        &'a self,
+        _arguments: &'a Map<String, Value>,
+        _context: &'a Arc<Context>,
+    ) -> Option<BoxFuture<'a, Result<Value, Failure>>> {
+        None
+    }
+}
+
+pub struct Operation {
+    /// The names after `r.`, starting with the source's.
+    pub segments: Vec<String>,
+    /// The segments joined by dots. Policies match this.
+    pub path: String,
+    /// The source's own name for it.
+    pub original: String,
+    /// The method and path, for an HTTP operation.
+    pub route: Option<String>,
+    pub summary: String,
+    pub description: String,
+    pub deprecated: bool,
+    pub effect: Effect,
+    /// A boolean argument that, when true, changes the effect to this one.
+    pub switch: Option<(&'static str, Effect)>,
+    pub secrecy: Secrecy,
+    /// For a built-in operation, the arguments that come by position, before an object with the rest.
+    pub positional: Option<&'static [&'static str]>,
+    /// Whether a caller who has named no org may call it.
+    pub without_org: bool,
+    pub(crate) handler: Box<dyn Handler>,
+    shape: OnceLock<Result<Shape, String>>,
+    checker: OnceLock<Result<Checker, String>>,
+    pub(crate) brief: OnceLock<String>,
+}
+
+impl Operation {
+    /// The listing that takes the operation gives it its path.
+    pub(crate) fn new(original: String, effect: Effect, handler: impl Handler + 'static) -> Self {
+        Self {
+            segments: Vec::new(),
+            path: String::new(),
+            original,
+            route: None,
+            summary: String::new(),
+            description: String::new(),
+            deprecated: false,
+            effect,
+            switch: None,
+            secrecy: Secrecy::None,
+            positional: None,
+            without_org: false,
+            handler: Box::new(handler),
+            shape: OnceLock::new(),
+            checker: OnceLock::new(),
+            brief: OnceLock::new(),
+        }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.positional.is_some()
+    }
+
+    pub fn shape(&self) -> Result<&Shape, Failure> {
+        self.shape.get_or_init(|| self.handler.shape()).as_ref().map_err(|cause| self.malformed(cause))
+    }
+
+    pub(crate) fn checker(&self) -> Result<&Checker, Failure> {
+        let shape = self.shape()?;
+        self.checker.get_or_init(|| Checker::new(shape)).as_ref().map_err(|cause| self.malformed(cause))
+    }
+
+    fn malformed(&self, cause: &str) -> Failure {
+        Failure::upstream(format!("{} is malformed in its source: {cause}.", self.path))
+    }
+
+    /// How a snippet writes it, such as `r.mail["send-mail"]`.
+    pub fn expression(&self) -> String {
+        self.segments.iter().enumerate().fold("r".to_owned(), |text, (at, segment)| match segment.as_str() {
+            "project" if at == 0 => text + ".project(project_id)",
+            name if is_identifier(name) => format!("{text}.{name}"),
+            name => format!("{text}[{}]", Value::from(name)),
+        })
+    }
+}
+
+pub(crate) fn is_identifier(name: &str) -> bool {
+    let fits = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$');
+    name.chars().all(fits) && name.starts_with(|c: char| !c.is_ascii_digit())
+}

@@ -1,0 +1,79 @@
+//! What an operation returns. A body stays the bytes that the source sent.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use crate::Failure;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    /// JSON that a snippet wrote, whose large numbers were doubles all along.
+    Doubles,
+    Text,
+    Bytes,
+}
+
+#[derive(Debug, Clone)]
+pub struct Reply {
+    pub format: Format,
+    pub body: Bytes,
+    /// Fields that the caller receives beside `body`, such as `status` and `headers`.
+    pub envelope: Option<Map<String, Value>>,
+    /// The next page. It stays in the server.
+    pub next: Option<url::Url>,
+}
+
+impl Reply {
+    pub fn new(format: Format, body: impl Into<Bytes>) -> Self {
+        Self { format, body: body.into(), envelope: None, next: None }
+    }
+
+    pub fn json(value: &impl Serialize) -> Result<Self, Failure> {
+        Ok(Self::new(Format::Json, serde_json::to_vec(value)?))
+    }
+
+    /// Reads `body` as its `Content-Type` says.
+    pub fn typed(content_type: Option<&str>, body: Bytes) -> Self {
+        if body.is_empty() {
+            return Self::new(Format::Json, "null");
+        }
+        let Some(media) = content_type.and_then(|text| text.parse::<mime::Mime>().ok()) else {
+            return Self::new(if str::from_utf8(&body).is_ok() { Format::Text } else { Format::Bytes }, body);
+        };
+        let kind = media.suffix().unwrap_or(media.subtype()).as_str();
+        let format = match kind {
+            "json" => Format::Json,
+            "xml" | "yaml" | "x-yaml" | "javascript" | "x-ndjson" | "x-www-form-urlencoded" => Format::Text,
+            _ if media.type_() == mime::TEXT => Format::Text,
+            _ => return Self::new(Format::Bytes, body),
+        };
+        let label = media.get_param(mime::CHARSET);
+        let encoding = label.and_then(|label| encoding_rs::Encoding::for_label(label.as_str().as_bytes()));
+        match encoding.unwrap_or(encoding_rs::UTF_8).decode(&body) {
+            (_, _, true) if format == Format::Text => Self::new(Format::Bytes, body),
+            (std::borrow::Cow::Borrowed(text), ..) => Self::new(format, body.slice_ref(text.as_bytes())),
+            (std::borrow::Cow::Owned(text), ..) => Self::new(format, text),
+        }
+    }
+
+    /// The body as the JSON that a snippet would return for it.
+    pub fn into_json(self) -> Bytes {
+        match self.format {
+            Format::Json | Format::Doubles => self.body,
+            Format::Text => Value::from(String::from_utf8_lossy(&self.body)).to_string().into(),
+            Format::Bytes => {
+                json!({ "base64": BASE64_STANDARD.encode(&self.body), "size": self.body.len() }).to_string().into()
+            }
+        }
+    }
+
+    pub fn parse<T: DeserializeOwned>(self) -> Result<T, Failure> {
+        serde_json::from_slice(&self.into_json())
+            .map_err(|error| Failure::upstream(format!("The reply is not the JSON that was expected: {error}.")))
+    }
+}

@@ -1,0 +1,176 @@
+//! JSON Schemas of every dialect, brought into one: a subset of 2020-12 whose references are followed on demand.
+
+mod check;
+mod normalize;
+mod typescript;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use indexmap::IndexSet;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::{Map, Value, json};
+
+use crate::lock;
+pub(crate) use check::{Checker, tagged_bytes, untag_bytes};
+pub(crate) use normalize::normalize;
+pub(crate) use typescript::{Names, Style, Writer, comment, property_name};
+
+/// What an operation takes and returns.
+pub struct Shape {
+    /// An object schema with a property for each argument.
+    pub input: Value,
+    pub output: Option<Value>,
+    pub definitions: Arc<Definitions>,
+}
+
+type Lookup = Box<dyn Fn(&str) -> Option<Value> + Send + Sync>;
+
+/// The targets of `$ref`s. The operations of one document share them.
+pub struct Definitions {
+    lookup: Lookup,
+    seen: Mutex<HashMap<String, Arc<Value>>>,
+}
+
+impl Definitions {
+    pub(crate) fn new(lookup: impl Fn(&str) -> Option<Value> + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { lookup: Box::new(lookup), seen: Mutex::default() })
+    }
+
+    /// A reference that leads nowhere allows any value.
+    pub(crate) fn get(&self, reference: &str) -> Arc<Value> {
+        if let Some(schema) = lock(&self.seen).get(reference) {
+            return Arc::clone(schema);
+        }
+        let schema = Arc::new((self.lookup)(reference).map_or_else(|| json!({}), |raw| normalize(&raw)));
+        lock(&self.seen).insert(reference.to_owned(), Arc::clone(&schema));
+        schema
+    }
+
+    /// A copy of `schema` that holds all that it refers to.
+    pub fn bundle(&self, schema: &Value) -> Value {
+        let mut references = IndexSet::new();
+        let mut root = schema.clone();
+        self.localize(&mut root, &mut references);
+        let mut bundled = Map::new();
+        while let Some(reference) = references.get_index(bundled.len()).cloned() {
+            let mut definition =
+                if self.is_circular(&reference) { json!({}) } else { Value::clone(&self.get(&reference)) };
+            self.localize(&mut definition, &mut references);
+            bundled.insert(format!("d{}", bundled.len()), definition);
+        }
+        if let Some(root) = root.as_object_mut().filter(|_| !bundled.is_empty()) {
+            root.insert("$defs".into(), bundled.into());
+        }
+        root
+    }
+
+    fn localize(&self, schema: &mut Value, references: &mut IndexSet<String>) {
+        if let Some(Value::String(reference)) = schema.get_mut("$ref") {
+            *reference = format!("#/$defs/d{}", references.insert_full(std::mem::take(reference)).0);
+        }
+        for_each_subschema(schema, &mut |inner| self.localize(inner, references));
+    }
+
+    /// Whether a definition is made of itself without going inside a value, as a parent that is one of its children
+    /// is. Neither a validator nor `tsc` can unfold that.
+    pub(crate) fn is_circular(&self, reference: &str) -> bool {
+        fn alongside(schema: &Value, found: &mut IndexSet<String>) {
+            found.extend(schema["$ref"].as_str().map(str::to_owned));
+            let members = ["allOf", "anyOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+            members.for_each(|member| alongside(member, found));
+        }
+        let mut found = IndexSet::new();
+        alongside(&self.get(reference), &mut found);
+        let mut next = 0;
+        while let Some(other) = found.get_index(next).cloned() {
+            alongside(&self.get(&other), &mut found);
+            next += 1;
+        }
+        found.contains(reference)
+    }
+}
+
+fn for_each_subschema(schema: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
+    for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
+        match (keyword.as_str(), value) {
+            ("properties" | "$defs", Value::Object(schemas)) => schemas.values_mut().for_each(&mut *visit),
+            ("allOf" | "anyOf" | "prefixItems", Value::Array(schemas)) => schemas.iter_mut().for_each(&mut *visit),
+            ("items" | "additionalProperties", schema) => visit(schema),
+            _ => {}
+        }
+    }
+}
+
+impl Shape {
+    /// For schemas whose references point into themselves.
+    pub(crate) fn standalone(input: Value, output: Option<Value>) -> Self {
+        fn qualify(schema: &mut Value, root: &str) {
+            match schema {
+                Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| match field {
+                    Value::String(target) if key == "$ref" => *target = target.replacen('#', root, 1),
+                    field => qualify(field, root),
+                }),
+                Value::Array(items) => items.iter_mut().for_each(|item| qualify(item, root)),
+                _ => {}
+            }
+        }
+        let mut both = json!({ "Input": input, "Output": output });
+        qualify(&mut both["Input"], "#/Input");
+        qualify(&mut both["Output"], "#/Output");
+        let mut input = normalize(&both["Input"]);
+        if !input.is_object() {
+            input = json!({});
+        }
+        input["type"] = "object".into();
+        // A misspelt argument would otherwise be ignored without a word.
+        let stated = ["additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"];
+        if input.get("properties").is_some() && stated.iter().all(|key| both["Input"].get(key).is_none()) {
+            input["additionalProperties"] = false.into();
+        }
+        let output = Some(&both["Output"]).filter(|output| !output.is_null()).map(normalize);
+        let definitions = Definitions::new(move |reference| both.pointer(&pointer_of(reference)?).cloned());
+        Self { input, output, definitions }
+    }
+}
+
+/// The JSON pointer in a reference to the same document.
+pub(crate) fn pointer_of(reference: &str) -> Option<String> {
+    Some(percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy().into_owned())
+}
+
+pub fn of_input<T: JsonSchema>() -> Value {
+    SchemaSettings::draft2020_12().for_deserialize().into_generator().into_root_schema_for::<T>().into()
+}
+
+pub fn of_output<T: JsonSchema>() -> Value {
+    SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<T>().into()
+}
+
+/// The schema of a tool's own input, with nothing in it that a model does not need.
+pub fn compact<T: JsonSchema>() -> Value {
+    fn tidy(schema: &mut Value) {
+        let Some(fields) = schema.as_object_mut() else { return };
+        fields.retain(|key, value| {
+            key != "format" && !(key == "default" && matches!(value, Value::Null | Value::Bool(false)))
+        });
+        for key in ["type", "enum"] {
+            if let Some(Value::Array(kinds)) = fields.get_mut(key) {
+                kinds.retain(|kind| kind != "null" && !kind.is_null());
+            }
+        }
+        if let Some([kind]) = fields.get("type").and_then(Value::as_array).map(Vec::as_slice) {
+            fields.insert("type".into(), kind.clone());
+        }
+        for_each_subschema(schema, &mut tidy);
+    }
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let mut schema = normalize(settings.into_generator().into_root_schema_for::<T>().as_value());
+    tidy(&mut schema);
+    if let Some(fields) = schema.as_object_mut() {
+        fields.shift_remove("description");
+        fields.entry("properties").or_insert_with(|| json!({}));
+    }
+    schema
+}

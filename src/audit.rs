@@ -1,0 +1,74 @@
+//! The audit log: one line of JSON for each call, with who, what, when and the outcome, and never a value.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use runcell_sdk::{Caller, lock};
+use serde::Serialize;
+
+/// A full log is renamed to `audit.jsonl.1`, and the one before it to `.2`, up to this many.
+const KEPT_LOGS: u32 = 8;
+const LOG_BYTES: u64 = 64 << 20;
+const LINES_BETWEEN_CHECKS: u32 = 1000;
+
+pub struct AuditLog {
+    path: PathBuf,
+    /// The open log, and how many lines this process has added since it looked at the size.
+    file: Mutex<Option<(File, u32)>>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    at: jiff::Timestamp,
+    principal: &'a str,
+    org: Option<&'a str>,
+    operation: &'a str,
+    outcome: &'a str,
+}
+
+impl AuditLog {
+    pub fn new(home: &Path) -> Self {
+        Self { path: home.join("audit.jsonl"), file: Mutex::default() }
+    }
+
+    pub fn record(&self, caller: &Caller, operation: &str, outcome: &str) {
+        let line =
+            Line { at: crate::now(), principal: &caller.principal, org: caller.org.as_deref(), operation, outcome };
+        if let Err(error) = self.append(&line) {
+            tracing::error!(%error, "could not write to the audit log");
+        }
+    }
+
+    fn append(&self, line: &Line<'_>) -> std::io::Result<()> {
+        let mut bytes = serde_json::to_vec(line)?;
+        bytes.push(b'\n');
+        let mut open = lock(&self.file);
+        let (file, lines) = match open.take().filter(|(_, lines)| *lines < LINES_BETWEEN_CHECKS) {
+            Some(current) => current,
+            None => (self.open()?, 0),
+        };
+        // One write to a file in append mode, so that lines from several processes never mix.
+        open.insert((file, lines + 1)).0.write_all(&bytes)
+    }
+
+    fn open(&self) -> std::io::Result<File> {
+        let open = || File::options().append(true).create(true).mode(0o600).open(&self.path);
+        let file = open()?;
+        if file.metadata()?.len() < LOG_BYTES {
+            return Ok(file);
+        }
+        // Another process may be rotating too. The one that finds the full file still in place does it.
+        file.lock()?;
+        if self.path.metadata().is_ok_and(|now| file.metadata().is_ok_and(|full| full.ino() == now.ino())) {
+            let numbered = |number: u32| self.path.with_extension(format!("jsonl.{number}"));
+            for number in (1..KEPT_LOGS).rev().filter(|&number| numbered(number).exists()) {
+                std::fs::rename(numbered(number), numbered(number + 1))?;
+            }
+            std::fs::rename(&self.path, numbered(1))?;
+        }
+        open()
+    }
+}

@@ -1,0 +1,168 @@
+//! The command line: its grammar, and how a process starts and ends.
+
+mod commands;
+mod install;
+mod print;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::{Args, Parser, Subcommand};
+use runcell_sdk::{Redactor, Writes};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::app::{App, Settings};
+use crate::config::Config;
+use crate::tools::Mode;
+use crate::{Result, home};
+
+/// An MCP server that runs an agent's TypeScript against any API, in a sandboxed V8.
+#[derive(Parser)]
+#[command(name = "runcell", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// Add an OpenAPI or Swagger document as r.NAME
+    #[arg(long, global = true, value_name = "NAME=URL|FILE", value_parser = named)]
+    api: Vec<(String, String)>,
+    /// Add an MCP server as r.NAME
+    #[arg(long, global = true, value_name = "NAME=COMMAND|URL", value_parser = named)]
+    mcp: Vec<(String, String)>,
+    /// The config to read [default: $RUNCELL_HOME/runcell.toml]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Refuse and hide every write. This wins over all else
+    #[arg(long, global = true)]
+    read_only: bool,
+    /// Allow writes to APIs and MCP sources
+    #[arg(long, global = true)]
+    allow_writes: bool,
+    /// The project that a call means when it names none
+    #[arg(long, global = true, value_name = "ID")]
+    project: Option<String>,
+    /// Print JSON, as the MCP tool of the same name returns it
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP on standard input and output
+    Mcp {
+        #[command(subcommand)]
+        action: Option<McpAction>,
+        /// Which tools to list
+        #[arg(long, global = true, value_enum, default_value_t)]
+        tools: Mode,
+    },
+    /// Run a TypeScript snippet against r
+    Run {
+        /// The snippet's file, or - for standard input
+        #[arg(conflicts_with = "code")]
+        file: Option<PathBuf>,
+        /// The snippet itself
+        #[arg(short = 'e', value_name = "CODE", allow_hyphen_values = true)]
+        code: Option<String>,
+        /// From 1 to 300 [default: 60]
+        #[arg(long, value_name = "SECONDS")]
+        timeout: Option<f64>,
+    },
+    /// Call one operation as yourself, even one that returns a secret
+    Call {
+        /// Its path, such as github.repos.get
+        operation: String,
+        /// Its arguments by name, as a JSON object
+        #[arg(default_value = "{}")]
+        arguments: String,
+        /// Go ahead with a destructive call
+        #[arg(long)]
+        confirm: bool,
+    },
+    /// Read the reference for r
+    Docs {
+        /// A namespace, an operation, a topic or a skill
+        topic: Option<String>,
+        /// Find operations by what they do
+        #[arg(long, value_name = "WORDS")]
+        search: Option<String>,
+    },
+    /// Print TypeScript declarations for r
+    Types,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+enum McpAction {
+    /// Print how to add runcell to a client. This writes no file
+    Install { client: install::Client },
+}
+
+fn named(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('=').filter(|(name, rest)| !name.contains(['/', ':']) && !rest.is_empty());
+    parts.map(|(name, rest)| (name.to_owned(), rest.to_owned())).ok_or("put a name first, as in shop=openapi.json")
+}
+
+impl Global {
+    fn app(&self, long_lived: bool) -> Result<Arc<App>> {
+        let (home, redactor) = (home::open()?, Redactor::default());
+        let mut config = Config::load(self.config.as_deref(), &home, &redactor)?;
+        let mut names = std::collections::HashSet::new();
+        if let Some((name, _)) = self.api.iter().chain(&self.mcp).find(|(name, _)| !names.insert(name)) {
+            return Err(crate::Failure::invalid_config(format!(
+                "The source name `{name}` is used twice. Choose another."
+            )));
+        }
+        self.api.iter().for_each(|(name, spec)| config.add_api(name, spec));
+        self.mcp.iter().try_for_each(|(name, target)| config.add_mcp(name, target))?;
+        let writes = match (self.read_only, self.allow_writes) {
+            (true, _) => Writes::None,
+            (_, true) => Writes::All,
+            _ => Writes::Platform,
+        };
+        App::new(Settings { home, config, redactor, writes, project: self.project.clone(), long_lived })
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    start_logging();
+    // A run is a chain of short hops between processes, and a second thread would add a wake-up to each.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(commands::execute(command, &global));
+        // A read of standard input may never return.
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|failure| print::failure(&failure, global.json))
+}
+
+/// Logs go to standard error. Libraries' own are left out, since they may quote a request with its credentials.
+fn start_logging() {
+    use tracing_subscriber::prelude::*;
+    let level = std::env::var("RUNCELL_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let filter = tracing_subscriber::filter::Targets::new().with_target("runcell", level);
+    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(format).with(filter).init();
+}
+
+/// Returns when the process is asked to stop.
+pub(crate) async fn stop_signal() {
+    let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
+    else {
+        return std::future::pending().await;
+    };
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
+}

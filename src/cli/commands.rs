@@ -1,0 +1,139 @@
+//! Carries out the commands that run snippets and read the catalog.
+
+use std::io::{IsTerminal, Read};
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use clap::CommandFactory;
+use runcell_sdk::{Call, Channel, docs, text};
+use serde_json::{Map, Value, json};
+
+use super::{Cli, Command, Global, McpAction, install, print};
+use crate::run::{self, Extent, RunResult, invalid_request};
+use crate::tools::{CALL_TIME, Mode, Output, Session, Tools};
+use crate::{Result, mcp};
+
+/// A command's way to the tools.
+pub struct Terminal {
+    pub tools: Tools,
+    pub session: Session,
+    pub json: bool,
+}
+
+impl Terminal {
+    pub async fn open(global: &Global, channel: Channel) -> Result<Self> {
+        let app = global.app(false)?;
+        app.gate.check_policy().await?;
+        let session = Session { caller: app.local_caller(channel), progress: None };
+        Ok(Self { tools: Tools { app, mode: Mode::Code, extent: Extent::Whole }, session, json: global.json })
+    }
+
+    /// Calls a tool. With `--json` it prints the result, and else hands it to `show`.
+    pub async fn tool(&self, name: &str, arguments: Value, show: impl FnOnce(&Value)) -> Result<ExitCode> {
+        let output = self.tools.call(&self.session, name, object(arguments)).await;
+        let output = output.ok_or_else(|| invalid_request(format!("There is no tool named {name}.")))?;
+        print::output(&output, self.json, show)
+    }
+
+    pub async fn call(&self, path: &str, arguments: Value) -> Result<Value> {
+        self.tools.call_operation(&self.session.context(CALL_TIME), Call::named(path, object(arguments))).await?.parse()
+    }
+}
+
+/// The fields that are not null.
+fn object(mut arguments: Value) -> Map<String, Value> {
+    let mut fields = arguments.as_object_mut().map(std::mem::take).unwrap_or_default();
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
+pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCode> {
+    match command {
+        Command::Mcp { action: Some(McpAction::Install { client }), tools } => install::print(client, tools, global)?,
+        Command::Mcp { action: None, tools: mode } => {
+            let app = global.app(true)?;
+            app.gate.catalog.prefetch();
+            let checked = Arc::clone(&app);
+            // Calls that a bad glob concerns are refused. This says so at once, without holding up the start.
+            tokio::spawn(async move {
+                checked.gate.check_policy().await.inspect_err(|failure| tracing::error!("{failure}"))
+            });
+            let caller = app.local_caller(Channel::Agent);
+            mcp::stdio::serve(mcp::Server { tools: Tools { app, mode, extent: Extent::Windowed }, caller }).await?;
+        }
+        Command::Run { file, code, timeout } => return run_snippet(global, file.as_deref(), code, timeout).await,
+        Command::Call { operation, arguments, confirm } => {
+            let parsed = serde_json::from_str::<Map<String, Value>>(&arguments);
+            let mut arguments =
+                parsed.map_err(|error| invalid_request(format!("The arguments must be a JSON object: {error}.")))?;
+            arguments.extend(confirm.then(|| ("confirm".to_owned(), true.into())));
+            let terminal = Terminal::open(global, Channel::Terminal).await?;
+            let call = Call::named(operation.strip_prefix("r.").unwrap_or(&operation), arguments);
+            let reply = terminal.tools.call_operation(&terminal.session.context(CALL_TIME), call).await?;
+            print::value(&reply.parse()?, global.json);
+        }
+        Command::Docs { topic, search } => {
+            let show = |answer: &Value| print::line(answer["text"].as_str().unwrap_or_default());
+            return Terminal::open(global, Channel::Agent)
+                .await?
+                .tool("docs", json!({ "topic": topic, "search": search }), show)
+                .await;
+        }
+        Command::Types => {
+            let Terminal { tools, session, .. } = Terminal::open(global, Channel::Agent).await?;
+            let view = tools.app.gate.view(&session.caller, |_| true).await;
+            print::line(docs::declarations(&view).trim_end());
+            // The other sources' declarations stand, but a script must learn that one is missing.
+            if let Some(failure) = view.sources.iter().find_map(|source| source.listing.as_ref().err()) {
+                return Ok(print::failure(failure, false));
+            }
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "runcell", &mut script);
+            print::line(String::from_utf8_lossy(&script).trim_end());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The text of a file, or of standard input for `-`.
+pub fn read_input(path: &Path, limit: usize) -> Result<String> {
+    let read = if path == "-" {
+        let mut bytes = Vec::new();
+        std::io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        if bytes.len() > limit {
+            Err(format!("it is over the limit of {} MB", limit >> 20))
+        } else {
+            text::decode(bytes)
+        }
+    } else {
+        text::read(path, limit)
+    };
+    read.map_err(|cause| invalid_request(format!("{} cannot be read: {cause}.", path.display())))
+}
+
+async fn run_snippet(
+    global: &Global,
+    file: Option<&Path>,
+    code: Option<String>,
+    timeout: Option<f64>,
+) -> Result<ExitCode> {
+    let code = match (code, file) {
+        (Some(code), _) => code,
+        (None, None) if std::io::stdin().is_terminal() => {
+            return Err(invalid_request("Give a file, or the code after -e."));
+        }
+        (None, file) => read_input(file.unwrap_or(Path::new("-")), 1 << 20)?,
+    };
+    let timeout = run::check(&code, timeout)?;
+    let Terminal { tools, session, json } = Terminal::open(global, Channel::Agent).await?;
+    tools.app.gate.catalog.prefetch();
+    let result = run::run(&tools.app, session.context(timeout), code.clone(), timeout, Extent::Whole).await;
+    let result = result.unwrap_or_else(RunResult::failed);
+    if json {
+        return print::output(&Output::of_run(result)?, true, |_| {});
+    }
+    Ok(print::run(&result, &file.filter(|file| *file != "-").map_or("snippet".into(), Path::to_string_lossy), &code))
+}

@@ -1,0 +1,199 @@
+//! `runcell.toml`. It can start programs, so it is never picked up from the working directory.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+use runcell_runtime::Launch;
+use runcell_sdk::config::{Api, Mcp, Policy};
+use runcell_sdk::{Redactor, text};
+use serde::Deserialize;
+use toml::de::{DeTable, DeValue};
+
+use crate::{Failure, Result};
+
+const MAX_BYTES: usize = 4 << 20;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Config {
+    pub api: IndexMap<String, Api>,
+    pub mcp: IndexMap<String, Mcp>,
+    pub policy: Policy,
+    pub limits: Limits,
+    pub tools: Tools,
+    pub skills: Skills,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Limits {
+    pub memory_mb: Within<16, 4096>,
+    pub concurrent_runs: Within<1, 1024>,
+    pub calls_per_run: Within<1, 1_000_000>,
+    pub reply_mb: Within<1, 512>,
+    pub stored_results_mb: Within<32, 65536>,
+    pub cells: Launch,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            memory_mb: Within(64),
+            concurrent_runs: Within(16),
+            calls_per_run: Within(10_000),
+            reply_mb: Within(32),
+            stored_results_mb: Within(256),
+            cells: Launch::default(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Within<const LEAST: u32, const MOST: u32>(pub u32);
+
+impl<const LEAST: u32, const MOST: u32> TryFrom<i64> for Within<LEAST, MOST> {
+    type Error = String;
+
+    fn try_from(number: i64) -> Result<Self, String> {
+        let fitting = u32::try_from(number).ok().filter(|number| (LEAST..=MOST).contains(number));
+        fitting.map(Self).ok_or_else(|| format!("it must be from {LEAST} to {MOST}"))
+    }
+}
+
+impl<const LEAST: u32, const MOST: u32> Within<LEAST, MOST> {
+    pub fn get(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Tools {
+    /// Globs of operations to list as tools of their own.
+    pub pin: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Skills {
+    /// Folders that hold a `SKILL.md`, or that hold such folders.
+    pub paths: Vec<PathBuf>,
+}
+
+impl Config {
+    /// Reads `named`, or else the one in `home` if there is one. `redactor` learns the credentials in it.
+    pub fn load(named: Option<&Path>, home: &Path, redactor: &Redactor) -> Result<Self> {
+        let usual = home.join("runcell.toml");
+        let Some(path) = named.or(Some(usual.as_path()).filter(|usual| usual.exists())) else {
+            return Ok(Self::default());
+        };
+        let unreadable = |cause| Failure::invalid_config(format!("{} cannot be read: {cause}.", path.display()));
+        let source = text::read(path, MAX_BYTES).map_err(unreadable)?;
+        // The line itself is not quoted, since it may hold a credential.
+        let invalid = |(offset, problem): (usize, String)| {
+            let line = source.as_bytes()[..offset.min(source.len())].iter().filter(|&&byte| byte == b'\n').count() + 1;
+            let problem = problem.trim().trim_end_matches('.');
+            redactor.failure(Failure::invalid_config(format!("{}, line {line}: {problem}.", path.display())))
+        };
+        let place = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
+
+        let mut table =
+            DeTable::parse(&source).map_err(|error| invalid((place(&error), error.message().to_owned())))?;
+        for (_, section) in table.get_mut().iter_mut() {
+            expand(section, false, redactor).map_err(invalid)?;
+        }
+        let mut config: Self =
+            serde_path_to_error::deserialize(toml::de::Deserializer::from(table)).map_err(|error| {
+                let holds_credential =
+                    error.path().iter().skip(2).any(|key| CREDENTIAL_TABLES.contains(&key.to_string().as_str()));
+                let mut problem = error.inner().message();
+                if holds_credential && problem.starts_with("invalid type") {
+                    problem = problem.rsplit(", ").next().unwrap_or_default();
+                }
+                invalid((place(error.inner()), format!("{}: {problem}", error.path())))
+            })?;
+        config.anchor(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")));
+        Ok(config)
+    }
+
+    /// Makes relative paths start at `folder`.
+    fn anchor(&mut self, folder: &Path) {
+        for api in self.api.values_mut().filter(|api| !api.spec.is_empty() && !is_url(&api.spec)) {
+            api.spec = folder.join(&api.spec).display().to_string();
+        }
+        for server in self.mcp.values_mut() {
+            server.cwd = Some(folder.join(server.cwd.take().unwrap_or_default()));
+            if let Some(program) = server.command.as_mut().filter(|program| program.contains('/')) {
+                *program = folder.join(&program).display().to_string();
+            }
+        }
+        self.skills.paths.iter_mut().for_each(|path| *path = folder.join(&path));
+    }
+
+    /// Adds `--api NAME=URL|FILE`. A section of the same name keeps its other settings.
+    pub fn add_api(&mut self, name: &str, spec: &str) {
+        spec.clone_into(&mut self.api.entry(name.to_owned()).or_default().spec);
+    }
+
+    /// Adds `--mcp NAME=COMMAND|URL`.
+    pub fn add_mcp(&mut self, name: &str, target: &str) -> Result<()> {
+        let invalid = |problem: String| Failure::invalid_config(format!("--mcp {name}: {problem}."));
+        let server = self.mcp.entry(name.to_owned()).or_default();
+        if is_url(target) {
+            server.url = Some(target.parse().map_err(|error: url::ParseError| invalid(error.to_string()))?);
+        } else {
+            let mut words = shlex::split(target).ok_or_else(|| invalid("a quote is not closed".into()))?.into_iter();
+            (server.command, server.args, server.cwd) = (words.next(), words.collect(), None);
+        }
+        Ok(())
+    }
+}
+
+pub fn is_url(text: &str) -> bool {
+    text.split_once("://").is_some_and(|(scheme, _)| ["http", "https"].contains(&scheme.to_lowercase().as_str()))
+}
+
+const CREDENTIAL_TABLES: [&str; 4] = ["headers", "env", "query", "auth"];
+
+/// Replaces `${VAR}` in every string. `$${` stands for `${`.
+fn expand(
+    value: &mut toml::Spanned<DeValue<'_>>,
+    is_credential: bool,
+    redactor: &Redactor,
+) -> Result<(), (usize, String)> {
+    let offset = value.span().start;
+    match value.get_mut() {
+        DeValue::String(text) if text.contains("${") => {
+            let (mut expanded, mut rest) = (String::new(), &**text);
+            while let Some((before, after)) = rest.split_once("${") {
+                if let Some(before) = before.strip_suffix('$') {
+                    (expanded, rest) = (expanded + before + "${", after);
+                    continue;
+                }
+                let (name, after) = after.split_once('}').ok_or((offset, "`${` has no closing `}`".to_owned()))?;
+                let unset =
+                    |_| (offset, format!("the environment variable {name} is not set. Set it where runcell starts"));
+                let found = std::env::var(name).map_err(unset)?;
+                if is_credential {
+                    redactor.add(&found);
+                }
+                (expanded, rest) = (expanded + before + &found, after);
+            }
+            *text = (expanded + rest).into();
+        }
+        DeValue::Array(items) => items.iter_mut().try_for_each(|item| expand(item, is_credential, redactor))?,
+        DeValue::Table(table) => {
+            for (key, field) in table.iter_mut() {
+                let key: &str = key.get_ref();
+                // `auth` also holds names and URLs, and the source itself marks its secret parts.
+                let holds_values =
+                    field.get_ref().as_table().is_some_and(|inner| inner.values().all(|v| v.get_ref().is_str()));
+                let opens = CREDENTIAL_TABLES[..3].contains(&key) && holds_values;
+                expand(field, is_credential || opens, redactor)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! The tools as an MCP server: a thin translation between rmcp and [`Tools`].
+
+pub mod stdio;
+
+use std::sync::Arc;
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+};
+use rmcp::service::{NotificationContext, RequestContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use runcell_sdk::{Caller, Progress, text};
+
+use crate::Failure;
+use crate::tools::{self, Mode, Output, Session, Tools};
+
+#[derive(Clone)]
+pub struct Server {
+    pub tools: Tools,
+    pub caller: Arc<Caller>,
+}
+
+impl Server {
+    fn list_can_change(&self) -> bool {
+        self.tools.mode == Mode::Direct || !self.tools.app.pins.is_empty()
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let capabilities = ServerCapabilities::builder().enable_tools();
+        let capabilities = if self.list_can_change() { capabilities.enable_tool_list_changed() } else { capabilities };
+        ServerConfig::new(capabilities.build())
+            .with_server_info(Implementation::new("runcell", env!("CARGO_PKG_VERSION")))
+            .with_instructions(tools::instructions(&self.tools.app, &self.caller, self.tools.mode))
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        if self.list_can_change() {
+            let mut changes = self.tools.app.gate.catalog.changes();
+            tokio::spawn(async move {
+                while changes.changed().await.is_ok() && context.peer.notify_tool_list_changed().await.is_ok() {}
+            });
+        }
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(self.tools.list(&self.caller).await))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let session = Session { caller: Arc::clone(&self.caller), progress: progress(&context) };
+        let call = self.tools.call(&session, &request.name, request.arguments.unwrap_or_default());
+        // Dropping the call kills its cell.
+        match context.ct.run_until_cancelled(Box::pin(call)).await {
+            Some(Some(output)) => Ok(result(output).into()),
+            Some(None) => {
+                let name = text::clipped(&request.name, 100);
+                Err(ErrorData::invalid_params(
+                    format!("There is no tool named `{name}`. tools/list has the names."),
+                    None,
+                ))
+            }
+            None => Err(ErrorData::internal_error("The request was cancelled.", None)),
+        }
+    }
+}
+
+/// Sends progress in order, if the request asked for it.
+fn progress(context: &RequestContext<RoleServer>) -> Option<Progress> {
+    let (token, peer) = (context.meta.get_progress_token()?, context.peer.clone());
+    let (sender, mut messages) = tokio::sync::mpsc::channel::<String>(64);
+    tokio::spawn(async move {
+        // The protocol wants a number that only grows, which steps with their own totals are not.
+        let mut count = 0.0;
+        while let Some(message) = messages.recv().await {
+            count += 1.0;
+            let _ =
+                peer.notify_progress(ProgressNotificationParam::new(token.clone(), count).with_message(message)).await;
+        }
+    });
+    Some(Arc::new(move |message, done, total| {
+        let _ = sender.try_send(if total > 1 { format!("{message} ({done}/{total})") } else { message.to_owned() });
+    }))
+}
+
+fn result(output: Output) -> CallToolResult {
+    let structured = match serde_json::from_str(&output.json) {
+        Ok(structured) => structured,
+        Err(error) => {
+            return result(Output::failed(Failure::upstream(format!(
+                "The reply holds JSON that MCP cannot carry: {error}."
+            ))));
+        }
+    };
+    let content = std::iter::once(ContentBlock::text(output.json)).chain(output.media).collect();
+    let mut result = if output.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) };
+    result.structured_content = Some(structured);
+    result
+}

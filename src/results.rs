@@ -1,0 +1,130 @@
+//! Results that are kept by ref, so that a tool can show a window and lose nothing.
+
+mod json;
+pub mod media;
+mod paged;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use runcell_sdk::{Caller, Context, Declaration, Effect, Format, Operation, Reply, lock};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::app::{App, Handle};
+use crate::{Failure, Result};
+pub use json::count_values;
+pub use paged::{Page, Paged, Shown};
+
+const LIFETIME: Duration = Duration::from_secs(30 * 60);
+const KEPT_PER_PRINCIPAL: usize = 32;
+
+pub struct Results {
+    max_bytes: usize,
+    /// Oldest first.
+    entries: Mutex<VecDeque<Entry>>,
+}
+
+struct Entry {
+    reference: String,
+    owner: (String, Option<String>),
+    expires: Instant,
+    value: Arc<Paged>,
+}
+
+impl Entry {
+    fn belongs_to(&self, caller: &Caller) -> bool {
+        self.owner.0 == caller.principal && self.owner.1 == caller.org
+    }
+}
+
+impl Results {
+    pub fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, entries: Mutex::default() }
+    }
+
+    pub async fn keep(&self, caller: &Caller, value: Arc<Paged>) -> Result<String> {
+        let (reference, now) = (crate::new_id("res"), Instant::now());
+        let mut entries = lock(&self.entries);
+        while entries.pop_front_if(|entry| entry.expires <= now).is_some() {}
+        let own = |entry: &Entry| entry.owner.0 == caller.principal;
+        if entries.iter().filter(|entry| own(entry)).count() >= KEPT_PER_PRINCIPAL {
+            entries.iter().position(own).and_then(|oldest| entries.remove(oldest));
+        }
+        // When the server is full, the caller's own results go before anyone else's.
+        let mut bytes = value.bytes() + entries.iter().map(|entry| entry.value.bytes()).sum::<usize>();
+        while bytes > self.max_bytes {
+            let oldest = entries.iter().position(own).unwrap_or(0);
+            let Some(evicted) = entries.remove(oldest) else { break };
+            bytes -= evicted.value.bytes();
+        }
+        let owner = (caller.principal.clone(), caller.org.clone());
+        entries.push_back(Entry { reference: reference.clone(), owner, expires: now + LIFETIME, value });
+        Ok(reference)
+    }
+
+    pub async fn get(&self, caller: &Caller, reference: &str) -> Result<Arc<Paged>> {
+        let entries = lock(&self.entries);
+        let entry = entries.iter().find(|entry| entry.reference == reference && entry.belongs_to(caller));
+        entry.filter(|entry| entry.expires > Instant::now()).map(|entry| Arc::clone(&entry.value)).ok_or_else(|| {
+            let message = "No result has that ref. A ref lasts 30 minutes, and only your latest 32 are kept.";
+            Failure::new("RESULT_NOT_FOUND", message).edit("Make the result again, and use its new ref.")
+        })
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Get {
+    #[serde(rename = "ref")]
+    reference: String,
+}
+
+pub fn operations(app: &Handle) -> Vec<Operation> {
+    async fn get(app: Arc<App>, Get { reference }: Get, context: Arc<Context>) -> Result<Reply> {
+        let value = app.results.get(&context.caller, &reference).await?;
+        let mut held = context.buffer();
+        held.push(value.whole().as_bytes(), usize::MAX)?;
+        Ok(Reply::new(if value.from_snippet { Format::Doubles } else { Format::Json }, held))
+    }
+    let summary = "Get the whole value that an earlier result stored under a ref";
+    vec![Declaration::new(Effect::Read, "results.get", &["ref"], summary).without_org().replies(app.bind(get))]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn caller(principal: &str) -> Caller {
+        let (writes, channel) = (runcell_sdk::Writes::None, runcell_sdk::Channel::Agent);
+        let principal = principal.to_owned();
+        Caller {
+            principal,
+            org: None,
+            only_org: true,
+            writes,
+            channel,
+            remote: false,
+            project: None,
+            authenticator: None,
+        }
+    }
+
+    #[tokio::test]
+    async fn a_ref_ends_with_its_lifetime_and_a_full_store_drops_the_callers_own_first() {
+        let (ann, bob) = (caller("ann"), caller("bob"));
+        let value = Arc::new(Paged::new(b"[1,2,3]", true).unwrap());
+        let results = Results::new(2 * value.bytes());
+        let mut refs = Vec::new();
+        for owner in [&ann, &bob, &bob] {
+            refs.push(results.keep(owner, Arc::clone(&value)).await.unwrap());
+        }
+        assert!(results.get(&ann, &refs[0]).await.is_ok());
+        assert!(results.get(&bob, &refs[0]).await.is_err());
+        assert!(results.get(&bob, &refs[1]).await.is_err());
+        assert!(results.get(&bob, &refs[2]).await.is_ok());
+        lock(&results.entries)[0].expires = Instant::now();
+        assert_eq!(results.get(&ann, &refs[0]).await.err().unwrap().code, "RESULT_NOT_FOUND");
+    }
+}

@@ -1,0 +1,223 @@
+//! One run of a snippet: joins its cell to the gate, and builds its result.
+
+mod host;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rmcp::model::ContentBlock;
+use runcell_runtime::{Fault, Job, Log, limits};
+use runcell_sdk::{Context, text};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::app::App;
+use crate::results::{Paged, Shown, media};
+use crate::{Failure, Result};
+pub use host::{CallRecord, GateHost};
+
+pub const CODE_BYTES: usize = 64 << 10;
+const INLINE_LOGS: (usize, usize) = (50, 8 << 10);
+const INLINE_CALLS: (usize, usize) = (50, 8 << 10);
+const ERROR_PART_BYTES: usize = 4 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Error,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct RunResult {
+    pub status: Status,
+    #[serde(flatten)]
+    pub value: Shown,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_kind: Option<&'static str>,
+    #[schemars(with = "Vec<Value>")]
+    pub logs: Vec<Log>,
+    pub logs_ref: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub logs_dropped: Option<u64>,
+    pub calls: Vec<CallRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls_ref: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub calls_total: Option<usize>,
+    pub duration_ms: u64,
+    pub wallet: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+    #[serde(skip)]
+    pub media: Vec<ContentBlock>,
+}
+
+/// Whether a result is cut to fit a model's context, with refs to the rest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Windowed,
+    Whole,
+}
+
+impl RunResult {
+    pub fn failed(error: Failure) -> Self {
+        Self {
+            status: Status::Error,
+            value: Shown { value: Some(RawValue::NULL.to_owned()), ..Shown::default() },
+            value_kind: None,
+            logs: Vec::new(),
+            logs_ref: None,
+            logs_dropped: None,
+            calls: Vec::new(),
+            calls_ref: None,
+            calls_total: None,
+            duration_ms: 0,
+            wallet: None,
+            error: Some(error),
+            media: Vec::new(),
+        }
+    }
+}
+
+pub fn invalid_request(message: impl Into<String>) -> Failure {
+    Failure::new("INVALID_REQUEST", message).edit("Correct the tool's input.")
+}
+
+pub fn check(code: &str, timeout_seconds: Option<f64>) -> Result<Duration> {
+    if code.len() > CODE_BYTES {
+        let size = code.len();
+        return Err(invalid_request(format!(
+            "`code` is {size} bytes, and the limit is 64 KB. Split the work, and pass data on by ref."
+        )));
+    }
+    let seconds = Some(timeout_seconds.unwrap_or(60.0)).filter(|seconds| (1.0..=300.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| invalid_request("`timeout_seconds` must be from 1 to 300."))
+}
+
+pub async fn run(
+    app: &App,
+    context: Arc<Context>,
+    code: String,
+    timeout: Duration,
+    extent: Extent,
+) -> Result<RunResult> {
+    let started = Instant::now();
+    let host = GateHost::new(app, &context);
+    let finished = app.cells.run(app.snippet_profile(), Job::Snippet(code), timeout, &host).await;
+    let (mut calls, calls_total) = host.into_records();
+    let mut logs = finished.logs;
+
+    let mut result = RunResult { status: Status::Ok, error: None, ..RunResult::failed(Failure::new("", "")) };
+    let value = match finished.outcome {
+        Ok(Some(json)) => {
+            show(app, &context, json, true, extent).await.map(|shown| (result.value, result.media) = shown)
+        }
+        Ok(None) => {
+            result.value_kind = Some("undefined");
+            Ok(())
+        }
+        Err(fault) => Err(failure_of(fault)),
+    };
+    if let Err(failure) = value {
+        (result.status, result.error) = (Status::Error, Some(app.gate.catalog.shared.redactor.failure(failure)));
+    }
+
+    let mut logs_dropped = finished.logs_dropped;
+    logs.iter_mut().for_each(|log| app.gate.catalog.shared.redactor.text(&mut log.line));
+    if extent == Extent::Windowed {
+        let (inline_logs, inline_calls) = (fitting(&logs, INLINE_LOGS), fitting(&calls, INLINE_CALLS));
+        if context.passed_secret() {
+            logs_dropped += (logs.len() - inline_logs) as u64;
+        } else {
+            if !logs.is_empty() {
+                result.logs_ref = Some(app.results.keep(&context.caller, Paged::list(&logs)?.into()).await?);
+            }
+            if inline_calls < calls.len() {
+                result.calls_ref = Some(app.results.keep(&context.caller, Paged::list(&calls)?.into()).await?);
+            }
+        }
+        logs.truncate(inline_logs);
+        calls.truncate(inline_calls);
+    }
+    result.logs_dropped = (logs_dropped > 0).then_some(logs_dropped);
+    result.calls_total = (calls_total > calls.len()).then_some(calls_total);
+    (result.logs, result.calls, result.duration_ms) = (logs, calls, started.elapsed().as_millis() as u64);
+    Ok(result)
+}
+
+/// Stores a value, and returns what a result shows of it.
+pub async fn show(
+    app: &App,
+    context: &Context,
+    json: bytes::Bytes,
+    from_snippet: bool,
+    extent: Extent,
+) -> Result<(Shown, Vec<ContentBlock>)> {
+    let json = app.gate.catalog.shared.redactor.bytes(json);
+    let is_large = json.len() > 256 << 10;
+    let lift = move || media::lift(&json, from_snippet);
+    let lifted = if is_large { tokio::task::spawn_blocking(lift).await? } else { lift() };
+    let (paged, media) = lifted.map_err(|error| Failure::upstream(format!("The value is not valid JSON: {error}.")))?;
+    if from_snippet && paged.shown_bytes() > limits::VALUE_BYTES + (64 << 10) {
+        return Err(Failure::new("RUN_VALUE_TOO_LARGE", "The value is over 4 MB of JSON.").edit("Return less."));
+    }
+    if extent == Extent::Whole {
+        return Ok((paged.show_whole(), Vec::new()));
+    }
+    let mut shown = paged.show();
+    if !context.passed_secret() {
+        shown.value_ref = Some(app.results.keep(&context.caller, paged.into()).await?);
+    }
+    Ok((shown, media))
+}
+
+/// How many of the leading items fit a budget of items and bytes.
+pub fn fitting<T: Serialize>(items: &[T], (count, mut bytes): (usize, usize)) -> usize {
+    let fits = |item: &&T| {
+        let size = serde_json::to_string(item).map_or(usize::MAX, |json| json.len() + 1);
+        bytes.checked_sub(size).map(|left| bytes = left).is_some()
+    };
+    items.iter().take(count).take_while(fits).count()
+}
+
+/// Bounds what a cell says of its failure, and adds what to do about it.
+pub fn failure_of(Fault { code, message, mut details }: Fault) -> Failure {
+    let next_actions = details.shift_remove("next_actions").and_then(|actions| serde_json::from_value(actions).ok());
+    let failure = bounded(Failure { code, message, next_actions: next_actions.unwrap_or_default(), details });
+    match failure.code.as_str() {
+        _ if !failure.next_actions.is_empty() => failure,
+        "RUN_BUSY" => failure.retry("Other runs will finish."),
+        "RUN_CRASHED" => failure.retry("A new run gets a new sandbox."),
+        "SANDBOX_UNAVAILABLE" => failure.run("runcell doctor", "It tests the sandbox."),
+        "RUN_SYNTAX_ERROR" => failure.edit("Correct the code. None of it ran."),
+        _ => {
+            failure.edit("Change the code. The calls listed in `calls` have been made, so do not repeat their writes.")
+        }
+    }
+}
+
+/// Cuts a failure down to what a result has room for.
+pub fn bounded(mut failure: Failure) -> Failure {
+    let cut = |text: &str| {
+        let mut bytes = ERROR_PART_BYTES;
+        while Value::from(text::clipped(text, bytes)).to_string().len() > ERROR_PART_BYTES + 2 {
+            bytes = bytes * 3 / 4;
+        }
+        text::clipped(text, bytes)
+    };
+    failure.code = text::clipped(&failure.code, 64);
+    failure.message = cut(&failure.message);
+    failure.next_actions.truncate(fitting(&failure.next_actions, (4, ERROR_PART_BYTES)));
+    let mut room = 2 * ERROR_PART_BYTES;
+    failure.details.retain(|key, detail| {
+        let json = detail.to_string();
+        if json.len() > ERROR_PART_BYTES {
+            *detail = cut(detail.as_str().unwrap_or(&json)).into();
+        }
+        room.checked_sub(key.len() + json.len().min(ERROR_PART_BYTES)).map(|left| room = left).is_some()
+    });
+    failure
+}

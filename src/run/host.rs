@@ -1,0 +1,139 @@
+//! Answers a cell's calls through the gate, and keeps the list of them.
+
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use bytes::Bytes;
+use runcell_runtime::{Encoding, Host};
+use runcell_sdk::{Call, Context, Format, Reply, lock, text};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::app::App;
+use crate::{Failure, Result};
+
+/// A tree takes up to 40 times the bytes of its JSON, so arguments are limited in values as well as in bytes.
+const MAX_ARGUMENT_VALUES: usize = 1_000_000;
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct CallRecord {
+    pub path: String,
+    pub duration_ms: u64,
+    pub ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
+}
+
+pub struct GateHost<'a> {
+    app: &'a App,
+    context: &'a Arc<Context>,
+    calls: Mutex<Calls>,
+}
+
+#[derive(Default)]
+struct Calls {
+    /// Each with the time at which it began, until it settles.
+    records: Vec<(CallRecord, Option<Instant>)>,
+    /// Also counts those that were refused for being too many.
+    total: usize,
+}
+
+impl<'a> GateHost<'a> {
+    pub fn new(app: &'a App, context: &'a Arc<Context>) -> Self {
+        Self { app, context, calls: Mutex::default() }
+    }
+
+    /// The calls in the order that they were made, and their number.
+    pub fn into_records(self) -> (Vec<CallRecord>, usize) {
+        let Calls { records, total } = std::mem::take(&mut *lock(&self.calls));
+        let close = |(record, open): (CallRecord, Option<Instant>)| match open {
+            Some(since) => CallRecord {
+                duration_ms: since.elapsed().as_millis() as u64,
+                code: Some("OUTCOME_UNKNOWN".into()),
+                ..record
+            },
+            None => record,
+        };
+        (records.into_iter().map(close).collect(), total)
+    }
+
+    async fn answer(&self, request: Bytes) -> Result<Reply> {
+        let limit = self.app.config.limits.calls_per_run.get();
+        let started = Instant::now();
+        let at = {
+            let mut calls = lock(&self.calls);
+            calls.total += 1;
+            if calls.total > limit {
+                let message = format!("A run may make {limit} calls. This one was not sent.");
+                return Err(
+                    Failure::new("RUN_CALL_LIMIT", message).edit("Ask for larger pages, or go on in another run.")
+                );
+            }
+            calls
+                .records
+                .push((CallRecord { path: String::new(), duration_ms: 0, ok: false, code: None }, Some(started)));
+            calls.records.len() - 1
+        };
+        let name = |path: &str| lock(&self.calls).records[at].0.path = text::clipped(path, 200);
+        let result = match parse(&request) {
+            Ok(call) => {
+                drop(request);
+                name(&call.path.join("."));
+                self.app.gate.call_noting(self.context, call, name).await
+            }
+            Err(failure) => {
+                #[derive(Deserialize)]
+                struct Head {
+                    path: Vec<String>,
+                }
+                serde_json::from_slice(&request).into_iter().for_each(|Head { path }| name(&path.join(".")));
+                Err(failure)
+            }
+        };
+        let (record, open) = &mut lock(&self.calls).records[at];
+        *open = None;
+        record.duration_ms = started.elapsed().as_millis() as u64;
+        record.ok = result.is_ok();
+        record.code = result.as_ref().err().map(|failure| failure.code.clone());
+        result
+    }
+}
+
+fn parse(request: &[u8]) -> Result<Call> {
+    let text = str::from_utf8(request).unwrap_or_default();
+    let is_valid = || serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
+    if text.len() > MAX_ARGUMENT_VALUES && is_valid() && crate::results::count_values(text) > MAX_ARGUMENT_VALUES {
+        return Err(Failure::invalid_argument("arguments", "they hold over a million values. Send them in batches."));
+    }
+    serde_json::from_str(text)
+        .map_err(|error| Failure::invalid_argument("arguments", format!("they nest over 120 deep ({error}).")))
+}
+
+impl Host for GateHost<'_> {
+    async fn call(&self, request: Bytes) -> runcell_runtime::Reply {
+        encode(self.answer(request).await)
+    }
+
+    async fn members(&self, path: Vec<String>) -> Vec<String> {
+        self.app.gate.members(&self.context.caller, &path).await
+    }
+}
+
+pub fn encode(result: Result<Reply>) -> runcell_runtime::Reply {
+    match result {
+        Ok(Reply { format, body, envelope, .. }) => {
+            let encoding = match format {
+                Format::Json => Encoding::Json,
+                Format::Doubles => Encoding::Doubles,
+                Format::Text => Encoding::Text,
+                Format::Bytes => Encoding::Bytes,
+            };
+            let envelope =
+                envelope.map(|fields| serde_json::Value::from(fields).to_string().into()).unwrap_or_default();
+            runcell_runtime::Reply { encoding, envelope, body }
+        }
+        Err(failure) => {
+            runcell_runtime::Reply::new(Encoding::Failure, serde_json::to_vec(&failure).unwrap_or_default())
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The `docs` tool.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Output, Session, Tools, parse};
+use crate::Result;
+use crate::results::Paged;
+use crate::run::{Extent, fitting};
+
+const WINDOW_BYTES: usize = 16 << 10;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    /// `index` (default), `run`, `sdk`, a namespace, an operation's path, or a topic or skill from the index.
+    topic: Option<String>,
+    /// What you want to do, in a few words.
+    search: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Answer {
+    topic: String,
+    text: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    matches: Option<Vec<String>>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    reference: Option<String>,
+    /// In lines.
+    shown: usize,
+    total: usize,
+    has_more: bool,
+}
+
+impl Tools {
+    pub(super) async fn docs(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
+        let Input { topic, search } = parse(arguments)?;
+        let (app, caller) = (&self.app, &*session.caller);
+        let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+        let (topic, text, matches) = match (given(topic), given(search)) {
+            (topic, Some(words)) => {
+                // A topic that names a source narrows the search to it.
+                let source =
+                    topic.filter(|topic| app.gate.catalog.names(Some(caller)).any(|name| app.docs.needs(topic, name)));
+                let view =
+                    app.gate.view(caller, |name| source.as_ref().is_none_or(|topic| app.docs.needs(topic, name))).await;
+                let found = app.docs.search(&view, &words);
+                ("search".to_owned(), found.text, Some(found.matches))
+            }
+            (topic, None) => {
+                let topic = topic.unwrap_or_else(|| "index".to_owned());
+                let text = app.docs.topic(&app.gate.view(caller, |name| app.docs.needs(&topic, name)).await, &topic)?;
+                (topic, text, None)
+            }
+        };
+
+        let lines: Vec<&str> = text.trim_end().split('\n').collect();
+        let (mut shown, mut reference) = (lines.len(), None);
+        if self.extent == Extent::Windowed {
+            shown = fitting(&lines, (usize::MAX, WINDOW_BYTES));
+            reference = Some(app.results.keep(caller, Paged::lines(&lines).into()).await?);
+        }
+        let (text, total) = (lines[..shown].join("\n"), lines.len());
+        Output::new(&Answer { topic, text, matches, reference, shown, total, has_more: shown < total })
+    }
+}

@@ -1,0 +1,63 @@
+// Servers on loopback for runcell to talk to.
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { chmodSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
+import http from "node:http";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { atEnd, root } from "./runcell.mjs";
+
+/** Serves `handle`, and records each request. What `handle` returns is sent as JSON. By default it echoes. */
+export async function httpServer(handle = () => undefined) {
+  const requests = [];
+  const server = http.createServer(async (incoming, response) => {
+    const bytes = Buffer.concat(await incoming.toArray().catch(() => []));
+    const request = { method: incoming.method, url: incoming.url, headers: incoming.headers, body: bytes.toString("latin1") };
+    requests.push(request);
+    const send = (status, body, headers) => {
+      const isJson = body !== undefined && typeof body !== "string" && !(body instanceof Uint8Array);
+      response.writeHead(status, { "content-type": "application/json", ...headers }).end(isJson ? JSON.stringify(body) : body);
+    };
+    const url = new URL(incoming.url, origin);
+    const result = await handle({ ...request, path: url.pathname, query: url.searchParams, bytes, send, response });
+    if (!response.headersSent) send(200, result ?? request);
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const origin = `http://127.0.0.1:${server.address().port}`;
+  const close = () => (server.close(), server.closeAllConnections());
+  atEnd(close);
+  return { origin, requests, close };
+}
+
+export const openapi = (origin, paths, rest) => ({ openapi: "3.0.3", info: { title: "Test", version: "1" }, servers: [{ url: origin }], paths, ...rest });
+export const parameter = (name, place, schema = {}, rest) => ({ name, in: place, schema, ...rest });
+export const operation = (operationId, parameters = [], rest) => ({ operationId, parameters, responses: {}, ...rest });
+export const body = (schema, type = "application/json") => ({ requestBody: { content: { [type]: { schema } } } });
+
+export async function freePort() {
+  const server = http.createServer();
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const { port } = server.address();
+  await once(server.close(), "close");
+  return port;
+}
+
+/** A program that scripts/test-tools installed. */
+export const tool = (name) => join(realpathSync(join(root, "target/test-tools")), "bin", name);
+
+/** A folder and spawn options for a server that refuses to run as root. */
+export function unprivileged() {
+  const cwd = mkdtempSync(join(tmpdir(), "runcell-server-"));
+  chmodSync(cwd, 0o777);
+  atEnd(() => rmSync(cwd, { recursive: true, force: true }));
+  const ids = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : {};
+  return { cwd, env: { PATH: `${tool("")}:${process.env.PATH}`, HOME: cwd, USER: ids.uid ? "nobody" : process.env.USER }, ...ids };
+}
+
+/** Starts a program, and stops it at the end. */
+export function daemon(program, args, options, signal = "SIGKILL") {
+  const child = spawn(program, args, { stdio: "ignore", ...options });
+  const exited = once(child, "exit");
+  atEnd(() => (child.kill(signal), exited));
+  return child;
+}
