@@ -17,7 +17,7 @@ const api = await httpServer(({ path, headers, send, body: form }) => {
     "/pages": () => send(200, [1], { link: `<${elsewhere.origin}/2>; rel="next"` }),
     "/spec": () => openapi(elsewhere.origin, paths),
     "/token": () => (form.includes("client_credentials") && token === `Basic ${btoa("me:client-secret")}` ? { access_token: `access-token-${++grants}`, expires_in: 600 } : send(400, {})),
-    "/oauth": () => (token === "access-token-2" ? "in" : send(401, {})),
+    "/oauth": () => (token === "access-token-2" ? '"in"' : send(401, {})),
   };
   return routes[path]?.();
 });

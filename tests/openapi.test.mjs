@@ -16,7 +16,7 @@ const api = await httpServer(({ path, query, send, headers }) => {
     "/invalid": () => send(200, "<html>"),
     "/huge": () => send(200, `"${"x".repeat(2 << 20)}"`),
     "/agent": () => send(headers["user-agent"] ? 200 : 403, {}),
-    "/busy": () => (busy++ % 3 < 2 ? send(429, {}, { "retry-after": "0" }) : "free"),
+    "/busy": () => (busy++ % 3 < 2 ? send(429, {}, { "retry-after": "0" }) : '"free"'),
     "/later": () => send(503, {}, { "retry-after": "3600" }),
     "/linked": () => send(200, [page * 2, page * 2 + 1], page < 2 && { link: `</linked?page=9>; rel="last", </linked?page=${page + 1}>; rel="next"` }),
     "/offsets": () => ({ warnings: [], items: [page], has_more: page < 2, next_offset: page + 1 }),

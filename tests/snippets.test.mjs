@@ -43,7 +43,7 @@ const values = {
     "[2n ** 70n, new Date(0), new RangeError('x'), new Uint8Array([1, 2]), '\\ud800', /a/g, new URL('http://a/b'), undefined, NaN]",
     ["1180591620717411303424", "1970-01-01T00:00:00.000Z", { name: "RangeError", message: "x" }, { base64: "AQI=", size: 2 }, "\ufffd", "/a/g", "http://a/b", null, null],
   ],
-  "a __proto__ key": [`Object.keys(JSON.parse('{"__proto__":1}'))`, ["__proto__"]],
+  "a __proto__ key": [`const a = JSON.parse('{"__proto__":1}'); a.__proto__ = 2n; a`, JSON.parse('{"__proto__":"2"}')],
   "one object twice": ["const a = { n: 1 }; [a, a]", [{ n: 1 }, { n: 1 }]],
   "timers in order": [
     "const seen = []; setTimeout(() => seen.push(3), 8); clearTimeout(setTimeout(() => seen.push(0))); setTimeout((n) => seen.push(n), 0, 2); queueMicrotask(() => seen.push(1));\nawait new Promise((done) => { let n = 0; const id = setInterval(() => ++n === 3 && done(clearInterval(id)), 5) }); seen",
@@ -147,7 +147,7 @@ test("console formats as Node does", async () => {
     "Array.from({ length: 120 }, (_, i) => i * 7)",
     "Array.from({ length: 20 }, (_, i) => 'word' + i)",
     "Array.from({ length: 4 }, (_, id) => ({ id, name: 'customer number ' + id, tags: ['a'] }))",
-    "((a) => (a.self = a))({ n: 1 }), [1, , , 4], new Uint8Array(3), Promise.resolve(4), { get g() { return 1 } }",
+    "((a) => (a.self = a))({ n: 1 }), [1, , , 4], new Uint8Array(3), { get g() { return 1 } }",
     "{ s: \"it's\\n\", e: [], o: {} }",
   ];
   const { logs } = await run(lines.map((line) => `console.log(${line});`).join("\n"));

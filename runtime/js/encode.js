@@ -34,7 +34,7 @@ export const valueTooLarge = () =>
 export const argumentsTooLarge = () =>
   coded({ code: "INVALID_ARGUMENT", message: "The arguments are over 24 MB of JSON, with bytes counted as base64." });
 
-/** Copies a value into one that `JSON.stringify` writes without loss. */
+/** Copies a value into one that `JSON.stringify` writes without loss. A part that needs no change is shared. */
 class Walk {
   /** @type {Set<object>} */
   ancestors = new Set();
@@ -112,23 +112,28 @@ class Walk {
 
   /** @param {any} items */
   copyItems(items) {
-    const copy = [];
+    /** @type {unknown[] | undefined} */
+    let copy = getPrototypeOf(items) === Array.prototype ? undefined : [];
+    let index = 0;
     try {
       for (const item of items) {
         this.charge(1);
-        copy[copy.length] = this.copy(item);
+        const value = this.copy(item);
+        if (value !== item) copy ??= items.slice(0, index);
+        copy?.push(value);
+        index++;
       }
     } catch (error) {
-      if (error instanceof Refusal) error.path.push(copy.length);
+      if (error instanceof Refusal) error.path.push(index);
       throw error;
     }
-    return copy;
+    return copy ?? items;
   }
 
   /** @param {any} fields */
   copyFields(fields) {
-    /** @type {Record<string, unknown>} */
-    const copy = {};
+    /** @type {Record<string, unknown> | undefined} */
+    let copy;
     const isMedia = !this.forCall && "mimeType" in fields && (fields.type === "image" || fields.type === "audio");
     for (const key of keys(fields)) {
       const field = fields[key];
@@ -139,14 +144,16 @@ class Walk {
       try {
         const value = this.copy(field);
         if (value !== undefined) this.charge(key.length + 3);
-        if (key === "__proto__") Object.defineProperty(copy, key, { value, enumerable: true });
-        else copy[key.toWellFormed()] = value;
+        if (value === field && key.isWellFormed()) continue;
+        const changed = (copy ??= { ...fields });
+        if (!key.isWellFormed()) delete changed[key];
+        changed[key.toWellFormed()] = value;
       } catch (error) {
         if (error instanceof Refusal) error.path.push(key);
         throw error;
       }
     }
-    return copy;
+    return copy ?? fields;
   }
 }
 

@@ -29,10 +29,11 @@ pub enum Kind {
     Fault,
     OutOfMemory,
     OutOfStack,
+    Crashed,
 }
 
 impl Kind {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Snippet,
         Self::Function,
         Self::CheckFunction,
@@ -46,6 +47,7 @@ impl Kind {
         Self::Fault,
         Self::OutOfMemory,
         Self::OutOfStack,
+        Self::Crashed,
     ];
 }
 

@@ -15,6 +15,7 @@ use crate::launch::Cell;
 use crate::{Encoding, Fault, Finished, Host, Job, Level, Log, Profile, Reply, limits};
 
 const FAULT_BYTES: usize = 256 << 10;
+const DYING_TIME: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// The cell died without reading its job, so another may take it.
 pub struct NeverStarted;
@@ -77,7 +78,7 @@ pub async fn run(
     let mut calls = FuturesUnordered::new();
     let mut argument_bytes = 0;
     let mut inbox = BytesMut::new();
-    let (mut heard, mut refused) = (false, false);
+    let (began, mut heard) = (Instant::now(), false);
     let (mut reader, mut writer) = socket.split();
     let (mut pauses, mut paused_at) = (host.pauses(), None);
     let mut expiry = std::pin::pin!(tokio::time::sleep_until(deadline));
@@ -112,14 +113,13 @@ pub async fn run(
                         if written.is_err() {
                             // The cell is gone, but its last words may still be in the socket.
                             outbox.0.clear();
-                            refused = true;
                         }
                     }
                     read = reader.read_buf(&mut inbox) => match read {
                         Ok(1..) => heard = true,
-                        // A reset means that the cell left bytes unread.
-                        Err(_) if !heard => return Err(NeverStarted),
-                        _ if !heard && refused => return Err(NeverStarted),
+                        // A reset means that the cell left its job unread. One that was being killed as the job came
+                        // may still have read it. Either way it made no call, so a second try repeats nothing.
+                        ended if !heard && (ended.is_err() || began.elapsed() < DYING_TIME) => return Err(NeverStarted),
                         _ => break Err(Fault::crashed("its process was killed")),
                     },
                 }
@@ -145,6 +145,7 @@ pub async fn run(
             Kind::Fault if payload.len() <= FAULT_BYTES => {
                 break Err(serde_json::from_slice(&payload).unwrap_or_else(Fault::crashed));
             }
+            Kind::Crashed => break Err(Fault::crashed("its engine crashed")),
             Kind::OutOfMemory => break Err(out_of_memory(profile)),
             Kind::OutOfStack => break Err(crate::compile::too_deep().at(crate::compile::Position::START)),
             _ => break Err(Fault::crashed("it sent a malformed message")),

@@ -80,7 +80,7 @@ impl Engine {
         });
         hooks::install(runtime.v8_isolate());
         runtime.v8_isolate().set_prepare_stack_trace_callback(stack::format);
-        runtime.v8_isolate().set_host_import_module_dynamically_callback(refuse_import);
+        runtime.v8_isolate().set_host_import_module_with_phase_dynamically_callback(refuse_import);
         let driver = runtime.op_state().borrow_mut().take();
         Self { profile, runtime, driver }
     }
@@ -216,6 +216,7 @@ fn refuse_import<'s>(
     _: v8::Local<'s, v8::Data>,
     _: v8::Local<'s, v8::Value>,
     _: v8::Local<'s, v8::String>,
+    _: v8::ModuleImportPhase,
     _: v8::Local<'s, v8::FixedArray>,
 ) -> Option<v8::Local<'s, v8::Promise>> {
     let resolver = v8::PromiseResolver::new(scope)?;

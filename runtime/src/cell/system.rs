@@ -35,7 +35,7 @@ pub fn prepare_process() {
 
     std::panic::set_hook(Box::new(|panic| {
         eprintln!("{panic}");
-        exit()
+        die(Kind::Crashed)
     }));
     for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGTRAP, libc::SIGILL] {
         // SAFETY: all zeroes is a valid `sigaction`, and the handler makes only async-signal-safe calls. It runs on
@@ -52,7 +52,7 @@ pub fn prepare_process() {
 extern "C" fn on_fatal_signal(signal: libc::c_int) {
     match signal {
         libc::SIGSEGV | libc::SIGBUS if COMPILING.load(Ordering::Relaxed) => die(Kind::OutOfStack),
-        libc::SIGSEGV | libc::SIGBUS => exit(),
+        libc::SIGSEGV | libc::SIGBUS => die(Kind::Crashed),
         // V8, ICU and Rust abort when they are refused memory or asked for an impossible size.
         _ => die(Kind::OutOfMemory),
     }

@@ -21,6 +21,8 @@ pub fn function_body(module: &mut Module) {
     let mut default = None;
     let items = module.body.take().into_iter().filter(|item| !is_empty(item));
     let mut body: Vec<Stmt> = items.filter_map(|item| without_export(item, &mut default)).collect();
+    // swc declares the variable of a namespace after the last statement.
+    body.sort_by_key(|statement| !matches!(statement, Stmt::Decl(Decl::Var(var)) if var.span.is_dummy() && var.kind == VarDeclKind::Var && var.decls.iter().all(|v| v.init.is_none())));
     // `export default main; main()` has been called already.
     let default = default.filter(|name| !matches!(body.last(), Some(last @ Stmt::Expr(_)) if mentions(last, name)));
     if let Some(name) = default.or_else(|| uncalled_function(&body)) {

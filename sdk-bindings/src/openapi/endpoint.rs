@@ -189,6 +189,7 @@ impl Endpoint {
             headers.insert(CONTENT_LENGTH, 0.into());
         }
 
+        arguments.values_mut().for_each(crate::schema::untag_bytes);
         for (key, Parameter { name, location, style, .. }) in &plan.parameters {
             let Some(value) = arguments.get(key) else { continue };
             match location {

@@ -114,7 +114,7 @@ impl Checker {
         let has_format = |format: &str| schemas.iter().any(|schema| schema["format"] == format);
         let numeric = is("integer") || is("number");
         match tag_of(value) {
-            Some((BYTES, _)) if has_format("binary") => {}
+            Some((BYTES, _)) if has_format("binary") || !is("string") => {}
             Some((DATE, text)) if has_format("date") && !has_format("date-time") => {
                 *value = text.split('T').next().into();
             }
@@ -164,7 +164,7 @@ fn has_tag(value: &Value) -> bool {
     }
 }
 
-/// The bytes of a `Uint8Array` that was passed where the schema says `binary`.
+/// The bytes of a `Uint8Array` that was passed where the schema does not ask for a string.
 pub fn tagged_bytes(value: &Value) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(tag_of(value).filter(|(tag, _)| *tag == BYTES)?.1).ok()
 }
