@@ -36,8 +36,8 @@ export const argumentsTooLarge = () =>
 
 /** Copies a value into one that `JSON.stringify` writes without loss. A part that needs no change is shared. */
 class Walk {
-  /** @type {Set<object>} */
-  ancestors = new Set();
+  /** @type {object[]} */
+  ancestors = [];
   media = 0;
 
   /** @param {boolean} forCall Dates, big integers and bytes are tagged, for the server to write as a schema asks. */
@@ -70,10 +70,10 @@ class Walk {
     if (value === undefined) return value;
     this.charge(1);
     if (typeof value !== "object" || value === null) return value;
-    if (this.ancestors.has(value)) throw new Refusal("refers back to an object that holds it. Break the cycle.");
-    this.ancestors.add(value);
+    if (this.ancestors.includes(value)) throw new Refusal("refers back to an object that holds it. Break the cycle.");
+    this.ancestors.push(value);
     const copy = this.copyObject(value);
-    this.ancestors.delete(value);
+    this.ancestors.pop();
     return copy;
   }
 

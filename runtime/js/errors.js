@@ -6,6 +6,7 @@ import { ops } from "./native.js";
 /** @typedef {{ code: string, message: string, [detail: string]: unknown }} Failure */
 
 const MESSAGE_LENGTH = 4000;
+const FIRST_FRAME = /^ {4}at (?:.* \()?(.+):(\d+):(\d+)\)?$/m;
 const HOST_GLOBAL =
   /^(?:\w+\.)?(fetch|process|require|module|exports|Deno|Bun|Buffer|XMLHttpRequest|WebSocket|window|document) is not /;
 
@@ -15,9 +16,9 @@ const failures = new WeakMap();
 /**
  * Gives `error` the code, message and details of `failure`.
  * @param {Failure} failure
- * @param {Error} [error] One made earlier, whose stack shows where the call was made.
  */
-export function coded(failure, error = new Error()) {
+export function coded(failure) {
+  const error = new Error(failure.message);
   failures.set(error, failure);
   return Object.assign(error, failure);
 }
@@ -32,7 +33,8 @@ export function report(thrown) {
   if (thrown instanceof RangeError && /^Array ?buffer allocation failed|: Out of memory$/i.test(thrown.message)) {
     ops.op_out_of_memory();
   }
-  const position = ops.op_position(thrown);
+  const [, file, line, column] = FIRST_FRAME.exec(String(thrown.stack)) ?? [];
+  const position = file ? { line: Number(line), column: Number(column), ...(file !== "snippet" && { file }) } : {};
   const failure = failures.get(thrown);
   if (failure) return { ...failure, message: bounded(String(thrown.message)), ...position };
 

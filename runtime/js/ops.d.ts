@@ -32,7 +32,6 @@ interface Ops {
   op_fail(json: string): void;
   op_out_of_memory(): never;
   op_unhandled_rejection(): unknown[];
-  op_position(error: unknown): { line: number; column: number; file?: string } | null;
   op_clock(): number;
   op_random(bytes: Uint8Array): void;
   op_base64_encode(bytes: Uint8Array): string;

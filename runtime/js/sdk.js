@@ -16,7 +16,7 @@ const FAILURE = 4;
 const { parse, stringify } = JSON;
 const NativePromise = Promise;
 
-/** @type {Map<number, { resolve: (value: any) => void, reject: (error: unknown) => void, error: Error }>} */
+/** @type {Map<number, (reply: { encoding: number, body: any, envelope: string }) => void>} */
 const pending = new Map();
 /** @type {WeakMap<object, Place>} */
 const places = new WeakMap();
@@ -24,15 +24,19 @@ let lastId = 0;
 
 export const hasPendingCalls = () => pending.size > 0;
 
-/** @param {Place} place @param {unknown[]} args @param {Page} [page] @returns {Promise<any>} */
-export function call({ path, project }, args, page) {
-  // Made now, while the stack still shows the snippet's line.
-  const error = new Error();
-  return new NativePromise((resolve, reject) => {
-    const head = stringify({ path, project, page });
-    if (!ops.op_call(++lastId, `${head.slice(0, -1)},"args":${encodeArguments(args)}}`)) throw argumentsTooLarge();
-    pending.set(lastId, { resolve, reject, error });
-  });
+/**
+ * An error thrown here has the line of the snippet that awaits the call.
+ * @param {Place} place @param {unknown[]} args @param {Page} [page] @returns {Promise<any>}
+ */
+export async function call(place, args, page) {
+  const head = page ? stringify({ ...place, page }) : stringify(place);
+  const request = `${head.slice(0, -1)},"args":${encodeArguments(args)}}`;
+  const id = ++lastId;
+  if (!ops.op_call(id, request)) throw argumentsTooLarge();
+  const { encoding, body, envelope } = await new NativePromise((resolve) => pending.set(id, resolve));
+  if (encoding === FAILURE) throw coded(parse(body));
+  const value = encoding > JSON_WITH_DOUBLES ? body : parseReply(body, encoding);
+  return envelope ? { ...parse(envelope), body: value } : value;
 }
 
 /** @param {string} _key @param {unknown} value @param {{ source?: string }} [context] */
@@ -41,21 +45,20 @@ function keepBigIntegers(_key, value, context) {
   return source && /^-?\d+$/.test(source) ? BigInt(source) : value;
 }
 
-/** @param {number} id @param {number} encoding @param {any} body @param {string} envelope */
-export function settle(id, encoding, body, envelope) {
-  const waiting = pending.get(id);
-  if (!waiting) return;
-  pending.delete(id);
-  if (encoding === FAILURE) return waiting.reject(coded(parse(body), waiting.error));
-  let value = body;
+/** @param {string} json @param {number} encoding */
+function parseReply(json, encoding) {
   try {
-    if (encoding === JSON_WITH_DOUBLES) value = parse(body);
-    else if (encoding === JSON_WITH_BIG_INTEGERS) value = parse(body, keepBigIntegers);
+    return encoding === JSON_WITH_BIG_INTEGERS ? parse(json, keepBigIntegers) : parse(json);
   } catch (error) {
     const message = `The reply claims to be JSON but is not. ${error}`;
-    return waiting.reject(coded({ code: "UPSTREAM_ERROR", message, body: body.slice(0, 2000).toWellFormed() }, waiting.error));
+    throw coded({ code: "UPSTREAM_ERROR", message, body: json.slice(0, 2000).toWellFormed() });
   }
-  waiting.resolve(envelope ? { ...parse(envelope), body: value } : value);
+}
+
+/** @param {number} id @param {number} encoding @param {any} body @param {string} envelope */
+export function settle(id, encoding, body, envelope) {
+  pending.get(id)?.({ encoding, body, envelope });
+  pending.delete(id);
 }
 
 /** Yields the items of every page. @param {object} operation @param {unknown[]} args */

@@ -14,6 +14,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::cell::{self, Role};
+use crate::socket::Socket;
 
 /// How cells come to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
@@ -41,7 +42,7 @@ pub struct Profile {
 
 /// A cell that has not been given a job, or is doing one. Dropping it kills the process.
 pub struct Cell {
-    pub socket: tokio::net::UnixStream,
+    pub socket: Socket,
     pub process: Process,
 }
 
@@ -64,8 +65,7 @@ impl Cell {
     }
 
     fn new(socket: UnixStream, process: Process) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        Ok(Self { socket: tokio::net::UnixStream::from_std(socket)?, process })
+        Ok(Self { socket: Socket::new(socket)?, process })
     }
 }
 

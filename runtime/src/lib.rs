@@ -13,6 +13,7 @@ mod job;
 mod launch;
 pub mod limits;
 mod pool;
+mod socket;
 mod supervise;
 
 pub use cell::serve_if_cell;

@@ -62,11 +62,11 @@ impl Cells {
         let request = supervise::encode(job);
         // Each spare may have died while it waited, and so may the zygote behind them.
         for _ in 0..self.0.spares + 3 {
-            let mut cell = match self.take(profile) {
+            let cell = match self.take(profile) {
                 Ok(cell) => cell,
                 Err(error) => return failed(Fault::unavailable(error)),
             };
-            match supervise::run(&mut cell, &mut slot, request.clone(), profile, deadline, host).await {
+            match supervise::run(&cell, &mut slot, request.clone(), profile, deadline, host).await {
                 Ok(finished) => {
                     self.recycle(cell, profile);
                     return finished;

@@ -6,12 +6,12 @@ use std::io::{self, IoSlice};
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rustix::process::Signal;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::Instant;
 
 use crate::frame::{HEADER_BYTES, Header, Kind, MAX_PAYLOAD};
 use crate::launch::Cell;
+use crate::socket::Socket;
 use crate::{Encoding, Fault, Finished, Host, Job, Level, Log, Profile, Reply, limits};
 
 const FAULT_BYTES: usize = 256 << 10;
@@ -53,9 +53,9 @@ impl Outbox {
         self.push(Header { tag: encoding as u8, id, split: envelope.len() as u32, ..header }, envelope, body);
     }
 
-    async fn write_some(&mut self, socket: &mut (impl AsyncWriteExt + Unpin)) -> io::Result<()> {
+    async fn write_some(&mut self, socket: &Socket) -> io::Result<()> {
         let slices: Vec<_> = self.0.iter().map(|part| IoSlice::new(part)).collect();
-        let mut written = socket.write_vectored(&slices).await?;
+        let mut written = socket.write(&slices).await?;
         while let Some(part) = self.0.pop_front_if(|part| part.len() <= written) {
             written -= part.len();
         }
@@ -67,7 +67,7 @@ impl Outbox {
 }
 
 pub async fn run(
-    Cell { socket, process }: &mut Cell,
+    Cell { socket, process }: &Cell,
     slot: &mut Slot<'_>,
     mut outbox: Outbox,
     profile: Profile,
@@ -79,7 +79,6 @@ pub async fn run(
     let mut argument_bytes = 0;
     let mut inbox = BytesMut::new();
     let (began, mut heard) = (Instant::now(), false);
-    let (mut reader, mut writer) = socket.split();
     let (mut pauses, mut paused_at) = (host.pauses(), None);
     let mut expiry = std::pin::pin!(tokio::time::sleep_until(deadline));
 
@@ -88,7 +87,7 @@ pub async fn run(
             Ok(Some(frame)) => frame,
             Err(fault) => break Err(fault),
             Ok(None) => {
-                inbox.reserve(1024);
+                let wanted = (inbox.capacity() - inbox.len()).clamp(1 << 10, 256 << 10);
                 tokio::select! {
                     biased;
                     () = &mut expiry, if paused_at.is_none() => break Err(timed_out()),
@@ -109,13 +108,13 @@ pub async fn run(
                         argument_bytes -= bytes;
                         outbox.reply(id, reply);
                     }
-                    written = outbox.write_some(&mut writer), if !outbox.0.is_empty() => {
+                    written = outbox.write_some(socket), if !outbox.0.is_empty() => {
                         if written.is_err() {
                             // The cell is gone, but its last words may still be in the socket.
                             outbox.0.clear();
                         }
                     }
-                    read = reader.read_buf(&mut inbox) => match read {
+                    read = socket.read(&mut inbox, wanted) => match read {
                         Ok(1..) => heard = true,
                         // A reset means that the cell left its job unread. One that was being killed as the job came
                         // may still have read it. Either way it made no call, so a second try repeats nothing.

@@ -13,8 +13,8 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::lock;
-pub(crate) use check::{Checker, untag_bytes};
 pub use check::tagged_bytes;
+pub(crate) use check::{Checker, untag_bytes};
 pub(crate) use normalize::normalize;
 pub(crate) use typescript::{Names, Style, Writer, comment, property_name};
 

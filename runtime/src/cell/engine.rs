@@ -79,6 +79,7 @@ impl Engine {
             ..RuntimeOptions::default()
         });
         hooks::install(runtime.v8_isolate());
+        runtime.v8_isolate().set_capture_stack_trace_for_uncaught_exceptions(false, 0);
         runtime.v8_isolate().set_prepare_stack_trace_callback(stack::format);
         runtime.v8_isolate().set_host_import_module_with_phase_dynamically_callback(refuse_import);
         let driver = runtime.op_state().borrow_mut().take();

@@ -110,6 +110,7 @@ pub fn end(kind: Kind, payload: &[u8]) {
 /// Waits to be killed. Exiting would spend the CPU that the server needs to pass the answer on.
 pub fn linger() -> ! {
     loop {
+        is_readable(None);
         LINK.with_borrow_mut(Link::read);
     }
 }
@@ -120,12 +121,15 @@ pub fn is_readable(patience: Option<Duration>) -> bool {
         let Some(socket) = link.socket.as_ref().filter(|_| link.rehearsed_reply.is_none()) else {
             return !link.arrived.is_empty();
         };
-        let Some(patience) = patience.filter(|_| link.arrived.is_empty() && socket.buffer().is_empty()) else {
-            return true;
-        };
-        let timeout = Timespec::try_from(patience).ok();
-        rustix::event::poll(&mut [PollFd::new(socket.get_ref(), PollFlags::IN)], timeout.as_ref()) == Ok(1)
+        !link.arrived.is_empty() || wait(socket, patience)
     })
+}
+
+/// A blocked `read` is also woken each time the peer takes what we wrote. `poll` is woken only for what it asks.
+fn wait(socket: &BufReader<std::fs::File>, patience: Option<Duration>) -> bool {
+    let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
+    !socket.buffer().is_empty()
+        || rustix::event::poll(&mut [PollFd::new(socket.get_ref(), PollFlags::IN)], timeout.as_ref()) == Ok(1)
 }
 
 pub fn receive() -> Frame {

@@ -10,8 +10,7 @@ use deno_error::JsErrorBox;
 use serde::Serialize;
 use url::{Url, quirks};
 
-use super::{hooks, link, stack, system};
-use crate::compile::Position;
+use super::{hooks, link, system};
 use crate::frame::Kind;
 use crate::limits;
 
@@ -29,7 +28,6 @@ pub const ALL: &[OpDecl] = &[
     op_fail(),
     op_out_of_memory(),
     op_unhandled_rejection(),
-    op_position(),
     op_clock(),
     op_random(),
     op_base64_encode(),
@@ -176,22 +174,6 @@ fn op_out_of_memory() {
 fn op_unhandled_rejection<'s>(scope: &mut v8::PinScope<'s, '_>) -> v8::Local<'s, v8::Array> {
     let reason = hooks::unhandled_rejection(scope).map(|promise| promise.result(scope));
     v8::Array::new_with_elements(scope, reason.as_slice())
-}
-
-#[derive(Serialize)]
-struct Place {
-    line: u32,
-    column: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    file: Option<String>,
-}
-
-#[op2]
-#[serde]
-fn op_position(scope: &mut v8::PinScope<'_, '_>, error: v8::Local<v8::Value>) -> Option<Place> {
-    let stack::Frame { script, position: Position { line, column }, .. } =
-        stack::frames(scope, error).into_iter().next()?;
-    Some(Place { line, column, file: Some(script).filter(|script| script != super::engine::SNIPPET) })
 }
 
 /// Milliseconds on a monotonic clock.

@@ -1,21 +1,16 @@
-//! Tells where an error was made, in the text that the caller sent.
+//! Writes `error.stack`, with places in the text that the caller sent.
 
 use std::cell::RefCell;
 use std::fmt::Write;
 
 use deno_core::v8;
 
+use super::engine::text;
 use crate::compile::{Position, Positions};
 
 thread_local! {
     /// The caller's scripts by name. Frames in any other script are the runtime's own, and are left out.
     static SCRIPTS: RefCell<Vec<(String, Positions)>> = RefCell::default();
-}
-
-pub struct Frame {
-    function: Option<String>,
-    pub script: String,
-    pub position: Position,
 }
 
 pub fn register(script: &str, positions: Positions) {
@@ -33,32 +28,32 @@ pub fn locate(script: &str, line: usize, column: usize) -> Option<Position> {
     })
 }
 
-pub fn frames(scope: &mut v8::PinScope<'_, '_>, error: v8::Local<'_, v8::Value>) -> Vec<Frame> {
-    let Some(trace) = v8::Exception::get_stack_trace(scope, error) else { return Vec::new() };
-    (0..trace.get_frame_count())
-        .filter_map(|index| {
-            let frame = trace.get_frame(scope, index)?;
-            let script = frame.get_script_name(scope)?.to_rust_string_lossy(scope);
-            let position = locate(&script, frame.get_line_number(), frame.get_column().saturating_sub(1))?;
-            let function = frame.get_function_name(scope).map(|name| name.to_rust_string_lossy(scope));
-            Some(Frame { function: function.filter(|name| !name.is_empty()), script, position })
-        })
-        .collect()
-}
-
-/// Writes `error.stack`.
+/// `report` in `js/errors.js` reads the first place back out of this text.
 pub fn format<'s>(
     scope: &mut v8::PinScope<'s, '_>,
     error: v8::Local<'s, v8::Value>,
-    _: v8::Local<'s, v8::Array>,
+    sites: v8::Local<'s, v8::Array>,
 ) -> v8::Local<'s, v8::Value> {
     v8::tc_scope!(let scope, scope);
-    let mut text = error.to_rust_string_lossy(scope);
-    for Frame { function, script, position: Position { line, column } } in frames(scope, error) {
-        let _ = match function {
-            Some(function) => write!(text, "\n    at {function} ({script}:{line}:{column})"),
-            None => write!(text, "\n    at {script}:{line}:{column}"),
+    let mut stack = error.to_rust_string_lossy(scope);
+    for index in 0..sites.length() {
+        let ask = |method: &str| {
+            let site = sites.get_index(scope, index)?;
+            let method = site.to_object(scope)?.get(scope, text(scope, method.as_bytes()).into())?;
+            let answer = v8::Local::<v8::Function>::try_from(method).ok()?.call(scope, site, &[])?;
+            (!answer.is_null_or_undefined()).then(|| answer.to_rust_string_lossy(scope))
+        };
+        let place = || {
+            let (script, line, column) = (ask("getFileName")?, ask("getLineNumber")?, ask("getColumnNumber")?);
+            let Position { line, column } =
+                locate(&script, line.parse().ok()?, column.parse::<usize>().ok()?.saturating_sub(1))?;
+            Some(format!("{script}:{line}:{column}"))
+        };
+        let _ = match (place(), ask("getFunctionName")) {
+            (None, _) => continue,
+            (Some(place), Some(function)) => write!(stack, "\n    at {function} ({place})"),
+            (Some(place), None) => write!(stack, "\n    at {place}"),
         };
     }
-    v8::String::new(scope, &text).unwrap_or_else(|| v8::String::empty(scope)).into()
+    text(scope, stack.as_bytes()).into()
 }

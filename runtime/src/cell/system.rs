@@ -112,7 +112,13 @@ pub fn set_name(name: &CStr) {
 /// V8 marks its heap `MADV_DONTFORK`, so a child would start without one.
 #[cfg(target_os = "linux")]
 pub fn keep_mappings_across_fork() -> io::Result<()> {
+    // Where V8 comes from Node.js, these come with it. A cell never calls them, and each mapping slows a fork.
+    let unused = ["ssl", "crypto", "sqlite3", "brotli", "zstd", "nghttp2", "cares", "uv.", "z."]
+        .map(|name| format!("/lib{name}"));
     for line in std::fs::read_to_string("/proc/self/maps")?.lines() {
+        let file = &line[line.rfind('/').unwrap_or_default()..];
+        let advice =
+            if unused.iter().any(|name| file.starts_with(name)) { libc::MADV_DONTFORK } else { libc::MADV_DOFORK };
         let range = line.split(' ').next().and_then(|range| range.split_once('-'));
         let Some((Ok(start), Ok(end))) =
             range.map(|(a, b)| (usize::from_str_radix(a, 16), usize::from_str_radix(b, 16)))
@@ -120,7 +126,7 @@ pub fn keep_mappings_across_fork() -> io::Result<()> {
             continue;
         };
         // SAFETY: the advice changes no memory. It fails harmlessly on the kernel's own mappings.
-        unsafe { libc::madvise(start as *mut libc::c_void, end - start, libc::MADV_DOFORK) };
+        unsafe { libc::madvise(start as *mut libc::c_void, end - start, advice) };
     }
     Ok(())
 }
