@@ -2,7 +2,11 @@
 
 mod commands;
 mod install;
+mod platform;
 mod print;
+mod prompt;
+mod team;
+mod views;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,8 +18,10 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::{App, Settings};
 use crate::config::Config;
+use crate::gateway::{Gateway, login};
 use crate::tools::Mode;
 use crate::{Result, home};
+pub(crate) use prompt::is_possible as can_prompt;
 
 /// An MCP server that runs an agent's TypeScript against any API, in a sandboxed V8.
 #[derive(Parser)]
@@ -48,6 +54,24 @@ struct Global {
     /// The project that a call means when it names none
     #[arg(long, global = true, value_name = "ID")]
     project: Option<String>,
+    /// The org to act in
+    #[arg(long, global = true, value_name = "ID")]
+    org: Vec<String>,
+    /// Use the platform of this runcell server or Run402 gateway. Snippets still run here
+    #[arg(long, global = true, value_name = "URL", conflicts_with = "server")]
+    gateway: Option<url::Url>,
+    /// Use this team server, signed in with `runcell login` or RUNCELL_TOKEN
+    #[arg(long, global = true, value_name = "URL")]
+    server: Option<url::Url>,
+    /// Also trust the PEM certificates in this folder, for --server or --gateway
+    #[arg(long, global = true, value_name = "DIR")]
+    ca_dir: Option<PathBuf>,
+    /// Keep the platform's state in PostgreSQL
+    #[arg(long, global = true, value_name = "URL", env = "RUNCELL_DATABASE", hide_env_values = true)]
+    database: Option<String>,
+    /// Keep the platform's files in S3, as s3://bucket/prefix
+    #[arg(long, global = true, value_name = "URL", env = "RUNCELL_BLOBS")]
+    blobs: Option<String>,
     /// Print JSON, as the MCP tool of the same name returns it
     #[arg(long, global = true)]
     json: bool,
@@ -96,6 +120,19 @@ enum Command {
     },
     /// Print TypeScript declarations for r
     Types,
+    #[command(flatten)]
+    Platform(platform::Command),
+    /// Host the sites, and serve MCP and the REST API over HTTP
+    Serve {
+        /// [default: this home's own port on 127.0.0.1]
+        #[arg(long, value_name = "ADDR", value_parser = address)]
+        listen: Option<std::net::SocketAddr>,
+        /// Which tools to list
+        #[arg(long, value_enum, default_value_t)]
+        tools: Mode,
+    },
+    #[command(flatten)]
+    Team(team::Command),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -111,8 +148,29 @@ fn named(text: &str) -> Result<(String, String), &'static str> {
     parts.map(|(name, rest)| (name.to_owned(), rest.to_owned())).ok_or("put a name first, as in shop=openapi.json")
 }
 
+fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
+    std::net::ToSocketAddrs::to_socket_addrs(text)
+        .ok()
+        .and_then(|mut found| found.next())
+        .ok_or("write it as 127.0.0.1:8080")
+}
+
 impl Global {
+    fn remote(&self) -> Option<&url::Url> {
+        self.server.as_ref().or(self.gateway.as_ref())
+    }
+
     fn app(&self, long_lived: bool) -> Result<Arc<App>> {
+        self.app_for(long_lived, self.remote(), None)
+    }
+
+    /// `token` is used in place of the stored one.
+    fn app_for(
+        &self,
+        long_lived: bool,
+        remote: Option<&url::Url>,
+        token: Option<secrecy::SecretString>,
+    ) -> Result<Arc<App>> {
         let (home, redactor) = (home::open()?, Redactor::default());
         let mut config = Config::load(self.config.as_deref(), &home, &redactor)?;
         let mut names = std::collections::HashSet::new();
@@ -128,17 +186,37 @@ impl Global {
             (_, true) => Writes::All,
             _ => Writes::Platform,
         };
-        App::new(Settings { home, config, redactor, writes, project: self.project.clone(), long_lived })
+        config.server.database = self.database.as_deref().map(Into::into).or(config.server.database);
+        config.server.blobs = self.blobs.clone().or(config.server.blobs);
+        let mut org = self.org.last().cloned();
+        let connect = |url: &url::Url| {
+            let (token, usual_org) = if token.is_some() { (token, None) } else { login::find(&home, url)? };
+            if token.is_none() && self.server.is_some() {
+                return Err(login::not_signed_in(url));
+            }
+            token.iter().for_each(|token| redactor.add(secrecy::ExposeSecret::expose_secret(token)));
+            org = org.take().or(usual_org);
+            Gateway::new(url.clone(), token, &home, self.ca_dir.as_deref())
+        };
+        let gateway = remote.map(connect).transpose()?;
+        App::new(Settings { home, config, redactor, writes, org, project: self.project.clone(), gateway, long_lived })
     }
 }
 
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     start_logging();
-    // A run is a chain of short hops between processes, and a second thread would add a wake-up to each.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    // A run is a chain of short hops between processes, and for one client a second thread would add a wake-up to each.
+    let serves_many = matches!(command, Command::Serve { .. });
+    let mut builder = if serves_many {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let runtime = builder.enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(commands::execute(command, &global));
+        prompt::clear_progress();
         // A read of standard input may never return.
         runtime.shutdown_background();
         outcome

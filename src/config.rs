@@ -22,6 +22,58 @@ pub struct Config {
     pub limits: Limits,
     pub tools: Tools,
     pub skills: Skills,
+    pub approvals: Approvals,
+    pub functions: Functions,
+    pub server: Server,
+    pub up: Up,
+    /// The file that this was read from.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Approvals {
+    pub expire_seconds: Within<1, 86400>,
+    pub paused_runs: Within<1, 1024>,
+    /// Lets an agent change functions that can read a person's secrets.
+    pub waive_function_changes: bool,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        Self { expire_seconds: Within(900), paused_runs: Within(16), waive_function_changes: false }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Functions {
+    pub fetch_hosts: Vec<String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Server {
+    /// The public address of the API.
+    pub url: Option<url::Url>,
+    pub sites_url: Option<crate::platform::hosting::Origins>,
+    pub database: Option<secrecy::SecretString>,
+    pub blobs: Option<String>,
+}
+
+/// What an agent's `up` may do beyond the sandbox.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Up {
+    pub allow_local_build: bool,
+    pub allow_build_network: bool,
+    pub allow_git: bool,
+    pub source_dirs: Vec<PathBuf>,
+    pub source_env: Vec<String>,
+    pub check_origins: Vec<String>,
+    /// Folders that a confined build may read, such as a toolchain that is not on PATH.
+    pub build_reads: Vec<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -29,6 +81,10 @@ pub struct Config {
 pub struct Limits {
     pub memory_mb: Within<16, 4096>,
     pub concurrent_runs: Within<1, 1024>,
+    /// Half of `concurrent_runs` by default.
+    pub runs_per_principal: Option<Within<1, 1024>>,
+    pub concurrent_functions: Within<1, 1024>,
+    pub request_mb: Within<1, 200>,
     pub calls_per_run: Within<1, 1_000_000>,
     pub reply_mb: Within<1, 512>,
     pub stored_results_mb: Within<32, 65536>,
@@ -40,6 +96,9 @@ impl Default for Limits {
         Self {
             memory_mb: Within(64),
             concurrent_runs: Within(16),
+            runs_per_principal: None,
+            concurrent_functions: Within(16),
+            request_mb: Within(32),
             calls_per_run: Within(10_000),
             reply_mb: Within(32),
             stored_results_mb: Within(256),
@@ -114,6 +173,7 @@ impl Config {
                 invalid((place(error.inner()), format!("{}: {problem}", error.path())))
             })?;
         config.anchor(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")));
+        config.path = Some(path.to_owned());
         Ok(config)
     }
 
@@ -128,7 +188,8 @@ impl Config {
                 *program = folder.join(&program).display().to_string();
             }
         }
-        self.skills.paths.iter_mut().for_each(|path| *path = folder.join(&path));
+        let paths = self.skills.paths.iter_mut().chain(&mut self.up.source_dirs).chain(&mut self.up.build_reads);
+        paths.for_each(|path| *path = folder.join(&path));
     }
 
     /// Adds `--api NAME=URL|FILE`. A section of the same name keeps its other settings.

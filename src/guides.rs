@@ -9,21 +9,43 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::app::{App, Handle};
+use crate::platform::lists::Nothing;
 use crate::{Failure, Result};
 
 const SKILL_BYTES: usize = 1 << 20;
 
 /// The name, what it is about, and the text. The topics are pages of the manual.
-const TOPICS: &[(&str, &str, &str)] = &[(
-    "run",
-    "How a snippet runs: its value, globals, results, limits and errors.",
-    include_str!("../docs/snippets.md"),
-)];
-const SKILLS: &[(&str, &str, &str)] = &[(
-    "explore-an-api",
-    "Find your way around an API that you have not seen.",
-    include_str!("guides/explore-an-api.md"),
-)];
+const TOPICS: &[(&str, &str, &str)] = &[
+    ("run", "How a snippet runs: its value, globals, results, limits and errors.", include_str!("../docs/snippets.md")),
+    (
+        "manifest",
+        "How `up` finds, builds and ships an app, and the fields of run402.json.",
+        include_str!("../docs/up.md"),
+    ),
+    (
+        "release-spec",
+        "The spec that `deploy` applies: site, functions, migrations, routes, assets.",
+        include_str!("../docs/release-spec.md"),
+    ),
+    (
+        "hosting",
+        "How a site is served, and how to write a hosted function with SQL.",
+        include_str!("../docs/hosting.md"),
+    ),
+];
+const SKILLS: &[(&str, &str, &str)] = &[
+    (
+        "ship-an-app",
+        "Take an app from a folder to a live URL, and query its data.",
+        include_str!("guides/ship-an-app.md"),
+    ),
+    (
+        "debug-a-deploy",
+        "Find out why a deploy failed or a live app misbehaves, and recover.",
+        include_str!("guides/debug-a-deploy.md"),
+    ),
+    ("explore-an-api", "Find your way around an API that you have not seen.", include_str!("guides/explore-an-api.md")),
+];
 
 pub fn docs(folders: &[PathBuf]) -> Result<Docs> {
     let built_in = |is_skill| {
@@ -78,10 +100,6 @@ fn read_skill(path: &Path) -> Result<Guide, String> {
         is_skill: true,
     })
 }
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Nothing {}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

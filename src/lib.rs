@@ -6,12 +6,19 @@ mod app;
 mod audit;
 pub mod cli;
 mod config;
+mod gateway;
 mod guides;
+mod health;
 mod home;
 mod mcp;
+mod pause;
+mod platform;
 mod results;
 mod run;
+mod server;
 mod tools;
+mod up;
+mod wallet;
 
 use runcell_sdk::Failure;
 

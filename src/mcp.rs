@@ -1,5 +1,7 @@
 //! The tools as an MCP server: a thin translation between rmcp and [`Tools`].
 
+mod elicit;
+pub mod proxy;
 pub mod stdio;
 
 use std::sync::Arc;
@@ -12,8 +14,8 @@ use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use runcell_sdk::{Caller, Progress, text};
 
-use crate::Failure;
 use crate::tools::{self, Mode, Output, Session, Tools};
+use crate::{Failure, pause};
 
 #[derive(Clone)]
 pub struct Server {
@@ -23,7 +25,8 @@ pub struct Server {
 
 impl Server {
     fn list_can_change(&self) -> bool {
-        self.tools.mode == Mode::Direct || !self.tools.app.pins.is_empty()
+        // Over HTTP there is no session to tell.
+        !self.caller.remote && (self.tools.mode == Mode::Direct || !self.tools.app.pins.is_empty())
     }
 }
 
@@ -58,21 +61,50 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let session = Session { caller: Arc::clone(&self.caller), progress: progress(&context) };
-        let call = self.tools.call(&session, &request.name, request.arguments.unwrap_or_default());
+        let (app, caller) = (&self.tools.app, &self.caller);
+        let elicits = elicit::is_possible(&context);
+        let by_retry = context.protocol_version().is_some_and(|version| !version.has_initialize());
+        let mut session = Session::new(Arc::clone(caller));
+        if elicits && !by_retry && !caller.remote {
+            session.approver = Some(Arc::new(elicit::Direct { app: Arc::clone(app), peer: context.peer.clone() }));
+        } else if self.tools.mode == Mode::Direct && !elicits {
+            // There is no `run` tool to resume with.
+            session = Session::with_tickets(app, Arc::clone(caller));
+        }
+        session.progress = progress(&context);
+        let call = async {
+            let output = match &request.request_state {
+                None => self.tools.call(&session, &request.name, request.arguments.unwrap_or_default()).await,
+                Some(state) => {
+                    let (id, decision) =
+                        Box::pin(elicit::answered(app, caller, state, request.input_responses)).await?;
+                    Some(Box::pin(pause::resume(app, caller, &id, decision)).await?)
+                }
+            };
+            Ok(match output {
+                Some(Output { approval: Some(approval), .. }) if elicits && by_retry => {
+                    Some(Box::pin(elicit::input_required(app, caller, &approval)).await?.into())
+                }
+                output => output.map(|output| result(output).into()),
+            })
+        };
         // Dropping the call kills its cell.
-        match context.ct.run_until_cancelled(Box::pin(call)).await {
-            Some(Some(output)) => Ok(result(output).into()),
-            Some(None) => {
+        match context.ct.run_until_cancelled(call).await.ok_or_else(cancelled)? {
+            Ok(Some(response)) => Ok(response),
+            Ok(None) => {
                 let name = text::clipped(&request.name, 100);
                 Err(ErrorData::invalid_params(
                     format!("There is no tool named `{name}`. tools/list has the names."),
                     None,
                 ))
             }
-            None => Err(ErrorData::internal_error("The request was cancelled.", None)),
+            Err(failure) => Ok(result(Output::failed(failure)).into()),
         }
     }
+}
+
+fn cancelled() -> ErrorData {
+    ErrorData::internal_error("The request was cancelled.", None)
 }
 
 /// Sends progress in order, if the request asked for it.
@@ -102,8 +134,15 @@ fn result(output: Output) -> CallToolResult {
             ))));
         }
     };
-    let content = std::iter::once(ContentBlock::text(output.json)).chain(output.media).collect();
-    let mut result = if output.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) };
-    result.structured_content = Some(structured);
+    with_content(
+        std::iter::once(ContentBlock::text(output.json)).chain(output.media).collect(),
+        Some(structured),
+        output.is_error,
+    )
+}
+
+fn with_content(content: Vec<ContentBlock>, structured: Option<serde_json::Value>, is_error: bool) -> CallToolResult {
+    let mut result = if is_error { CallToolResult::error(content) } else { CallToolResult::success(content) };
+    result.structured_content = structured;
     result
 }

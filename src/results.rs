@@ -3,6 +3,7 @@
 mod json;
 pub mod media;
 mod paged;
+mod shared;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::app::{App, Handle};
+use crate::platform::store::Store;
 use crate::{Failure, Result};
 pub use json::count_values;
 pub use paged::{Page, Paged, Shown};
@@ -22,6 +24,8 @@ const KEPT_PER_PRINCIPAL: usize = 32;
 
 pub struct Results {
     max_bytes: usize,
+    /// Set when replicas share the store. Results are then kept there.
+    shared: std::sync::OnceLock<Store>,
     /// Oldest first.
     entries: Mutex<VecDeque<Entry>>,
 }
@@ -41,11 +45,20 @@ impl Entry {
 
 impl Results {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, entries: Mutex::default() }
+        Self { max_bytes, shared: Default::default(), entries: Mutex::default() }
+    }
+
+    pub fn share_through(&self, store: &Store) {
+        if store.is_shared() {
+            self.shared.get_or_init(|| store.clone());
+        }
     }
 
     pub async fn keep(&self, caller: &Caller, value: Arc<Paged>) -> Result<String> {
         let (reference, now) = (crate::new_id("res"), Instant::now());
+        if let Some(store) = self.shared.get() {
+            return Box::pin(shared::keep(store, caller, &reference, &value, self.max_bytes)).await.map(|()| reference);
+        }
         let mut entries = lock(&self.entries);
         while entries.pop_front_if(|entry| entry.expires <= now).is_some() {}
         let own = |entry: &Entry| entry.owner.0 == caller.principal;
@@ -65,9 +78,13 @@ impl Results {
     }
 
     pub async fn get(&self, caller: &Caller, reference: &str) -> Result<Arc<Paged>> {
-        let entries = lock(&self.entries);
-        let entry = entries.iter().find(|entry| entry.reference == reference && entry.belongs_to(caller));
-        entry.filter(|entry| entry.expires > Instant::now()).map(|entry| Arc::clone(&entry.value)).ok_or_else(|| {
+        let is_wanted =
+            |entry: &&Entry| entry.reference == reference && entry.belongs_to(caller) && entry.expires > Instant::now();
+        let mut found = lock(&self.entries).iter().find(is_wanted).map(|entry| Arc::clone(&entry.value));
+        if let Some(store) = self.shared.get().filter(|_| found.is_none()) {
+            found = shared::get(store, caller, reference).await?.map(Arc::new);
+        }
+        found.ok_or_else(|| {
             let message = "No result has that ref. A ref lasts 30 minutes, and only your latest 32 are kept.";
             Failure::new("RESULT_NOT_FOUND", message).edit("Make the result again, and use its new ref.")
         })
@@ -89,7 +106,11 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
         Ok(Reply::new(if value.from_snippet { Format::Doubles } else { Format::Json }, held))
     }
     let summary = "Get the whole value that an earlier result stored under a ref";
-    vec![Declaration::new(Effect::Read, "results.get", &["ref"], summary).without_org().replies(app.bind(get))]
+    vec![
+        Declaration::new(Effect::Read, "results.get", &["ref"], summary)
+            .without_org()
+            .replies::<serde_json::Value, _, _>(app.bind(get)),
+    ]
 }
 
 #[cfg(test)]
@@ -97,18 +118,7 @@ mod tests {
     use super::*;
 
     fn caller(principal: &str) -> Caller {
-        let (writes, channel) = (runcell_sdk::Writes::None, runcell_sdk::Channel::Agent);
-        let principal = principal.to_owned();
-        Caller {
-            principal,
-            org: None,
-            only_org: true,
-            writes,
-            channel,
-            remote: false,
-            project: None,
-            authenticator: None,
-        }
+        Caller::local(principal, "org", runcell_sdk::Writes::None, runcell_sdk::Channel::Agent)
     }
 
     #[tokio::test]

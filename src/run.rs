@@ -16,7 +16,8 @@ use serde_json::value::RawValue;
 use crate::app::App;
 use crate::results::{Paged, Shown, media};
 use crate::{Failure, Result};
-pub use host::{CallRecord, GateHost};
+use host::GateHost;
+pub use host::{CallList, CallRecord, encode, parse_json};
 
 pub const CODE_BYTES: usize = 64 << 10;
 const INLINE_LOGS: (usize, usize) = (50, 8 << 10);
@@ -48,7 +49,7 @@ pub struct RunResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub calls_total: Option<usize>,
     pub duration_ms: u64,
-    pub wallet: Option<Value>,
+    pub wallet: Option<crate::wallet::WalletName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
     #[serde(skip)]
@@ -100,17 +101,40 @@ pub fn check(code: &str, timeout_seconds: Option<f64>) -> Result<Duration> {
 pub async fn run(
     app: &App,
     context: Arc<Context>,
+    calls: &CallList,
     code: String,
     timeout: Duration,
     extent: Extent,
 ) -> Result<RunResult> {
     let started = Instant::now();
-    let host = GateHost::new(app, &context);
-    let finished = app.cells.run(app.snippet_profile(), Job::Snippet(code), timeout, &host).await;
-    let (mut calls, calls_total) = host.into_records();
+    let busy = |_| {
+        Failure::new("RUN_BUSY", "Your share of the slots stayed taken for five seconds, so nothing ran.")
+            .retry("Your other runs will finish.")
+    };
+    let share = match app.share_of(&context.caller) {
+        Some(share) => Some(tokio::time::timeout(limits::SLOT_WAIT, share.acquire_owned()).await.map_err(busy)?),
+        None => None,
+    };
+    let host = GateHost::new(app, &context, calls);
+    let give_back_when_paused = async {
+        let _ = context.pauses().wait_for(|&paused| paused).await;
+        drop(share);
+        std::future::pending().await
+    };
+    let finished = tokio::select! {
+        biased;
+        finished = app.cells.run(app.snippet_profile(), Job::Snippet(code), timeout, &host) => finished,
+        never = give_back_when_paused => never,
+    };
+    let (mut calls, calls_total) = calls.records("OUTCOME_UNKNOWN");
     let mut logs = finished.logs;
 
-    let mut result = RunResult { status: Status::Ok, error: None, ..RunResult::failed(Failure::new("", "")) };
+    let mut result = RunResult {
+        status: Status::Ok,
+        error: None,
+        wallet: app.wallet(&context.caller),
+        ..RunResult::failed(Failure::new("", ""))
+    };
     let value = match finished.outcome {
         Ok(Some(json)) => {
             show(app, &context, json, true, extent).await.map(|shown| (result.value, result.media) = shown)
@@ -122,11 +146,14 @@ pub async fn run(
         Err(fault) => Err(failure_of(fault)),
     };
     if let Err(failure) = value {
-        (result.status, result.error) = (Status::Error, Some(app.gate.catalog.shared.redactor.failure(failure)));
+        (result.status, result.error) =
+            (Status::Error, Some(context.secrets.failure(app.gate.catalog.shared.redactor.failure(failure))));
     }
 
     let mut logs_dropped = finished.logs_dropped;
-    logs.iter_mut().for_each(|log| app.gate.catalog.shared.redactor.text(&mut log.line));
+    for redactor in [&app.gate.catalog.shared.redactor, &context.secrets] {
+        logs.iter_mut().for_each(|log| redactor.cut_text(&mut log.line));
+    }
     if extent == Extent::Windowed {
         let (inline_logs, inline_calls) = (fitting(&logs, INLINE_LOGS), fitting(&calls, INLINE_CALLS));
         if context.passed_secret() {
@@ -156,7 +183,7 @@ pub async fn show(
     from_snippet: bool,
     extent: Extent,
 ) -> Result<(Shown, Vec<ContentBlock>)> {
-    let json = app.gate.catalog.shared.redactor.bytes(json);
+    let json = context.secrets.bytes(app.gate.catalog.shared.redactor.bytes(json));
     let is_large = json.len() > 256 << 10;
     let lift = move || media::lift(&json, from_snippet);
     let lifted = if is_large { tokio::task::spawn_blocking(lift).await? } else { lift() };

@@ -2,20 +2,23 @@
 
 mod direct;
 mod list;
+mod platform;
 mod reference;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::ContentBlock;
-use runcell_sdk::{Caller, Context, Progress};
+use runcell_sdk::{Approver, Caller, Context, Progress};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::app::App;
-use crate::run::{self, Extent, RunResult, invalid_request};
+use crate::pause::{self, Work};
+use crate::platform::approvals::{Approval, Ticket};
+use crate::run::{self, CallList, Extent, RunResult, invalid_request};
 use crate::{Failure, Result};
 pub use direct::pins;
 pub use list::instructions;
@@ -40,34 +43,54 @@ pub struct Tools {
 }
 
 /// Who makes a request, and how to reach them while it lasts.
+#[derive(Clone)]
 pub struct Session {
     pub caller: Arc<Caller>,
     pub progress: Option<Progress>,
+    /// How to ask a person. Without one, a tool call that needs a person pauses.
+    pub approver: Option<Arc<dyn Approver>>,
+    pub calls: CallList,
 }
 
 impl Session {
+    pub fn new(caller: Arc<Caller>) -> Self {
+        Self { caller, progress: None, approver: None, calls: CallList::default() }
+    }
+
+    /// For a caller that cannot wait for a person, and makes its call again.
+    pub fn with_tickets(app: &Arc<App>, caller: Arc<Caller>) -> Self {
+        Self {
+            approver: Some(Arc::new(Ticket { app: Arc::clone(app), caller: Arc::clone(&caller) })),
+            ..Self::new(caller)
+        }
+    }
+
     pub fn context(&self, timeout: Duration) -> Arc<Context> {
         let mut context = Context::new(Arc::clone(&self.caller), timeout);
         context.progress.clone_from(&self.progress);
+        context.approver.clone_from(&self.approver);
         Arc::new(context)
     }
 }
 
+#[derive(Default)]
 pub struct Output {
     /// A compact JSON object.
     pub json: String,
     pub is_error: bool,
     pub media: Vec<ContentBlock>,
+    /// Set when the call has paused.
+    pub approval: Option<Approval>,
 }
 
 impl Output {
-    fn new(result: &impl Serialize) -> Result<Self> {
-        Ok(Self { json: serde_json::to_string(result)?, is_error: false, media: Vec::new() })
+    pub fn new(result: &impl Serialize) -> Result<Self> {
+        Ok(Self { json: serde_json::to_string(result)?, ..Self::default() })
     }
 
     pub fn failed(error: Failure) -> Self {
         let json = serde_json::json!({ "status": "error", "error": run::bounded(error) }).to_string();
-        Self { json, is_error: true, media: Vec::new() }
+        Self { json, is_error: true, ..Self::default() }
     }
 
     pub fn of_run(mut result: RunResult) -> Result<Self> {
@@ -79,7 +102,9 @@ impl Output {
 #[serde(deny_unknown_fields)]
 struct RunInput {
     /// TypeScript, at most 64 KB, run as the body of an async function.
-    code: String,
+    code: Option<String>,
+    /// In place of `code`: the id of a paused run's approval, to carry on once a person has decided.
+    resume: Option<String>,
     /// 60 by default.
     #[schemars(with = "Option<u32>", range(min = 1, max = 300))]
     timeout_seconds: Option<f64>,
@@ -108,21 +133,47 @@ fn parse<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T> {
 impl Tools {
     /// Returns `None` if there is no such tool.
     pub async fn call(&self, session: &Session, name: &str, arguments: Map<String, Value>) -> Option<Output> {
-        let output = match name {
-            "run" if self.mode == Mode::Code => {
-                Output::of_run(self.run(session, arguments).await.unwrap_or_else(RunResult::failed))
-            }
-            "expand_result" => self.expand(session, arguments).await,
-            "docs" => self.docs(session, arguments).await,
-            _ => self.call_direct(session, name, arguments).await?,
+        let operation = self.direct_operation(&session.caller, name).await;
+        if operation.is_none() && !self.has_own(name) {
+            return None;
+        }
+        let (tools, mut session, name) = (self.clone(), session.clone(), name.to_owned());
+        let (pauser, questions) = pause::channel();
+        session.approver.get_or_insert_with(|| Arc::new(pauser));
+        let (app, caller, calls) = (Arc::clone(&self.app), Arc::clone(&session.caller), session.calls.clone());
+        let output = async move {
+            let output = match (operation, name.as_str(), platform::TOOLS.iter().find(|(tool, _)| *tool == name)) {
+                (Some(operation), ..) => Box::pin(tools.call_direct(&session, &operation, arguments)).await,
+                (.., Some((_, path))) => Box::pin(tools.platform(&session, path, arguments)).await,
+                (_, "run", _) => {
+                    tools.run(&session, arguments).await.or_else(|failure| Output::of_run(RunResult::failed(failure)))
+                }
+                (_, "docs", _) => Box::pin(tools.docs(&session, arguments)).await,
+                _ => Box::pin(tools.expand(&session, arguments)).await,
+            };
+            output.unwrap_or_else(Output::failed)
         };
-        Some(output.unwrap_or_else(Output::failed))
+        Some(Work { app, caller, calls, output: Box::pin(output), questions }.run().await)
     }
 
-    async fn run(&self, session: &Session, arguments: Map<String, Value>) -> Result<RunResult> {
-        let RunInput { code, timeout_seconds } = parse(arguments)?;
-        let timeout = run::check(&code, timeout_seconds)?;
-        run::run(&self.app, session.context(timeout), code, timeout, self.extent).await
+    fn has_own(&self, name: &str) -> bool {
+        let in_code_mode = name == "run" || platform::TOOLS.iter().any(|(tool, _)| *tool == name);
+        matches!(name, "docs" | "expand_result") || (in_code_mode && self.mode == Mode::Code)
+    }
+
+    async fn run(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
+        match parse(arguments)? {
+            RunInput { code: Some(code), resume: None, timeout_seconds } => {
+                let timeout = run::check(&code, timeout_seconds)?;
+                Output::of_run(
+                    run::run(&self.app, session.context(timeout), &session.calls, code, timeout, self.extent).await?,
+                )
+            }
+            RunInput { code: None, resume: Some(id), .. } => {
+                Box::pin(pause::resume(&self.app, &session.caller, &id, None)).await
+            }
+            _ => Err(invalid_request("Give `code`, or else `resume`.")),
+        }
     }
 
     async fn expand(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {

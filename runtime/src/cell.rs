@@ -17,7 +17,10 @@ use std::os::unix::net::UnixStream;
 use crate::frame::Kind;
 use crate::{Fault, Profile};
 use confine::Confinement;
+#[cfg(target_os = "linux")]
+pub(crate) use confine::drop_privileges;
 use engine::Engine;
+pub(crate) use system::close_inherited_descriptors;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -39,9 +42,14 @@ pub fn arguments(role: Role, profile: Profile) -> [String; 3] {
     [role.argument().to_owned(), profile.memory_mb.to_string(), purpose.to_owned()]
 }
 
-/// Takes over the process if it was started as a zygote or a cell. Call it before any thread starts.
+/// Takes over the process if it was started as a zygote, a cell or a build. Call it before any thread starts.
 pub fn serve_if_cell() {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if let [role, access, program, rest @ ..] = arguments.as_slice()
+        && role == crate::build::ARGUMENT
+    {
+        crate::build::execute(access, program, rest)
+    }
     let [role, memory_mb, purpose] = arguments.as_slice() else { return };
     let Some(role) = [Role::Zygote, Role::Cell].into_iter().find(|known| role == known.argument()) else { return };
     let Some(memory_mb) = memory_mb.to_str().and_then(|text| text.parse().ok()) else { return };

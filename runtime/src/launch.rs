@@ -131,9 +131,7 @@ impl Zygote {
 
 /// Starts this same program again with an empty environment, so that no credential is ever in its memory.
 fn start(role: Role, profile: Profile, socket: OwnedFd) -> io::Result<Child> {
-    // The link keeps naming the running binary after an upgrade has replaced the file.
-    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-    let mut child = Command::new(program)
+    let mut child = Command::new(own_program()?)
         .arg0("runcell")
         .args(cell::arguments(role, profile))
         .env_clear()
@@ -152,4 +150,9 @@ fn start(role: Role, profile: Profile, socket: OwnedFd) -> io::Result<Child> {
         });
     }
     Ok(child)
+}
+
+pub fn own_program() -> io::Result<std::path::PathBuf> {
+    // The link keeps naming the running binary after an upgrade has replaced the file.
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

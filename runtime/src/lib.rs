@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod build;
 mod cell;
 pub mod compile;
 mod frame;

@@ -22,6 +22,7 @@ pub struct Cells(Arc<Shared>);
 struct Shared {
     launch: Launch,
     spares: usize,
+    size: usize,
     slots: Semaphore,
     stocks: Mutex<HashMap<Profile, Stock>>,
 }
@@ -35,7 +36,11 @@ struct Stock {
 impl Cells {
     /// Allows `slots` runs at once, and keeps `spares` cells ready for each profile in use.
     pub fn new(launch: Launch, slots: usize, spares: usize) -> Self {
-        Self(Arc::new(Shared { launch, spares, slots: Semaphore::new(slots), stocks: Mutex::default() }))
+        Self(Arc::new(Shared { launch, spares, size: slots, slots: Semaphore::new(slots), stocks: Mutex::default() }))
+    }
+
+    pub fn running(&self) -> usize {
+        self.0.size - self.0.slots.available_permits()
     }
 
     /// Starts the spare cells of `profile` without waiting for them.

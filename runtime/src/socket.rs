@@ -20,7 +20,7 @@ impl Socket {
         stream.set_nonblocking(true)?;
         // A smaller buffer only takes more writes.
         let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER);
-        AsyncFd::with_interest(stream, Interest::READABLE).map(Self)
+        watch(stream, Interest::READABLE).map(Self)
     }
 
     /// Appends up to `wanted` bytes to `inbox`, and returns how many.
@@ -44,10 +44,16 @@ impl Socket {
     pub async fn write(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         match self.0.get_ref().write_vectored(parts) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                let full = AsyncFd::with_interest(self.0.get_ref().try_clone()?, Interest::WRITABLE)?;
+                let full = watch(self.0.get_ref().try_clone()?, Interest::WRITABLE)?;
                 full.async_io(Interest::WRITABLE, |mut stream| stream.write_vectored(parts)).await
             }
             result => result,
         }
     }
+}
+
+#[expect(unsafe_code)]
+fn watch(stream: UnixStream, interest: Interest) -> io::Result<AsyncFd<UnixStream>> {
+    // SAFETY: the stream owns its descriptor, and nothing replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(stream, interest) }?)
 }

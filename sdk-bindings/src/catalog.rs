@@ -98,6 +98,11 @@ impl Catalog {
         self.changes.subscribe()
     }
 
+    /// `openapi` or `mcp`.
+    pub fn kind(&self, name: &str) -> Option<&'static str> {
+        self.entry(name).map(|entry| entry.kind)
+    }
+
     pub(crate) fn entry(&self, name: &str) -> Option<&Entry> {
         self.sources.get(name)
     }

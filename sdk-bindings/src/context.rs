@@ -30,6 +30,8 @@ pub enum Channel {
     Terminal,
     /// The REST API.
     Api,
+    /// The REST API, used by a runcell for its agent.
+    Proxy,
     /// A hosted function, which the platform binds to its own project.
     Function,
 }
@@ -47,8 +49,30 @@ pub struct Caller {
     pub remote: bool,
     /// The project that a call means when it names none.
     pub project: Option<String>,
+    /// Whether the caller holds the key of `project`, and may reach no other.
+    pub confined: bool,
+    /// The address by which a remote caller reached the server.
+    pub origin: Option<String>,
     /// The kind and id of what the caller signed in with.
     pub authenticator: Option<(&'static str, String)>,
+}
+
+impl Caller {
+    /// Someone on this machine, in `org`.
+    pub fn local(principal: &str, org: &str, writes: Writes, channel: Channel) -> Self {
+        Self {
+            principal: principal.to_owned(),
+            org: Some(org.to_owned()),
+            only_org: true,
+            writes,
+            channel,
+            remote: false,
+            project: None,
+            confined: false,
+            origin: None,
+            authenticator: None,
+        }
+    }
 }
 
 /// What a person is asked to approve.
@@ -76,6 +100,12 @@ pub struct Context {
     pub approver: Option<Arc<dyn Approver>>,
     pub progress: Option<Progress>,
     deadline: Mutex<Instant>,
+    /// True while a person is being asked.
+    paused: tokio::sync::watch::Sender<bool>,
+    /// A person gets one question at a time.
+    asking: tokio::sync::Mutex<()>,
+    /// The secrets that calls have carried in, which the result must not echo.
+    pub secrets: crate::Redactor,
     passed_secret: AtomicBool,
     reply_bytes: Arc<AtomicUsize>,
     /// The next page of an operation, by the number that the cell was given for it.
@@ -89,6 +119,9 @@ impl Context {
             approver: None,
             progress: None,
             deadline: Mutex::new(Instant::now() + timeout),
+            paused: tokio::sync::watch::Sender::new(false),
+            asking: tokio::sync::Mutex::new(()),
+            secrets: crate::Redactor::default(),
             passed_secret: AtomicBool::new(false),
             reply_bytes: Arc::default(),
             cursors: Mutex::default(),
@@ -99,9 +132,34 @@ impl Context {
         *lock(&self.deadline)
     }
 
-    /// Gives back time that was spent waiting for a person.
-    pub fn postpone_deadline(&self, by: Duration) {
-        *lock(&self.deadline) += by;
+    /// Returns at the deadline, whose clock stops while a person is being asked.
+    pub async fn expired(&self) {
+        while Instant::now() < self.deadline() || *self.paused.borrow() {
+            tokio::time::sleep_until(self.deadline()).await;
+            let _ = self.pauses().wait_for(|paused| !paused).await;
+        }
+    }
+
+    pub fn pauses(&self) -> tokio::sync::watch::Receiver<bool> {
+        self.paused.subscribe()
+    }
+
+    /// Runs `work` off the clock.
+    pub async fn untimed<T>(&self, work: impl Future<Output = T>) -> T {
+        let _one_at_a_time = self.asking.lock().await;
+        let since = Instant::now();
+        self.paused.send_replace(true);
+        let result = work.await;
+        *lock(&self.deadline) += since.elapsed();
+        self.paused.send_replace(false);
+        result
+    }
+
+    /// Reports every `stride`th step, and the last.
+    pub fn report_every(&self, stride: u64, message: &str, done: u64, total: u64) {
+        if done.is_multiple_of(stride) || done == total {
+            self.report(message, done, total);
+        }
     }
 
     pub fn report(&self, message: &str, done: u64, total: u64) {
@@ -113,7 +171,7 @@ impl Context {
     /// Waits for a person to approve.
     pub async fn approve(&self, ask: Ask) -> Result<(), Failure> {
         match &self.approver {
-            Some(approver) => approver.ask(ask).await,
+            Some(approver) => self.untimed(approver.ask(ask)).await,
             None => Err(Failure::new(
                 "APPROVAL_REQUIRED",
                 format!("{} needs a person's approval, and nobody can be asked here. {}", ask.operation, ask.reason),

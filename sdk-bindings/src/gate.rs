@@ -96,10 +96,10 @@ impl Gate {
     async fn pass(&self, context: &Arc<Context>, operation: &Operation, call: Call) -> Result<Reply, Failure> {
         let caller = &*context.caller;
         let path = &operation.path;
+        self.policy.check(&self.catalog, Some(&operation.segments[0])).await?;
         if operation.secrecy == Secrecy::Takes {
             context.mark_secret();
         }
-        self.policy.check(&self.catalog, Some(&operation.segments[0])).await?;
         self.admit(caller, operation, self.weakest_effect(operation))?;
 
         let bound = call.path[0] == "project" || caller.channel == Channel::Function;
@@ -107,7 +107,12 @@ impl Gate {
         if caller.channel == Channel::Function {
             arguments.insert("project_id".into(), caller.project.clone().into());
         }
-        if self.is_secret(operation) && matches!(caller.channel, Channel::Agent | Channel::Function) {
+        if let Some(secret) =
+            arguments.get("value").and_then(Value::as_str).filter(|_| operation.secrecy == Secrecy::Takes)
+        {
+            context.secrets.add(secret);
+        }
+        if self.is_secret(operation) && matches!(caller.channel, Channel::Agent | Channel::Proxy | Channel::Function) {
             let arguments = Value::from(arguments).to_string();
             let message = format!("{path} returns a secret, which must not pass through an agent. Nothing was sent.");
             return Err(Failure::new("SECRET_REQUIRES_CLI", message)
@@ -142,7 +147,7 @@ impl Gate {
         }
         // A dry run changes nothing, so there is nothing to approve.
         let rehearsal = effect < self.effect(operation);
-        if self.policy.has(Rule::Ask, path) && !rehearsal {
+        if self.needs_approval(operation) && !rehearsal {
             self.ask(context, operation, &arguments).await?;
         }
 
@@ -172,9 +177,31 @@ impl Gate {
         if operation.secrecy == Secrecy::Takes {
             detail["value"] = Redactor::MARKER.into();
         }
+        self.ask_about(context, operation, detail).await
+    }
+
+    async fn ask_about(&self, context: &Context, operation: &Operation, mut detail: Value) -> Result<(), Failure> {
         self.catalog.shared.redactor.value(&mut detail);
         let reason = "The policy has a person approve each call of it.".to_owned();
-        context.approve(Ask { operation: operation.path.clone(), reason, detail }).await
+        context
+            .approve(Ask { operation: operation.step_of.unwrap_or(&operation.path).to_owned(), reason, detail })
+            .await
+    }
+
+    /// Passes a built-in write whose arguments are files, and so cannot come as a [`Call`]. The caller then carries
+    /// it out. `detail` is what a person is shown if the policy asks one.
+    pub async fn authorize(&self, context: &Context, path: &str, detail: Value) -> Result<(), Failure> {
+        let operation = self.resolve(&context.caller, &Call::named(path, Map::new()).path).await?;
+        let mut verdict = self.admit(&context.caller, &operation, Effect::Write);
+        if verdict.is_ok() && self.needs_approval(&operation) {
+            verdict = self.ask_about(context, &operation, detail).await;
+        }
+        (self.audit)(
+            &context.caller,
+            path,
+            verdict.as_ref().map_or_else(|failure| failure.code.as_ref(), |()| "allowed"),
+        );
+        verdict
     }
 
     /// Whether `caller` may call `operation` with this effect, whatever the arguments.
@@ -185,11 +212,15 @@ impl Gate {
             let message = format!("A hosted function may call only {}.", FOR_FUNCTIONS.join(", "));
             return Err(Failure::new("POLICY_DENIED", message).edit("Make this call from a `run` snippet."));
         }
-        if self.policy.has(Rule::Deny, path) {
+        if self.policy.has(Rule::Deny, operation.step_of.unwrap_or(path)) {
             let message = format!("The operator's policy denies {path}. Nothing was sent.");
             return Err(
                 Failure::new("POLICY_DENIED", message).edit("Do without it, or tell the user that it is denied.")
             );
+        }
+        if caller.confined && !operation.takes_project() {
+            return Err(Failure::new("POLICY_DENIED", format!("A project's key cannot call {path}."))
+                .edit("Sign in with a token or a wallet."));
         }
         if caller.org.is_none() && !operation.without_org {
             let message = "You belong to several orgs, so each request must name one.";
@@ -211,7 +242,11 @@ impl Gate {
     }
 
     pub fn is_visible(&self, caller: &Caller, operation: &Operation) -> bool {
-        self.admit(caller, operation, self.weakest_effect(operation)).is_ok()
+        Self::exists_for(caller, operation) && self.admit(caller, operation, self.weakest_effect(operation)).is_ok()
+    }
+
+    fn exists_for(caller: &Caller, operation: &Operation) -> bool {
+        operation.step_of.is_none() || matches!(caller.channel, Channel::Terminal | Channel::Api | Channel::Proxy)
     }
 
     /// The effect when no switch is set, once the policy has had its say.
@@ -240,7 +275,9 @@ impl Gate {
     }
 
     pub fn needs_approval(&self, operation: &Operation) -> bool {
-        self.policy.has(Rule::Ask, &operation.path)
+        // Of the steps of an operation, the one that can show what it will do is the one that asks.
+        let asks = operation.step_of.is_none() || operation.handler.has_preview();
+        asks && self.policy.has(Rule::Ask, operation.step_of.unwrap_or(&operation.path))
     }
 }
 

@@ -9,10 +9,15 @@ use url::Url;
 use crate::context::Buffer;
 use crate::{Failure, text};
 
-pub fn builder() -> ClientBuilder {
+/// Call this before making any TLS client.
+pub fn install_crypto() {
     // Fails only if a provider is installed already.
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
+}
+
+pub fn builder() -> ClientBuilder {
+    install_crypto();
     Client::builder()
         .user_agent(concat!("runcell/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
@@ -26,9 +31,22 @@ pub fn client(url: &Url) -> Result<&'static Client, Failure> {
     let (secure, local) = (url.scheme() == "https", is_loopback(url));
     let client = CLIENTS[usize::from(secure) * 2 + usize::from(local)].get_or_init(|| {
         let builder = if secure { builder() } else { builder().tls_certs_only([]) };
-        if local { builder.no_proxy() } else { builder }.build().map_err(|error| text::causes(&error))
+        if local { builder.no_proxy().dns_resolver(Loopback) } else { builder }
+            .build()
+            .map_err(|error| text::causes(&error))
     });
     client.as_ref().map_err(|cause| Failure::internal(format!("No HTTP client could be made: {cause}.")))
+}
+
+/// Browsers know that `*.localhost` is this machine, but not every system's resolver does.
+struct Loopback;
+
+impl reqwest::dns::Resolve for Loopback {
+    fn resolve(&self, _: reqwest::dns::Name) -> reqwest::dns::Resolving {
+        let addresses: [std::net::SocketAddr; 2] =
+            [(std::net::Ipv4Addr::LOCALHOST, 0).into(), (std::net::Ipv6Addr::LOCALHOST, 0).into()];
+        Box::pin(async move { Ok(Box::new(addresses.into_iter()) as reqwest::dns::Addrs) })
+    }
 }
 
 pub fn is_loopback(url: &Url) -> bool {

@@ -21,11 +21,12 @@ pub mod schema;
 pub mod text;
 
 pub use catalog::{Catalog, SourceState};
-pub use context::{Approver, Ask, Caller, Channel, Context, Progress, Writes};
+pub use context::{Approver, Ask, Buffer, Caller, Channel, Context, Progress, Writes};
 pub use failure::{Failure, NextAction};
 pub use gate::{Arguments, Audit, Call, Gate, Page, View};
 pub use listing::Listing;
 pub use native::Declaration;
+pub use openapi::header_object;
 pub use operation::{Effect, Operation, Secrecy};
 pub use redact::Redactor;
 pub use reply::{Format, Reply};

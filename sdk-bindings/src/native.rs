@@ -25,13 +25,25 @@ pub struct Declaration {
     secrecy: Secrecy,
     positional: &'static [&'static str],
     without_org: bool,
+    step_of: Option<&'static str>,
     preview: Option<Run<Value>>,
 }
 
 impl Declaration {
     pub fn new(effect: Effect, path: &'static str, positional: &'static [&'static str], summary: &'static str) -> Self {
         let (switch, secrecy) = (None, Secrecy::None);
-        Self { path, summary, description: "", effect, switch, secrecy, positional, without_org: false, preview: None }
+        Self {
+            path,
+            summary,
+            description: "",
+            effect,
+            switch,
+            secrecy,
+            positional,
+            without_org: false,
+            step_of: None,
+            preview: None,
+        }
     }
 
     pub fn describe(self, description: &'static str) -> Self {
@@ -49,6 +61,11 @@ impl Declaration {
 
     pub fn without_org(self) -> Self {
         Self { without_org: true, ..self }
+    }
+
+    /// Keeps it from agents, and puts it under the policy for `operation`.
+    pub fn step_of(self, operation: &'static str) -> Self {
+        Self { step_of: Some(operation), ..self }
     }
 
     /// Gives what a person sees when asked to approve a call.
@@ -73,15 +90,15 @@ impl Declaration {
         self.finish(erase(run), schema::of_input::<Input>, schema::of_output::<Output>)
     }
 
-    /// For code that has its reply as bytes already.
-    pub fn replies<Input: DeserializeOwned + JsonSchema, Work>(
+    /// For code that has its reply as bytes already. `Output` describes them.
+    pub fn replies<Output: JsonSchema, Input: DeserializeOwned + JsonSchema, Work>(
         self,
         run: impl Fn(Input, Arc<Context>) -> Work + Send + Sync + 'static,
     ) -> Operation
     where
         Work: Future<Output = Result<Reply, Failure>> + Send + 'static,
     {
-        self.finish(erase(run), schema::of_input::<Input>, schema::of_output::<Value>)
+        self.finish(erase(run), schema::of_input::<Input>, schema::of_output::<Output>)
     }
 
     fn finish(self, run: Run<Reply>, input: fn() -> Value, output: fn() -> Value) -> Operation {
@@ -92,6 +109,7 @@ impl Declaration {
         operation.switch = self.switch;
         operation.secrecy = self.secrecy;
         operation.positional = Some(self.positional);
+        operation.step_of = self.step_of;
         operation.without_org = self.without_org;
         operation
     }
@@ -127,11 +145,44 @@ impl Handler for Native {
         (self.run)(request.arguments.into(), Arc::clone(context))
     }
 
+    fn has_preview(&self) -> bool {
+        self.preview.is_some()
+    }
+
     fn preview<'a>(
         &'a self,
         arguments: &'a Map<String, Value>,
         context: &'a Arc<Context>,
     ) -> Option<BoxFuture<'a, Result<Value, Failure>>> {
         Some(self.preview.as_ref()?(arguments.clone().into(), Arc::clone(context)))
+    }
+}
+
+impl Operation {
+    /// Keeps the declaration, and has `run` carry out the calls.
+    pub fn forwarded<Work>(
+        mut self,
+        run: impl Fn(Map<String, Value>, Arc<Context>) -> Work + Send + Sync + 'static,
+    ) -> Self
+    where
+        Work: Future<Output = Result<Reply, Failure>> + Send + 'static,
+    {
+        self.handler = Box::new(Forwarded { declared: self.handler, run: erase(run) });
+        self
+    }
+}
+
+struct Forwarded {
+    declared: Box<dyn Handler>,
+    run: Run<Reply>,
+}
+
+impl Handler for Forwarded {
+    fn shape(&self) -> Result<Shape, String> {
+        self.declared.shape()
+    }
+
+    fn call<'a>(&'a self, request: Request, context: &'a Arc<Context>) -> BoxFuture<'a, Result<Reply, Failure>> {
+        (self.run)(request.arguments.into(), Arc::clone(context))
     }
 }

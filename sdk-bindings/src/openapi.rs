@@ -20,11 +20,12 @@ use url::Url;
 use crate::catalog::Source;
 use crate::config::{self, Shared};
 use crate::schema::Definitions;
-use crate::{Effect, Failure, Listing, Operation, http, lock, text};
+use crate::{Effect, Failure, Listing, Operation, Secrecy, http, lock, text};
 use auth::Credentials;
 pub(crate) use auth::header_map;
 use document::Document;
 use endpoint::Endpoint;
+pub use send::header_object;
 
 const METHODS: [&str; 8] = ["get", "head", "options", "post", "put", "patch", "delete", "trace"];
 
@@ -58,6 +59,9 @@ struct Heading {
     summary: Option<String>,
     description: Option<String>,
     deprecated: Option<bool>,
+    /// runcell's own document marks what returns a key or decides an approval.
+    #[serde(rename = "x-runcell-secret")]
+    secret: Option<bool>,
 }
 
 impl Api {
@@ -140,6 +144,7 @@ impl Api {
                 let summary = heading.summary.as_deref().or(operation.description.lines().next());
                 operation.summary = text::clipped(&text::one_line(summary.unwrap_or_default()), 200);
                 operation.deprecated = heading.deprecated.unwrap_or_default();
+                operation.secrecy = if heading.secret == Some(true) { Secrecy::Returns } else { Secrecy::None };
                 operations.push(operation);
             }
         }

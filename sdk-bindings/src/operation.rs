@@ -44,6 +44,10 @@ pub trait Handler: Send + Sync {
 
     fn call<'a>(&'a self, request: Request, context: &'a Arc<Context>) -> BoxFuture<'a, Result<Reply, Failure>>;
 
+    fn has_preview(&self) -> bool {
+        false
+    }
+
     /// What to show a person who is asked to approve the call, if there is something better than its arguments.
     fn preview<'a>(
         &'a self,
@@ -74,6 +78,8 @@ pub struct Operation {
     pub positional: Option<&'static [&'static str]>,
     /// Whether a caller who has named no org may call it.
     pub without_org: bool,
+    /// Set on a step of the wire protocol, which agents do not see: the operation whose policy it follows.
+    pub step_of: Option<&'static str>,
     pub(crate) handler: Box<dyn Handler>,
     shape: OnceLock<Result<Shape, String>>,
     checker: OnceLock<Result<Checker, String>>,
@@ -96,11 +102,16 @@ impl Operation {
             secrecy: Secrecy::None,
             positional: None,
             without_org: false,
+            step_of: None,
             handler: Box::new(handler),
             shape: OnceLock::new(),
             checker: OnceLock::new(),
             brief: OnceLock::new(),
         }
+    }
+
+    pub fn takes_project(&self) -> bool {
+        self.positional.is_some_and(|names| names.first() == Some(&"project_id"))
     }
 
     pub fn is_built_in(&self) -> bool {

@@ -31,8 +31,13 @@ impl Redactor {
     pub const MARKER: &str = "[runcell:redacted]";
 
     pub fn add(&self, secret: &str) {
+        self.add_from(SHORTEST, secret);
+    }
+
+    /// For a value that someone has declared secret, which is worth hiding even when it is short.
+    pub fn add_from(&self, shortest: usize, secret: &str) {
         let mut state = lock(&self.0);
-        if secret.trim().len() >= SHORTEST && state.secrets.insert(secret.trim().to_owned()) {
+        if secret.trim().len() >= shortest && state.secrets.insert(secret.trim().to_owned()) {
             state.pattern = None;
         }
     }
@@ -69,6 +74,18 @@ impl Redactor {
     pub fn text(&self, text: &mut String) {
         if let Cow::Owned(changed) = self.replace(text.as_bytes()) {
             *text = String::from_utf8_lossy(&changed).into_owned();
+        }
+    }
+
+    /// For text that may have been cut short with `…` in the middle of a secret.
+    pub fn cut_text(&self, text: &mut String) {
+        self.text(text);
+        let Some(kept) = text.strip_suffix('…') else { return };
+        let start_at_end = |secret: &String| {
+            (4..secret.len()).rev().find(|&length| kept.as_bytes().ends_with(&secret.as_bytes()[..length]))
+        };
+        if let Some(length) = lock(&self.0).secrets.iter().filter_map(start_at_end).max() {
+            *text = format!("{}{}…", &kept[..kept.floor_char_boundary(kept.len() - length)], Self::MARKER);
         }
     }
 

@@ -61,8 +61,12 @@ impl Reply {
         }
     }
 
-    /// The body as the JSON that a snippet would return for it.
-    pub fn into_json(self) -> Bytes {
+    /// The JSON that a snippet would return for it.
+    pub fn into_json(mut self) -> Bytes {
+        if let Some(envelope) = self.envelope.take().filter(|envelope| !envelope.is_empty()) {
+            let head = Value::from(envelope).to_string();
+            return [&head.as_bytes()[..head.len() - 1], b",\"body\":", &self.into_json(), b"}"].concat().into();
+        }
         match self.format {
             Format::Json | Format::Doubles => self.body,
             Format::Text => Value::from(String::from_utf8_lossy(&self.body)).to_string().into(),

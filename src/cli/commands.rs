@@ -9,10 +9,11 @@ use clap::CommandFactory;
 use runcell_sdk::{Call, Channel, docs, text};
 use serde_json::{Map, Value, json};
 
-use super::{Cli, Command, Global, McpAction, install, print};
+use super::{Cli, Command, Global, McpAction, install, platform, print, prompt, team};
+use crate::app::App;
 use crate::run::{self, Extent, RunResult, invalid_request};
 use crate::tools::{CALL_TIME, Mode, Output, Session, Tools};
-use crate::{Result, mcp};
+use crate::{Result, mcp, server};
 
 /// A command's way to the tools.
 pub struct Terminal {
@@ -22,22 +23,34 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    pub async fn open(global: &Global, channel: Channel) -> Result<Self> {
-        let app = global.app(false)?;
-        app.gate.check_policy().await?;
-        let session = Session { caller: app.local_caller(channel), progress: None };
-        Ok(Self { tools: Tools { app, mode: Mode::Code, extent: Extent::Whole }, session, json: global.json })
+    pub(super) fn new(global: &Global, channel: Channel) -> Result<Self> {
+        Ok(Self::of(global.app(false)?, global, channel))
+    }
+
+    pub(super) fn of(app: Arc<App>, global: &Global, channel: Channel) -> Self {
+        let mut session = Session::with_tickets(&app, app.local_caller(channel));
+        if prompt::is_possible() {
+            session.approver = Some(Arc::new(prompt::Person));
+        }
+        Self { tools: Tools { app, mode: Mode::Code, extent: Extent::Whole }, session, json: global.json }
+    }
+
+    /// As [`new`](Self::new), once the policy is known to be sound.
+    async fn open(global: &Global, channel: Channel) -> Result<Self> {
+        let terminal = Self::new(global, channel)?;
+        terminal.tools.app.gate.check_policy().await.map(|()| terminal)
     }
 
     /// Calls a tool. With `--json` it prints the result, and else hands it to `show`.
     pub async fn tool(&self, name: &str, arguments: Value, show: impl FnOnce(&Value)) -> Result<ExitCode> {
         let output = self.tools.call(&self.session, name, object(arguments)).await;
         let output = output.ok_or_else(|| invalid_request(format!("There is no tool named {name}.")))?;
+        prompt::clear_progress();
         print::output(&output, self.json, show)
     }
 
     pub async fn call(&self, path: &str, arguments: Value) -> Result<Value> {
-        self.tools.call_operation(&self.session.context(CALL_TIME), Call::named(path, object(arguments))).await?.parse()
+        self.tools.app.call_json(&self.session.context(CALL_TIME), path, arguments).await
     }
 }
 
@@ -51,9 +64,25 @@ fn object(mut arguments: Value) -> Map<String, Value> {
 pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCode> {
     match command {
         Command::Mcp { action: Some(McpAction::Install { client }), tools } => install::print(client, tools, global)?,
+        Command::Mcp { action: None, .. } if global.server.is_some() => {
+            let app = global.app(false)?;
+            let mut caller = app.local_caller(Channel::Agent);
+            if app.writes != runcell_sdk::Writes::All {
+                Arc::make_mut(&mut caller).writes = runcell_sdk::Writes::None;
+            }
+            let local = mcp::Server { tools: Tools { app, mode: Mode::Code, extent: Extent::Whole }, caller };
+            mcp::stdio::serve(mcp::proxy::Proxy::connect(local).await?).await?;
+        }
+        Command::Platform(command) => return Box::pin(platform::execute(command, global)).await,
+        Command::Team(command) => return Box::pin(team::execute(command, global)).await,
+        Command::Serve { .. } if global.remote().is_some() => {
+            return Err(invalid_request("`serve` is a platform itself, and takes no --server or --gateway."));
+        }
+        Command::Serve { listen, tools } => server::serve(global.app(true)?, listen, tools).await?,
         Command::Mcp { action: None, tools: mode } => {
             let app = global.app(true)?;
             app.gate.catalog.prefetch();
+            tokio::spawn(server::local::keep(Arc::clone(&app)));
             let checked = Arc::clone(&app);
             // Calls that a bad glob concerns are refused. This says so at once, without holding up the start.
             tokio::spawn(async move {
@@ -70,7 +99,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             arguments.extend(confirm.then(|| ("confirm".to_owned(), true.into())));
             let terminal = Terminal::open(global, Channel::Terminal).await?;
             let call = Call::named(operation.strip_prefix("r.").unwrap_or(&operation), arguments);
-            let reply = terminal.tools.call_operation(&terminal.session.context(CALL_TIME), call).await?;
+            let reply = terminal.tools.app.call(&terminal.session.context(CALL_TIME), call).await?;
             print::value(&reply.parse()?, global.json);
         }
         Command::Docs { topic, search } => {
@@ -130,7 +159,8 @@ async fn run_snippet(
     let timeout = run::check(&code, timeout)?;
     let Terminal { tools, session, json } = Terminal::open(global, Channel::Agent).await?;
     tools.app.gate.catalog.prefetch();
-    let result = run::run(&tools.app, session.context(timeout), code.clone(), timeout, Extent::Whole).await;
+    let result =
+        run::run(&tools.app, session.context(timeout), &session.calls, code.clone(), timeout, Extent::Whole).await;
     let result = result.unwrap_or_else(RunResult::failed);
     if json {
         return print::output(&Output::of_run(result)?, true, |_| {});

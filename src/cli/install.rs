@@ -29,6 +29,10 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     global.mcp.iter().for_each(|(name, target)| add("--mcp", Some(format!("{name}={target}"))));
     let valued = [
         ("--config", global.config.as_deref().map(absolute).transpose()?),
+        ("--server", global.server.as_ref().map(ToString::to_string)),
+        ("--gateway", global.gateway.as_ref().map(ToString::to_string)),
+        ("--ca-dir", global.ca_dir.as_deref().map(absolute).transpose()?),
+        ("--org", global.org.last().cloned()),
         ("--project", global.project.clone()),
         ("--tools", (mode == Mode::Direct).then(|| "direct".to_owned())),
     ];

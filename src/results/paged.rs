@@ -90,8 +90,40 @@ impl Paged {
         Ok(Self { json, original: None, from_snippet, inline, items })
     }
 
-    pub fn of(value: &impl Serialize) -> serde_json::Result<Self> {
-        Self::new(&serde_json::to_vec(value)?, false)
+    /// An object whose fields are the items, while each fits a page.
+    pub fn fields(object: &Value) -> Self {
+        let json = object.to_string();
+        let entries = object
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| serde_json::json!({ "key": key, "value": value }).to_string());
+        let items = Some(Items::new("$entries", entries))
+            .filter(|items| items.from(0).all(|entry| entry.len() < PAGE_BYTES - 1000));
+        Self {
+            items: items.unwrap_or_else(|| Items::pieces(&json)),
+            json,
+            original: None,
+            from_snippet: false,
+            inline: false,
+        }
+    }
+
+    /// How it was cut, and the whole value.
+    pub fn to_stored(&self) -> (String, &str) {
+        (format!("{}{}", if self.from_snippet { "snippet " } else { "" }, self.items.path), self.whole())
+    }
+
+    pub fn from_stored(kind: &str, json: String) -> serde_json::Result<Self> {
+        match kind {
+            "$lines" => Ok(Self::lines(&Vec::from_iter(serde_json::from_str::<String>(&json)?.split('\n')))),
+            "$entries" => Ok(Self::fields(&serde_json::from_str(&json)?)),
+            "$json" => {
+                Ok(Self { items: Items::pieces(&json), json, original: None, from_snippet: false, inline: false })
+            }
+            "$" if json.starts_with('[') => Self::list(&serde_json::from_str::<Vec<&RawValue>>(&json)?),
+            _ => Ok(super::media::lift(json.as_bytes(), kind.starts_with("snippet"))?.0),
+        }
     }
 
     /// A list whose items are small enough for a page, but may be too large for a window.

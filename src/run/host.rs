@@ -27,8 +27,12 @@ pub struct CallRecord {
 pub struct GateHost<'a> {
     app: &'a App,
     context: &'a Arc<Context>,
-    calls: Mutex<Calls>,
+    calls: &'a Mutex<Calls>,
 }
+
+/// The calls of one run. A paused run's are read while it waits.
+#[derive(Clone, Default)]
+pub struct CallList(Arc<Mutex<Calls>>);
 
 #[derive(Default)]
 struct Calls {
@@ -38,30 +42,38 @@ struct Calls {
     total: usize,
 }
 
-impl<'a> GateHost<'a> {
-    pub fn new(app: &'a App, context: &'a Arc<Context>) -> Self {
-        Self { app, context, calls: Mutex::default() }
-    }
-
-    /// The calls in the order that they were made, and their number.
-    pub fn into_records(self) -> (Vec<CallRecord>, usize) {
-        let Calls { records, total } = std::mem::take(&mut *lock(&self.calls));
-        let close = |(record, open): (CallRecord, Option<Instant>)| match open {
+impl CallList {
+    /// The calls in the order that they were made, and their number. One that has not settled gets the code `open`.
+    pub fn records(&self, open: &str) -> (Vec<CallRecord>, usize) {
+        let calls = lock(&self.0);
+        let close = |(record, since): &(CallRecord, Option<Instant>)| match since {
             Some(since) => CallRecord {
                 duration_ms: since.elapsed().as_millis() as u64,
-                code: Some("OUTCOME_UNKNOWN".into()),
-                ..record
+                code: Some(open.into()),
+                ..record.clone()
             },
-            None => record,
+            None => record.clone(),
         };
-        (records.into_iter().map(close).collect(), total)
+        (calls.records.iter().map(close).collect(), calls.total)
+    }
+
+    /// The latest 50.
+    pub fn so_far(&self) -> serde_json::Value {
+        let (records, _) = self.records("PENDING");
+        serde_json::json!(records[records.len().saturating_sub(50)..])
+    }
+}
+
+impl<'a> GateHost<'a> {
+    pub fn new(app: &'a App, context: &'a Arc<Context>, calls: &'a CallList) -> Self {
+        Self { app, context, calls: &calls.0 }
     }
 
     async fn answer(&self, request: Bytes) -> Result<Reply> {
         let limit = self.app.config.limits.calls_per_run.get();
         let started = Instant::now();
         let at = {
-            let mut calls = lock(&self.calls);
+            let mut calls = lock(self.calls);
             calls.total += 1;
             if calls.total > limit {
                 let message = format!("A run may make {limit} calls. This one was not sent.");
@@ -74,8 +86,8 @@ impl<'a> GateHost<'a> {
                 .push((CallRecord { path: String::new(), duration_ms: 0, ok: false, code: None }, Some(started)));
             calls.records.len() - 1
         };
-        let name = |path: &str| lock(&self.calls).records[at].0.path = text::clipped(path, 200);
-        let result = match parse(&request) {
+        let name = |path: &str| lock(self.calls).records[at].0.path = text::clipped(path, 200);
+        let result = match parse_json::<Call>(&request) {
             Ok(call) => {
                 drop(request);
                 name(&call.path.join("."));
@@ -90,7 +102,7 @@ impl<'a> GateHost<'a> {
                 Err(failure)
             }
         };
-        let (record, open) = &mut lock(&self.calls).records[at];
+        let (record, open) = &mut lock(self.calls).records[at];
         *open = None;
         record.duration_ms = started.elapsed().as_millis() as u64;
         record.ok = result.is_ok();
@@ -99,14 +111,14 @@ impl<'a> GateHost<'a> {
     }
 }
 
-fn parse(request: &[u8]) -> Result<Call> {
+pub fn parse_json<T: serde::de::DeserializeOwned>(request: &[u8]) -> Result<T> {
     let text = str::from_utf8(request).unwrap_or_default();
     let is_valid = || serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
     if text.len() > MAX_ARGUMENT_VALUES && is_valid() && crate::results::count_values(text) > MAX_ARGUMENT_VALUES {
         return Err(Failure::invalid_argument("arguments", "they hold over a million values. Send them in batches."));
     }
     serde_json::from_str(text)
-        .map_err(|error| Failure::invalid_argument("arguments", format!("they nest over 120 deep ({error}).")))
+        .map_err(|error| Failure::invalid_argument("arguments", format!("{error}. They may nest 120 deep.")))
 }
 
 impl Host for GateHost<'_> {
@@ -116,6 +128,10 @@ impl Host for GateHost<'_> {
 
     async fn members(&self, path: Vec<String>) -> Vec<String> {
         self.app.gate.members(&self.context.caller, &path).await
+    }
+
+    fn pauses(&self) -> Option<tokio::sync::watch::Receiver<bool>> {
+        Some(self.context.pauses())
     }
 }
 

@@ -97,35 +97,22 @@ impl Tools {
         self.direct(caller, |_| true).await.into_iter().filter_map(describe).collect()
     }
 
+    pub(super) async fn direct_operation(&self, caller: &Caller, name: &str) -> Option<Arc<Operation>> {
+        if self.has_own(name) {
+            return None;
+        }
+        Box::pin(self.direct(caller, |source| name.starts_with(source))).await.swap_remove(name)
+    }
+
     pub(super) async fn call_direct(
         &self,
         session: &Session,
-        name: &str,
+        operation: &Operation,
         arguments: Map<String, Value>,
-    ) -> Option<Result<Output>> {
-        let operation = self.direct(&session.caller, |source| name.starts_with(source)).await.swap_remove(name)?;
+    ) -> Result<Output> {
         let context = session.context(CALL_TIME);
-        let call = async {
-            let reply = self.call_operation(&context, Call::to(operation.segments.clone(), arguments)).await?;
-            let (value, media) = run::show(&self.app, &context, reply.into_json(), false, self.extent).await?;
-            Ok(Output { media, ..Output::new(&DirectResult { status: Status::Ok, value })? })
-        };
-        Some(call.await)
-    }
-
-    /// Calls through the gate, within the context's deadline.
-    pub async fn call_operation(&self, context: &Arc<runcell_sdk::Context>, call: Call) -> Result<runcell_sdk::Reply> {
-        let mut call = std::pin::pin!(self.app.gate.call(context, call));
-        loop {
-            let deadline = context.deadline();
-            match tokio::time::timeout_at(deadline, &mut call).await {
-                Ok(result) => return result,
-                Err(_) if context.deadline() > deadline => {}
-                Err(_) => {
-                    let failure = Failure::new("OUTCOME_UNKNOWN", "The call had no answer by its deadline.");
-                    return Err(failure.retry("Check first whether it took effect."));
-                }
-            }
-        }
+        let reply = self.app.call(&context, Call::to(operation.segments.clone(), arguments)).await?;
+        let (value, media) = run::show(&self.app, &context, reply.into_json(), false, self.extent).await?;
+        Ok(Output { media, ..Output::new(&DirectResult { status: Status::Ok, value })? })
     }
 }

@@ -7,8 +7,12 @@ use runcell_sdk::{Caller, Effect, Writes, schema, text};
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
-use super::{ExpandInput, Mode, RunInput, Tools, reference};
+use super::{ExpandInput, Mode, RunInput, Tools, platform, reference};
 use crate::app::App;
+use crate::health;
+use crate::platform::deploy::Deployed;
+use crate::platform::identity::Whoami;
+use crate::platform::lists::{InProject, Nothing};
 use crate::results::Page;
 use crate::run::RunResult;
 
@@ -39,11 +43,21 @@ The reference for `r`. `search` finds up to eight operations by what they do, wi
 const EXPAND: &str = "Returns the next items of a value, logs, calls or a docs answer that a result stored under a ref. \
 Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes, and the latest 32 are kept.";
 
+const UP: &str = "Ships the app in a folder and returns its URL: sets up the project, builds, deploys and checks it. \
+The folder needs an index.html, or a run402.json (docs topic `manifest`). Pass `yes: true`, or it stops as `blocked` \
+and says what it would do. Run it again after an edit or a failure.";
+
+const DEPLOY: &str = "Applies a ReleaseSpec with inline content to an existing project, atomically, and returns its URLs. \
+A slice that is left out stays as it is. See the docs topics `release-spec` and `hosting`. For files on disk, use `up`.";
+
 const ELSEWHERE: &str = " Any other operation is a `run` snippet against `r`.";
 
 impl Tools {
     pub async fn list(&self, caller: &Caller) -> Vec<Tool> {
         let mut tools = Vec::new();
+        if self.mode == Mode::Code {
+            tools.extend(self.list_platform(caller));
+        }
         let elsewhere = if self.mode == Mode::Code { ELSEWHERE } else { "" };
         tools.push(closed(own::<reference::Input, reference::Answer>(
             "docs",
@@ -61,6 +75,54 @@ impl Tools {
         tools.push(closed(own::<ExpandInput, Page>("expand_result", EXPAND, Effect::Read)));
         tools.extend(self.list_direct(caller).await);
         tools
+    }
+
+    fn list_platform(&self, caller: &Caller) -> impl Iterator<Item = Tool> {
+        let writes = |mut tool: Tool| {
+            // Either may replace what is live, though neither takes `confirm`.
+            tool.annotations = tool.annotations.map(|annotations| annotations.destructive(true));
+            tool
+        };
+        let reads = |description: &str| format!("{description}{ELSEWHERE}");
+        let tools = [
+            writes(own::<crate::up::Input, crate::up::Summary>("up", UP, Effect::Write)),
+            writes(tool(
+                "deploy".to_owned(),
+                DEPLOY,
+                Effect::Write,
+                platform::deploy_schema(),
+                output_schema::<Deployed>(),
+            )),
+            own::<Nothing, health::Status>(
+                "status",
+                &reads("The wallet, tier, projects, active project, target, sources and time zone."),
+                Effect::Read,
+            ),
+            own::<Nothing, Whoami>(
+                "whoami",
+                &reads("Who you are signed in as, with your orgs and roles."),
+                Effect::Read,
+            ),
+            own::<InProject, health::Diagnosis>(
+                "doctor",
+                &reads("Checks the sandbox, the store, each source, and a project's secrets."),
+                Effect::Read,
+            ),
+        ];
+        // With no org named, a caller is listed what it could call in one.
+        let (gate, caller) = (&self.app.gate, Caller { org: Some(String::new()), ..caller.clone() });
+        let is_open = move |tool: &Tool, path: &str| {
+            let operation = gate.catalog.built_in.operations.iter().find(|operation| operation.path == path);
+            let only_reads =
+                tool.annotations.as_ref().is_some_and(|annotations| annotations.read_only_hint == Some(true));
+            (only_reads || caller.writes != Writes::None)
+                && operation.is_some_and(|operation| gate.is_visible(&caller, operation))
+        };
+        tools
+            .into_iter()
+            .zip(platform::TOOLS)
+            .filter(move |(tool, (_, path))| is_open(tool, path))
+            .map(|(tool, _)| tool)
     }
 }
 

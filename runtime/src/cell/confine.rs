@@ -37,7 +37,7 @@ fn lower(resource: Resource, to: u64) -> Result<(), Error> {
 }
 
 #[cfg(target_os = "linux")]
-pub use linux::Confinement;
+pub use linux::{Confinement, drop_privileges};
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -67,13 +67,7 @@ mod linux {
             let limit = u64::from(profile.memory_mb) << 20;
             lower(Resource::Data, data_bytes().ok_or(Error::Measure)? + 2 * limit + (96 << 20))?;
 
-            let none = CapabilitySet::empty();
-            rustix::thread::set_capabilities(
-                None,
-                CapabilitySets { effective: none, permitted: none, inheritable: none },
-            )
-            .and_then(|()| rustix::thread::set_no_new_privs(true))
-            .map_err(Error::Privileges)?;
+            drop_privileges()?;
 
             // A ruleset with no rules denies all that it handles. It is a second layer, so an old kernel may lack it.
             let status = Ruleset::default()
@@ -99,6 +93,13 @@ mod linux {
             seccompiler::apply_filter(&self.filter)?;
             Ok(if self.landlock { &["seccomp", "landlock", "rlimits"] } else { &["seccomp", "rlimits"] })
         }
+    }
+
+    pub fn drop_privileges() -> Result<(), Error> {
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+            .and_then(|()| rustix::thread::set_no_new_privs(true))
+            .map_err(Error::Privileges)
     }
 
     fn data_bytes() -> Option<u64> {

@@ -10,9 +10,11 @@ use super::{stack, system};
 use crate::compile::{self, Positions};
 use crate::{Fault, Program};
 
+type Module = v8::Global<v8::Module>;
+
 thread_local! {
     /// What each specifier means, by the module that imports it.
-    static IMPORTS: RefCell<HashMap<(v8::Global<v8::Module>, String), v8::Global<v8::Module>>> = RefCell::default();
+    static IMPORTS: RefCell<HashMap<(Module, String), Module>> = RefCell::default();
 }
 
 /// Returns the entry module, linked but not yet run. `thorough` also reads plain JavaScript for what cannot work.

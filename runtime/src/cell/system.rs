@@ -21,13 +21,7 @@ static COMPILING: AtomicBool = AtomicBool::new(false);
 pub fn prepare_process() {
     // SAFETY: no other thread exists to read the environment.
     unsafe { std::env::set_var("TZ", "UTC") };
-    // The server's own parent may have left descriptors open without close-on-exec.
-    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
-        // SAFETY: nothing in this process owns a descriptor yet.
-        unsafe { libc::close(descriptor) };
-    }
+    close_inherited_descriptors();
     let mut stack = getrlimit(Resource::Stack);
     stack.current = Some(stack.maximum.map_or(STACK_BYTES, |maximum| maximum.min(STACK_BYTES)));
     // With a smaller stack, a very long chain is reported as too deep.
@@ -154,5 +148,15 @@ pub fn enter_seatbelt(profile: &CStr) -> io::Result<()> {
     match unsafe { sandbox_init(profile.as_ptr(), 0, &mut error) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// The server's own parent may have left descriptors open without close-on-exec. Call this before opening any.
+pub fn close_inherited_descriptors() {
+    let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: nothing in this process owns a descriptor yet.
+        unsafe { libc::close(descriptor) };
     }
 }

@@ -35,7 +35,7 @@ pub fn declarations(view: &View<'_>) -> String {
     let (mut root, mut project) = (Node::default(), Node::default());
     for operation in view.operations().filter(|operation| operation.shape().is_ok()) {
         let namespace = operation.segments[0].as_str();
-        if operation.positional.is_some_and(|names| names.first() == Some(&"project_id")) {
+        if operation.takes_project() {
             if matches!(namespace, "project" | "projects") {
                 project.insert(&operation.segments[1..], operation);
             }

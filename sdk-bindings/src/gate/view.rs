@@ -26,6 +26,7 @@ impl View<'_> {
     /// How many operations are hidden because writes are off, and what would show them.
     pub fn hidden_writes(&self) -> Option<String> {
         let operations = self.listings().flat_map(|listing| &listing.operations);
+        let operations = operations.filter(|op| Gate::exists_for(self.caller, op));
         let refusals = operations.filter_map(|op| self.gate.admit(self.caller, op, self.gate.weakest_effect(op)).err());
         let count = refusals.filter(|refusal| refusal.code == "WRITE_NOT_ALLOWED").count();
         let remedy = match self.caller.writes {
@@ -59,9 +60,9 @@ impl Gate {
         let bound = || {
             let rest = path.split_first().filter(|(first, _)| *first == "project")?.1;
             let found = listing.find(rest).or_else(|| listing.find(&[&["projects".to_owned()], rest].concat()));
-            found.filter(|operation| takes_project(operation))
+            found.filter(|operation| operation.takes_project())
         };
-        match listing.find(name).or_else(bound) {
+        match listing.find(name).or_else(bound).filter(|operation| Self::exists_for(caller, operation)) {
             Some(operation) => Ok(Arc::clone(operation)),
             None => Err(self.unknown(caller, path, &listing).await),
         }
@@ -95,14 +96,10 @@ impl Gate {
         }
         let bound = path.split_first().filter(|(first, _)| *first == "project").map(|(_, rest)| rest);
         for operation in listing.operations.iter().filter(|operation| self.is_visible(caller, operation)) {
-            let through_project = || operation.segments.strip_prefix(bound?).filter(|_| takes_project(operation));
+            let through_project = || operation.segments.strip_prefix(bound?).filter(|_| operation.takes_project());
             let below = operation.segments.strip_prefix(path).or_else(through_project);
             names.extend(below.and_then(<[_]>::first).map(String::as_str));
         }
         names.into_iter().map(str::to_owned).collect()
     }
-}
-
-fn takes_project(operation: &Operation) -> bool {
-    operation.positional.is_some_and(|names| names.first() == Some(&"project_id"))
 }

@@ -175,7 +175,7 @@ fn next_link(response: &Response) -> Option<Url> {
 }
 
 /// Without cookies, which are credentials that the source has just made.
-fn header_object(headers: &HeaderMap) -> Map<String, Value> {
+pub fn header_object(headers: &HeaderMap) -> Map<String, Value> {
     let joined = |name| {
         headers
             .get_all(name)

@@ -1,0 +1,229 @@
+//! The platform on another machine: a `runcell serve`, or a Run402 gateway. Snippets still run here.
+
+mod deploy;
+mod forward;
+pub mod login;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use runcell_sdk::{Caller, Channel, Context, Reply, Writes, http, text};
+use secrecy::{ExposeSecret, SecretString};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use url::Url;
+
+use crate::platform::keys::write_private;
+use crate::platform::projects::KeyKind;
+use crate::server::routes::Route;
+use crate::server::{AGENT_HEADER, FAILURE_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER};
+use crate::wallet::{self, Wallet};
+use crate::{Failure, Result};
+pub use forward::forwarded;
+
+const REPLY_BYTES: usize = 128 << 20;
+
+pub struct Gateway {
+    pub url: Url,
+    /// Without one, each request is signed by the wallet.
+    token: Option<SecretString>,
+    home: PathBuf,
+    pub client: reqwest::Client,
+}
+
+/// What this machine knows of its projects on one gateway.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Known {
+    active: Option<String>,
+    /// The anon key and the service key.
+    keys: BTreeMap<String, (String, String)>,
+}
+
+impl Gateway {
+    pub fn new(url: Url, token: Option<SecretString>, home: &Path, ca_dir: Option<&Path>) -> Result<Self> {
+        if !matches!(url.scheme(), "http" | "https") {
+            return Err(Failure::invalid_config(format!("{url} must start with http:// or https://.")));
+        }
+        let mut builder = if http::is_loopback(&url) { http::builder().no_proxy() } else { http::builder() };
+        if let Some(folder) = ca_dir {
+            let unusable = |cause: &dyn std::fmt::Display| {
+                Failure::invalid_config(format!("--ca-dir {}: {cause}.", folder.display()))
+            };
+            let files = std::fs::read_dir(folder)
+                .map_err(|error| unusable(&error))?
+                .flatten()
+                .filter_map(|entry| std::fs::read(entry.path()).ok());
+            let roots: Vec<_> =
+                files.filter_map(|pem| reqwest::Certificate::from_pem_bundle(&pem).ok()).flatten().collect();
+            if roots.is_empty() {
+                return Err(unusable(&"it holds no PEM certificate"));
+            }
+            builder = builder.tls_certs_merge(roots);
+        }
+        let client = builder.build().map_err(|error| Failure::internal(text::causes(&error)))?;
+        Ok(Self { url, token, home: home.to_owned(), client })
+    }
+
+    pub fn has_token(&self) -> bool {
+        self.token.is_some()
+    }
+
+    fn known_path(&self) -> PathBuf {
+        self.home.join("gateways").join(format!("{}.json", &crate::platform::content::sha256(self.url.as_str())[..16]))
+    }
+
+    fn known(&self) -> Result<Known> {
+        std::fs::read(self.known_path())
+            .map_or_else(|_| Ok(Known::default()), |json| Ok(serde_json::from_slice(&json)?))
+    }
+
+    fn remember(&self, change: impl FnOnce(&mut Known)) -> Result<()> {
+        // A key that another process is saving could never be fetched again.
+        let turn = std::fs::File::open(&self.home)?;
+        turn.lock()?;
+        let mut known = self.known()?;
+        change(&mut known);
+        Ok(write_private(&self.known_path(), &serde_json::to_vec(&known)?, true)?)
+    }
+
+    /// A request with the caller's identity, and the project's key if there is one of the kind.
+    pub fn request(
+        &self,
+        caller: &Caller,
+        method: Method,
+        path: &str,
+        project: Option<&str>,
+        key: Option<KeyKind>,
+    ) -> Result<RequestBuilder> {
+        let url: Url =
+            format!("{}{path}", self.url.as_str().trim_end_matches('/')).parse().map_err(Failure::internal)?;
+        let mut request = self.client.request(method, url.clone());
+        let keys = project
+            .zip(key)
+            .map(|(project, _)| self.known().map(|mut known| known.keys.remove(project)))
+            .transpose()?
+            .flatten();
+        request = match (&self.token, keys) {
+            (Some(token), _) => request.bearer_auth(token.expose_secret()),
+            (None, Some((_, service))) if key == Some(KeyKind::Service) => {
+                request.bearer_auth(&service).header("apikey", service)
+            }
+            (None, keys) => {
+                let wallet = Wallet::load(&self.home)?.ok_or_else(|| {
+                    login::not_signed_in(&self.url).run("runcell wallets create", "Or sign with a wallet.")
+                })?;
+                keys.into_iter().fold(request.header(wallet::HEADER, wallet.sign_in(&url)), |request, (anon, _)| {
+                    request.header("apikey", anon)
+                })
+            }
+        };
+        let marks = [
+            (ORG_HEADER, caller.org.as_deref().filter(|&org| org != crate::app::LOCAL)),
+            (PROJECT_HEADER, project),
+            (WRITES_HEADER, (caller.writes == Writes::None).then_some("1")),
+            (AGENT_HEADER, (caller.channel == Channel::Agent).then_some("1")),
+        ];
+        Ok(marks
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value?)))
+            .fold(request, |request, (name, value)| request.header(name, value)))
+    }
+
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        request.send().await.map_err(|error| http::unreachable(&self.url, error))
+    }
+
+    async fn call(
+        &self,
+        context: &Context,
+        route: &Route,
+        project: Option<&str>,
+        mut arguments: Map<String, Value>,
+    ) -> Result<Reply> {
+        let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let mut path = route.path.to_string();
+        for name in route.parameters() {
+            let value =
+                arguments.shift_remove(name).as_ref().map(text).or(project.map(str::to_owned)).unwrap_or_default();
+            if value.split('/').any(|step| matches!(step, "" | "." | "..")) || (name != "key" && value.contains('/')) {
+                return Err(Failure::invalid_argument(name, "no such id."));
+            }
+            path = path.replace(&format!("{{{name}}}"), &crate::platform::hosting::encode_path(&value));
+        }
+        arguments.retain(|_, value| !value.is_null());
+        if !route.has_body() && !arguments.is_empty() {
+            let query = url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(arguments.iter().map(|(name, value)| (name, text(value))))
+                .finish();
+            path = format!("{path}?{query}");
+        }
+        let mut request = self.request(&context.caller, route.method.clone(), &path, project, route.key)?;
+        if route.has_body() {
+            request = request.header("content-type", "application/json").body(Value::from(arguments).to_string());
+        }
+        let mut response = self.send(request).await?;
+        let reply = self.read(context, &mut response).await?;
+        if response.status().is_success() { Ok(reply) } else { Err(self.refusal(&response, reply)) }
+    }
+
+    pub async fn read(&self, context: &Context, response: &mut Response) -> Result<Reply> {
+        let body = http::read(response, context.buffer(), REPLY_BYTES).await?;
+        Ok(Reply::typed(crate::server::text_of(response.headers(), "content-type"), body))
+    }
+
+    pub fn refusal(&self, response: &Response, reply: Reply) -> Failure {
+        let (status, body): (_, Value) = (response.status(), reply.parse().unwrap_or_default());
+        if status == StatusCode::PAYMENT_REQUIRED {
+            return payment_required(&body, crate::server::text_of(response.headers(), "payment-required"));
+        }
+        if let Some(mut ours) = serde_json::from_value::<Failure>(body.clone())
+            .ok()
+            .filter(|_| response.headers().contains_key(FAILURE_HEADER))
+        {
+            ours.details.shift_remove("error");
+            return if status == StatusCode::UNAUTHORIZED {
+                Failure { code: "NOT_SIGNED_IN".to_owned(), ..ours }
+            } else {
+                ours
+            };
+        }
+        if status == StatusCode::NOT_FOUND && response.url().path().contains(crate::server::routes::OWN_PREFIX) {
+            let message = format!(
+                "{} does not have this operation. Run402 has no dry runs of it and no read-only SQL.",
+                self.url
+            );
+            return Failure::new("UNSUPPORTED_FEATURE", message).edit("Use another operation, or a runcell server.");
+        }
+        let field = |name: &str| [&body[name], &body["error"][name]].into_iter().find_map(Value::as_str);
+        let message = field("message").or(body["error"].as_str()).or(body.as_str()).unwrap_or_default();
+        let code = field("code").map_or_else(|| format!("HTTP_{}", status.as_u16()), str::to_owned);
+        Failure::new(code, format!("The gateway answered {status}. {}", text::clipped(message, 1000)))
+            .with("status", status.as_u16())
+            .edit("`message` holds its reason.")
+    }
+}
+
+/// Reports a price. runcell never pays it.
+fn payment_required(body: &Value, header: Option<&str>) -> Failure {
+    use base64::Engine;
+    let offer = header
+        .and_then(|header| serde_json::from_slice::<Value>(&base64::prelude::BASE64_STANDARD.decode(header).ok()?).ok())
+        .unwrap_or_default();
+    let places = [body, &body["payment_required"], &body["accepts"][0], &offer["accepts"][0]];
+    let amount = places
+        .iter()
+        .flat_map(|place| ["amount", "maxAmountRequired", "amount_usd_micros"].map(|name| &place[name]))
+        .find(|amount| !amount.is_null());
+    // Prices are in millionths of a dollar, unless they are written with a point.
+    let text = amount.map(|amount| {
+        amount.as_str().map_or_else(|| amount.to_string(), |text| text.trim_start_matches('$').to_owned())
+    });
+    let usd = text.and_then(|text| Some(text.parse::<f64>().ok()? / if text.contains('.') { 1.0 } else { 1e6 }));
+    let price = usd.map_or_else(|| "a payment".to_owned(), |usd| format!("${usd:.2}"));
+    Failure::new("PAYMENT_REQUIRED", format!("The gateway asks for {price}. runcell moves no money, and paid nothing."))
+        .with("amount", amount)
+        .with("amount_usd", usd)
+        .retry("A person pays with the gateway's own tools. Then try again.")
+}

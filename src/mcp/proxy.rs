@@ -1,0 +1,114 @@
+//! `runcell mcp --server`: passes tool calls on to a team server. `up` alone runs here, where the folder is.
+
+use std::sync::Arc;
+
+use rmcp::model::{CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams, ServerConfig};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use runcell_sdk::{Caller, Context};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Server;
+use crate::tools::{CALL_TIME, Output};
+use crate::{Failure, Result};
+
+const ORG_ARGUMENT: &str = "x_org_id";
+const REVISION: &str = "2025-11-25";
+
+pub struct Proxy {
+    local: Server,
+    instructions: Option<String>,
+}
+
+impl Proxy {
+    /// Fails if the server refuses the token, so that a client shows a failed server and not an empty one.
+    pub async fn connect(local: Server) -> Result<Self> {
+        let mut proxy = Self { local, instructions: None };
+        let hello = json!({ "protocolVersion": REVISION, "capabilities": {}, "clientInfo": { "name": "runcell", "version": env!("CARGO_PKG_VERSION") } });
+        let info: Value = proxy
+            .send(&proxy.local.caller, "initialize", hello)
+            .await?
+            .map_err(|error| Failure::upstream(error.message))?;
+        proxy.instructions = info["instructions"].as_str().map(str::to_owned);
+        Ok(proxy)
+    }
+
+    /// The server keeps no session, so each message is one POST.
+    async fn send<T: DeserializeOwned>(
+        &self,
+        caller: &Arc<Caller>,
+        method: &str,
+        params: Value,
+    ) -> Result<Result<T, ErrorData>> {
+        let gateway = self.local.tools.app.gateway.as_ref().ok_or_else(|| Failure::internal("there is no server"))?;
+        let request = gateway
+            .request(caller, reqwest::Method::POST, "/mcp", caller.project.as_deref(), None)?
+            .header("accept", "application/json, text/event-stream")
+            .header("content-type", "application/json")
+            .header("mcp-protocol-version", REVISION)
+            .body(json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string());
+        let mut response = gateway.send(request).await?;
+        let reply = gateway.read(&Context::new(Arc::clone(caller), CALL_TIME), &mut response).await?;
+        if !response.status().is_success() {
+            return Err(gateway.refusal(&response, reply));
+        }
+        let mut message: Value = reply.parse()?;
+        Ok(match message["error"].take() {
+            Value::Null => Ok(serde_json::from_value(message["result"].take())?),
+            error => Err(serde_json::from_value(error)?),
+        })
+    }
+}
+
+impl ServerHandler for Proxy {
+    fn get_info(&self) -> ServerConfig {
+        let mut info = self.local.get_info();
+        info.instructions.clone_from(&self.instructions);
+        info
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let listed = self.send::<ListToolsResult>(&self.local.caller, "tools/list", json!({})).await;
+        let mut tools = listed.map_err(|failure| ErrorData::internal_error(failure.message, None))??.tools;
+        for tool in &mut tools {
+            let properties = Arc::make_mut(&mut tool.input_schema).entry("properties").or_insert_with(|| json!({}));
+            properties[ORG_ARGUMENT] = json!({ "type": "string", "description": "Another org, for this call." });
+        }
+        Ok(ListToolsResult::with_all_items(tools))
+    }
+
+    async fn call_tool(
+        &self,
+        mut request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let mut caller = Arc::clone(&self.local.caller);
+        match request.arguments.as_mut().and_then(|arguments| arguments.shift_remove(ORG_ARGUMENT)) {
+            None | Some(Value::Null) => {}
+            Some(org) => {
+                Arc::make_mut(&mut caller).org = Some(org.as_str().map_or_else(|| org.to_string(), str::to_owned))
+            }
+        }
+        if request.name == "up" {
+            return Server { caller, ..self.local.clone() }.call_tool(request, context).await;
+        }
+        let params = json!({ "name": request.name, "arguments": request.arguments.unwrap_or_default() });
+        // Dropping the request closes its connection, which kills the cell on the server.
+        match context
+            .ct
+            .run_until_cancelled(self.send::<rmcp::model::CallToolResult>(&caller, "tools/call", params))
+            .await
+        {
+            Some(Ok(answer)) => answer.map(|result| {
+                super::with_content(result.content, result.structured_content, result.is_error == Some(true)).into()
+            }),
+            Some(Err(failure)) => Ok(super::result(Output::failed(failure)).into()),
+            None => Err(super::cancelled()),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The files that a manifest may name: those inside its app's folder, once symlinks are resolved.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use crate::platform::content::Source;
+
+pub const MAX_FILES: usize = 200_000;
+pub const MANIFESTS: [&str; 3] = ["run402.json", "run402.deploy.json", "app.json"];
+/// Files up to this size are kept in memory from their hashing to their upload, up to a total.
+const HELD_FILE_BYTES: u64 = 32 << 10;
+const HELD_BYTES: u64 = 32 << 20;
+
+type Hashed = (String, u64, Source);
+
+#[derive(Debug, Clone)]
+pub struct Folder {
+    /// The app's folder, resolved.
+    pub root: PathBuf,
+    /// Where relative paths start: the manifest's folder.
+    pub base: PathBuf,
+    /// runcell's own state, which may be inside the app's folder and is never part of it.
+    pub home: PathBuf,
+}
+
+pub fn is_private(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    name == ".git" || name == ".run402" || name.starts_with(".env")
+}
+
+impl Folder {
+    pub const MANIFESTS: [&str; 3] = MANIFESTS;
+
+    fn admit(&self, path: &Path) -> Result<PathBuf, String> {
+        let shown = path.strip_prefix(&self.base).unwrap_or(path).display();
+        let real = path.canonicalize().map_err(|error| format!("{shown} cannot be read: {error}"))?;
+        let inside = real.strip_prefix(&self.root).map_err(|_| format!("{shown} leads outside the app's folder"))?;
+        if inside.iter().any(|step| is_private(&step.to_string_lossy()))
+            || (real.starts_with(&self.home) && !self.root.starts_with(&self.home))
+        {
+            return Err(format!("{shown} is private: .git, .env files and runcell's own state are never published"));
+        }
+        Ok(real)
+    }
+
+    /// Resolves a path from a manifest, which may have been written on Windows.
+    pub fn locate(&self, name: &str) -> Result<PathBuf, String> {
+        self.admit(&self.base.join(name.replace('\\', "/")))
+    }
+
+    fn file(&self, name: &str) -> Result<PathBuf, String> {
+        Some(self.locate(name)?).filter(|path| path.is_file()).ok_or_else(|| format!("{name} is not a file"))
+    }
+
+    pub fn text(&self, name: &str, limit: usize) -> Result<String, String> {
+        runcell_sdk::text::read(&self.file(name)?, limit).map_err(|cause| format!("{name} cannot be read: {cause}"))
+    }
+
+    pub fn hash(&self, name: &str) -> Result<Hashed, String> {
+        hash_file(self.file(name)?, &mut { HELD_BYTES })
+    }
+
+    /// Every file under a folder, by its path from there. A site at the app's own root leaves out what is not for visitors.
+    pub fn hash_all(&self, name: &str, is_site: bool) -> Result<Vec<(String, Hashed)>, String> {
+        let top =
+            Some(self.locate(name)?).filter(|path| path.is_dir()).ok_or_else(|| format!("{name} is not a folder"))?;
+        let is_app = is_site && (top == self.root || top == self.base);
+        let wanted = |entry: &walkdir::DirEntry| {
+            let name = entry.file_name().to_string_lossy().to_lowercase();
+            let of_the_app = entry.depth() == 1
+                && (name == "migrations" || name == "run402.deploy.ts" || MANIFESTS.contains(&name.as_str()));
+            let hidden = name == "node_modules" || (name.starts_with('.') && name != ".well-known");
+            entry.depth() == 0
+                || !(is_private(&name) || entry.path() == self.home || (is_app && (of_the_app || hidden)))
+        };
+        let mut files = Vec::new();
+        for entry in walkdir::WalkDir::new(&top).follow_links(true).into_iter().filter_entry(wanted) {
+            let entry = entry.map_err(|error| error.to_string())?;
+            let path = if entry.path_is_symlink() { self.admit(entry.path())? } else { entry.path().to_owned() };
+            if entry.file_type().is_file() {
+                let name = entry.path().strip_prefix(&top).ok().and_then(Path::to_str);
+                files.push((
+                    name.ok_or_else(|| format!("the name of {} is not UTF-8", entry.path().display()))?.to_owned(),
+                    path,
+                ));
+            }
+            if files.len() > MAX_FILES {
+                return Err(format!("{name} holds over {MAX_FILES} files"));
+            }
+        }
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        std::thread::scope(|scope| {
+            let hash_share = |share: &[(String, PathBuf)]| {
+                let mut room = HELD_BYTES / threads as u64;
+                share
+                    .iter()
+                    .map(|(name, path)| Ok((name.clone(), hash_file(path.clone(), &mut room)?)))
+                    .collect::<Result<Vec<_>, String>>()
+            };
+            let workers: Vec<_> =
+                files.chunks(files.len() / threads + 1).map(|share| scope.spawn(move || hash_share(share))).collect();
+            let shares =
+                workers.into_iter().map(|worker| worker.join().unwrap_or_else(|_| Err("hashing failed".to_owned())));
+            Ok(shares.collect::<Result<Vec<_>, _>>()?.concat())
+        })
+    }
+}
+
+fn hash_file(path: PathBuf, room: &mut u64) -> Result<Hashed, String> {
+    let mut read = || {
+        let mut file = std::fs::File::open(&path)?;
+        let (mut hasher, mut size) = (Sha256::new(), 0);
+        let mut chunk = Vec::with_capacity(file.metadata()?.len().min(1 << 20) as usize + 1);
+        while (&mut file).take(1 << 20).read_to_end(&mut chunk)? > 0 {
+            hasher.update(&chunk);
+            size += chunk.len() as u64;
+            if size <= HELD_FILE_BYTES.min(*room) {
+                *room -= size;
+                return Ok((hex::encode(hasher.finalize()), size, Source::Bytes(chunk.into())));
+            }
+            chunk.clear();
+        }
+        Ok((hex::encode(hasher.finalize()), size, Source::File(path.clone())))
+    };
+    read().map_err(|error: std::io::Error| format!("{} cannot be read: {error}", path.display()))
+}

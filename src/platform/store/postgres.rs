@@ -1,0 +1,166 @@
+//! The store in PostgreSQL, with advisory locks.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use runcell_sdk::{lock, text};
+use rustls_platform_verifier::ConfigVerifierExt;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio_postgres::types::{Format, IsNull, ToSql, Type};
+use tokio_postgres::{Client, Config, Statement};
+
+use super::{Connection, Db, Hold, Lock};
+use crate::{Failure, Result};
+
+/// How long a replica may use what it has read. A change is acknowledged only after this has passed.
+pub const CACHE_LIFE: Duration = Duration::from_millis(50);
+const CONNECTIONS: usize = 8;
+
+pub struct Pool {
+    pub config: Config,
+    idle: Mutex<Vec<Session>>,
+    turns: Arc<Semaphore>,
+    opened: Instant,
+}
+
+struct Session {
+    client: Client,
+    statements: HashMap<String, Statement>,
+}
+
+pub fn failed(error: tokio_postgres::Error) -> Failure {
+    Failure::internal(format!("PostgreSQL failed: {}.", text::causes(&error)))
+}
+
+/// With `sslmode=require`, the server's certificate is checked against the system's.
+pub async fn connect(config: &Config) -> Result<Client> {
+    static TLS: OnceLock<Result<rustls::ClientConfig, rustls::Error>> = OnceLock::new();
+    if config.get_ssl_mode() != tokio_postgres::config::SslMode::Require {
+        let (client, connection) = config.connect(tokio_postgres::NoTls).await.map_err(failed)?;
+        tokio::spawn(connection);
+        return Ok(client);
+    }
+    runcell_sdk::http::install_crypto();
+    let tls = TLS.get_or_init(rustls::ClientConfig::with_platform_verifier).clone().map_err(Failure::internal)?;
+    let (client, connection) =
+        config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls)).await.map_err(failed)?;
+    tokio::spawn(connection);
+    Ok(client)
+}
+
+impl Pool {
+    pub fn new(url: &SecretString) -> Result<Self> {
+        let invalid =
+            |_| Failure::invalid_config("The database must be a URL such as postgres://user:password@host/name.");
+        let mut config: Config = url.expose_secret().parse().map_err(invalid)?;
+        config.connect_timeout(Duration::from_secs(10)).application_name("runcell");
+        Ok(Self {
+            config,
+            idle: Mutex::default(),
+            turns: Arc::new(Semaphore::new(CONNECTIONS)),
+            opened: Instant::now(),
+        })
+    }
+
+    pub async fn with<T: Send + 'static>(
+        self: Arc<Self>,
+        work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let turn = Arc::clone(&self.turns).acquire_owned().await.map_err(Failure::internal)?;
+        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|session| !session.client.is_closed());
+        let mut session = match idle {
+            Some(session) => session,
+            None => Session { client: connect(&self.config).await?, statements: HashMap::new() },
+        };
+        let task = tokio::task::spawn_blocking(move || {
+            let result = work(&mut session);
+            lock(&self.idle).push(session);
+            drop(turn);
+            result
+        });
+        task.await?
+    }
+
+    /// The lock is a connection of its own, and ends with it.
+    pub async fn try_lock(&self, name: &str, hold: Hold) -> Result<Option<Lock>> {
+        let client = connect(&self.config).await?;
+        let function = if hold == Hold::Shared { "pg_try_advisory_lock_shared" } else { "pg_try_advisory_lock" };
+        let row =
+            client.query_one(&format!("SELECT {function}(hashtextextended($1, 0))"), &[&name]).await.map_err(failed)?;
+        Ok(row.try_get::<_, bool>(0).map_err(failed)?.then(|| Box::new(client) as Lock))
+    }
+
+    pub fn version(&self) -> u64 {
+        (self.opened.elapsed().as_micros() / CACHE_LIFE.as_micros()) as u64
+    }
+}
+
+/// A parameter in text form, which PostgreSQL reads as whatever type the statement needs.
+#[derive(Debug)]
+pub struct Text(pub Option<String>);
+
+impl ToSql for Text {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        out.extend_from_slice(self.0.as_deref().unwrap_or_default().as_bytes());
+        Ok(if self.0.is_some() { IsNull::No } else { IsNull::Yes })
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    tokio_postgres::types::to_sql_checked!();
+}
+
+impl Session {
+    fn prepare(&mut self, sql: &str, params: &[Value]) -> Result<(Statement, Vec<Text>)> {
+        if !self.statements.contains_key(sql) {
+            if self.statements.len() > 200 {
+                self.statements.clear();
+            }
+            self.statements
+                .insert(sql.to_owned(), Handle::current().block_on(self.client.prepare(sql)).map_err(failed)?);
+        }
+        let text = |value: &Value| match value {
+            // PostgreSQL's text cannot hold NUL.
+            Value::String(text) => Text(Some(text.replace('\0', "\u{fffd}"))),
+            Value::Bool(flag) => Text(Some(u8::from(*flag).to_string())),
+            other => Text(other.as_i64().map(|number| number.to_string())),
+        };
+        Ok((self.statements[sql].clone(), params.iter().map(text).collect()))
+    }
+}
+
+impl Connection for Session {
+    fn rows(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Value>> {
+        let (statement, params) = self.prepare(sql, params)?;
+        let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
+        let object = |row: &tokio_postgres::Row| {
+            let field = |(at, column): (usize, &tokio_postgres::Column)| match *column.type_() {
+                Type::INT8 => Ok((column.name().to_owned(), Value::from(row.try_get::<_, Option<i64>>(at)?))),
+                _ => Ok((column.name().to_owned(), row.try_get::<_, Option<String>>(at)?.into())),
+            };
+            row.columns().iter().enumerate().map(field).collect::<Result<Value, _>>()
+        };
+        let rows = Handle::current().block_on(self.client.query(&statement, &params));
+        rows.and_then(|rows| rows.iter().map(object).collect()).map_err(failed)
+    }
+
+    fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64> {
+        let (statement, params) = self.prepare(sql, params)?;
+        Handle::current().block_on(self.client.execute_raw(&statement, params)).map_err(failed)
+    }
+
+    fn batch(&mut self, sql: &str) -> Result<()> {
+        Handle::current().block_on(self.client.batch_execute(sql)).map_err(failed)
+    }
+}

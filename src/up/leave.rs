@@ -1,0 +1,104 @@
+//! What `up` may do only with someone's leave.
+//!
+//! An agent passes `yes` itself, and writes the manifest. So whatever reaches outside the sandbox needs the operator's
+//! config, or on the command line the person who is there.
+
+use std::path::Path;
+
+use runcell_sdk::{Ask, Channel};
+use serde_json::Value;
+
+use super::Up;
+use crate::{Failure, Result};
+
+/// Marks a failure that is a wait for approval, and not a fault.
+pub const BLOCKED: &str = "blocked";
+
+pub fn blocked(code: &str, message: impl Into<String>) -> Failure {
+    Failure::new(code, message).with(BLOCKED, true)
+}
+
+pub enum Leave<'a> {
+    LocalBuild,
+    BuildNetwork,
+    Git(&'a str),
+    Folder(&'a Path),
+    Environment(&'a str),
+    Check(&'a str),
+}
+
+impl Up {
+    pub(super) fn is_person(&self) -> bool {
+        self.context.caller.channel == Channel::Terminal
+    }
+
+    /// Goes on if `given`, which is what the parameter `flag` says. On a terminal, the person is asked.
+    pub(super) async fn agree(&self, given: bool, flag: &str, action: &str) -> Result<()> {
+        if given {
+            return Ok(());
+        }
+        let action = action.trim_end_matches('.');
+        if self.is_person() && crate::cli::can_prompt() {
+            return self
+                .context
+                .approve(Ask { operation: "up".to_owned(), reason: format!("It would {action}."), detail: Value::Null })
+                .await;
+        }
+        let how = if self.is_person() { format!("--{}", flag.replace('_', "-")) } else { format!("`{flag}: true`") };
+        Err(blocked("UP_APPROVAL_REQUIRED", format!("`up` would {action}, and needs {how} to go on."))
+            .with("requires", flag)
+            .edit(format!("If the user agrees, run `up` again with {how}.")))
+    }
+
+    pub(super) async fn allow(&self, leave: Leave<'_>) -> Result<()> {
+        let config = &self.app.config.up;
+        let list = |key: &str, entry: &str| format!("{key} = [{}]", toml::Value::from(entry));
+        let (allowed, action, line) = match leave {
+            Leave::LocalBuild => (
+                config.allow_local_build,
+                "run the build outside the sandbox".to_owned(),
+                "allow_local_build = true".to_owned(),
+            ),
+            Leave::BuildNetwork => (
+                config.allow_build_network,
+                "let the build reach the network".to_owned(),
+                "allow_build_network = true".to_owned(),
+            ),
+            Leave::Git(url) => (config.allow_git, format!("clone {url}"), "allow_git = true".to_owned()),
+            Leave::Folder(folder) => {
+                let allowed = config
+                    .source_dirs
+                    .iter()
+                    .any(|listed| listed.canonicalize().is_ok_and(|listed| folder.starts_with(listed)));
+                (
+                    allowed,
+                    format!("read {}, which is outside its working folder", folder.display()),
+                    list("source_dirs", &folder.to_string_lossy()),
+                )
+            }
+            Leave::Environment(name) => (
+                config.source_env.iter().any(|listed| listed == name),
+                format!("copy ${name} into a secret"),
+                list("source_env", name),
+            ),
+            Leave::Check(origin) => (
+                config.check_origins.iter().any(|listed| listed.trim_end_matches('/') == origin),
+                format!("send a check to {origin}"),
+                list("check_origins", origin),
+            ),
+        };
+        if allowed {
+            return Ok(());
+        }
+        if self.is_person() {
+            // What the person has typed out needs no second asking, and a dry run does none of these.
+            let is_typed = matches!(leave, Leave::Folder(_) | Leave::Git(_) | Leave::BuildNetwork);
+            return self.agree(is_typed || self.input.yes || self.input.dry_run, "yes", &action).await;
+        }
+        let config =
+            self.app.config.path.as_deref().unwrap_or(&self.app.home.join("runcell.toml")).display().to_string();
+        Err(blocked("OPERATOR_APPROVAL_REQUIRED", format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
+            .with("config", format!("[up]\n{line}"))
+            .run("runcell up", "The user adds that line and restarts runcell, or runs this in the app's folder."))
+    }
+}

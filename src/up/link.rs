@@ -1,0 +1,48 @@
+//! `.run402/project.json`, which ties a folder to its project on each platform that it has been shipped to.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Map, Value};
+
+use crate::platform::keys::write_private;
+use crate::{Failure, Result};
+
+fn path(folder: &Path) -> PathBuf {
+    folder.join(".run402/project.json")
+}
+
+fn unusable(folder: &Path, cause: impl std::fmt::Display) -> Failure {
+    Failure::new("INVALID_LINK", format!("{} cannot be used: {cause}.", path(folder).display()))
+        .edit("Correct it, or delete it and run `up` with the project's id.")
+}
+
+fn load(folder: &Path) -> Result<Map<String, Value>> {
+    if !path(folder).exists() {
+        return Ok(Map::new());
+    }
+    let text = runcell_sdk::text::read(&path(folder), 1 << 20).map_err(|cause| unusable(folder, cause))?;
+    serde_json::from_str(&text).map_err(|error| unusable(folder, error))
+}
+
+/// `target` is `local`, or a gateway's URL.
+pub fn read(folder: &Path, target: &str) -> Result<Option<String>> {
+    let link = Value::from(load(folder)?);
+    // `project_id` is the one that other tools read and people edit, so it wins for the platform that it was written for.
+    let is_main = link["target"].as_str().is_none_or(|main| main == target);
+    Ok(if is_main { &link["project_id"] } else { &link["other_targets"][target] }.as_str().map(str::to_owned))
+}
+
+pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
+    if folder.join(".run402").is_symlink() {
+        return Err(unusable(folder, ".run402 is a symlink"));
+    }
+    let mut link = Value::from(load(folder)?);
+    if link["target"].as_str().is_none_or(|main| main == target) {
+        (link["project_id"], link["target"]) = (project.into(), target.into());
+    } else {
+        let mut others = link["other_targets"].as_object().cloned().unwrap_or_default();
+        others.insert(target.to_owned(), project.into());
+        link["other_targets"] = others.into();
+    }
+    write_private(&path(folder), format!("{link:#}\n").as_bytes(), true).map_err(|error| unusable(folder, error))
+}
