@@ -1,0 +1,3 @@
+import { platformCases } from "./support/platform-cases.mjs";
+
+await platformCases("shared");
