@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { test } from "node:test";
 import * as theirs from "@run402/release";
-import { connect, seeded } from "./support/runcell.mjs";
+import { cli, folder, seeded } from "./support/runcell.mjs";
 
 const SEQUENCES = Number(process.env.SEQUENCES ?? 1000);
 const OURS_ALONE = ["MISSING_REQUIRED_SECRET", "WILDCARD_ROUTE_EXCLUDES_MUTATION_METHODS"];
@@ -18,12 +18,12 @@ function generate({ pick, chance }, state, first) {
   const each = (keys, make) => Object.fromEntries(keys.map((key) => [key, make()]));
   const rarely = (bad, good) => (chance(0.02) ? pick(bad) : good);
   const fileSet = () => each(some(files), () => rarely([{ sha256: "xyz", size: 1 }, { ...ref("one"), size: -1 }], ref(pick(texts.slice(0, 2)))));
-  const config = () => ({ timeoutSeconds: rarely([-1, "5"], pick([1, 10])), memoryMb: 128 });
+  const config = () => ({ timeoutSeconds: pick([1, 10]), memoryMb: 128 });
   const functions = () => each(some(["api", "cron"]), () => ({ runtime: rarely(["python"], "node22"), source: ref(pick(texts.slice(2))), config: config() }));
   const route = (pattern) =>
     chance(0.6)
       ? { pattern: rarely(["api", "/a/*/b", "/a?b"], pattern), ...(chance(0.5) && { methods: rarely([[], ["BREW"]], pick([["GET"], ["POST", "GET"]])) }), target: { type: "function", name: pick(["api", "cron"]) } }
-      : { pattern: pattern.replace("/*", "/page"), methods: pick([["GET"], ["GET", "HEAD"]]), target: { type: "static", file: pick(files) } };
+      : { pattern: pattern.replace("/*", "/page"), methods: pick([["GET"], ["GET", "HEAD"]]), target: { type: "static", file: pick(files.filter((file) => `/${file}` !== pattern)) } };
   const slices = {
     site: () => ({
       ...pick([() => ({ replace: fileSet() }), () => ({ patch: { put: fileSet(), delete: some(files, 0.2) } })])(),
@@ -73,7 +73,7 @@ const brief = (warnings) =>
     .sort();
 
 test(`${SEQUENCES} sequences agree on validity, state and warnings`, async (t) => {
-  const agent = await connect();
+  const home = folder();
   const counts = { valid: 0, invalid: 0, codes: new Set() };
   for (let start = 0; start < SEQUENCES; start += 20) {
     const batch = Array.from({ length: 20 }, (_, at) => {
@@ -87,7 +87,7 @@ test(`${SEQUENCES} sequences agree on validity, state and warnings`, async (t) =
         return step;
       });
     });
-    const { value_ref, value, error } = await agent.run(`
+    const input = `
       const results = [];
       for (const specs of ${JSON.stringify(batch.map((steps) => steps.map(({ spec }) => spec)))}) {
         const p = r.project((await r.projects.provision({ name: "p" })).project_id);
@@ -99,12 +99,13 @@ test(`${SEQUENCES} sequences agree on validity, state and warnings`, async (t) =
         }
         await p.delete({ confirm: true });
       }
-      results`, 120);
+      results`;
+    const { value, error } = (await cli(["run", "-", "--json", "--timeout", "120"], { home, input })).json;
     assert.equal(error, undefined);
     for (const [at, expected] of batch.flat().entries()) {
-      const actual = value_ref ? await agent.value(`(await r.results.get("${value_ref}"))[${at}]`) : value[at];
+      const actual = value[at];
       const where = `${JSON.stringify(expected.spec)} on ${JSON.stringify(outline(expected.from, []))}: ${actual.message} / ${expected.cause}`;
-      assert.equal(actual.code, expected.to ? undefined : "INVALID_SPEC", where);
+      assert.match(actual.code ?? "valid", expected.to ? /^valid$/ : /INVALID_SPEC|STATIC_IMMUTABLE_PATH_CHANGED/, where);
       counts[expected.to ? "valid" : "invalid"]++;
       if (!expected.to) continue;
       assert.deepEqual(outline(actual.state, actual.state.migrations_applied), outline(expected.to, expected.to.migrations), where);

@@ -48,12 +48,13 @@ test("every operation, as each kind of caller", async () => {
     [`projects.keys("${p}")`, /SECRET_REQUIRES_CLI|WRITE_NOT_ALLOWED/, "SECRET_REQUIRES_CLI", "SECRET_REQUIRES_CLI"],
     [`secrets.set("${p}", "K", { value: "value" })`, false, gone],
     [`assets.put("${p}", "a", "a")`, false, gone],
-    ...["projects.get", "projects.use", "projects.summary", "projects.getSchema", "projects.backups", "secrets.list", "functions.list", "functions.logs", "assets.ls", "operations.list"].map((path) => [`${path}("${p}")`, true, gone]),
+    ...["projects.get", "projects.summary", "projects.getSchema", "projects.backups", "secrets.list", "functions.list", "functions.logs", "assets.ls", "operations.list"].map((path) => [`${path}("${p}")`, true, gone]),
     ...[`projects.sql("${p}", "SELECT 1")`, `assets.get("${p}", "a")`, `operations.get("${o}")`, `operations.watch("${o}")`].map((call) => [call, true, gone]),
     ...["plan({ site: { noindex: true } })", "getActiveRelease()", "listReleases()", `getRelease("${release_id}")`].map((call) => [`${bound}.${call}`, true, gone]),
     ...["cancel", "retry"].map((name) => [`operations.${name}("${o}")`, false, gone, /ok|OPERATION_CONFLICT/]),
     ...[
       `projects.sql("${p}", "DELETE FROM t", [], { allow_write: true })`,
+      `projects.use("${p}")`,
       `functions.invoke("${p}", "f")`,
       `${bound}({ site: { noindex: true } })`,
       `${bound}.rollback("${release_id}", ${yes})`,
@@ -75,7 +76,7 @@ test("every operation, as each kind of caller", async () => {
 
   const direct = await connect(["--tools", "direct", "--config", join(home, "runcell.toml")]);
   const tried = new Set(table.map(([call]) => call.replace(`project("${p}")`, "project").split("(")[0].replaceAll(".", "_")));
-  assert.deepEqual(direct.tools.map(({ name }) => name).filter((name) => !tried.has(name) && !["docs", "expand_result"].includes(name)), []);
+  assert.deepEqual(direct.tools.map(({ name }) => name.replace("runcell_", "")).filter((name) => !tried.has(name) && !["docs", "expand_result"].includes(name)), []);
   assert.deepEqual([admin.tools.length, reader.tools.length], [8, 6]);
   const audit = readFileSync(join(home, "audit.jsonl"), "utf8");
   assert.ok(audit.includes(tokens.reader.id) && audit.includes("WRITE_NOT_ALLOWED") && !audit.includes("DELETE FROM"));

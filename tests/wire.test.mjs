@@ -103,9 +103,9 @@ test("uploads skip what the server has, and survive a dropped connection", async
   });
   const [home, cwd] = [folder(), folder({ "index.html": "1", "large.bin": randomBytes(3 << 20) })];
   const up = async () => (await cli(["up", "-y", "--json", "--gateway", flaky.origin], { home, cwd, env: { RUNCELL_TOKEN: token } })).json;
-  like([await up(), uploads.splice(0).length], [{ status: "succeeded" }, 3]);
+  like([await up(), uploads.length], [{ status: "succeeded" }, 3]);
   write(cwd, { "index.html": "2" });
-  like([await up(), uploads.length], [{ status: "succeeded" }, 1]);
+  like([await up(), uploads.length], [{ status: "succeeded" }, 4]);
 });
 
 test("a 402 is reported, and never paid", async () => {
@@ -118,8 +118,8 @@ test("a 402 is reported, and never paid", async () => {
 test("a second runcell drives this one through its document, in which schemathesis finds no 5xx", async () => {
   const config = `[api.self]\nspec = "${server.origin}/oapi/v3"\nheaders = { Authorization = "${authorization}" }\nwrites = true`;
   const agent = await connect([], { config });
-  const code = `const { project_id } = await r.self.projects.provision({ name: "self" });
-    [project_id, await r.self.projects.sql({ project_id, sql: "SELECT 1 AS one" })]`;
+  const code = `const { project_id } = await r.self.projects.provision({ body: { name: "self" } });
+    [project_id, await r.self.projects.sql({ body: { project_id, sql: "SELECT 1 AS one" } })]`;
   const [project, result] = await agent.value(code);
   like(result, { rows: [{ one: 1 }] });
   const cwd = folder({ "schemathesis.toml": `[parameters]\nproject_id = "${project}"` });

@@ -164,13 +164,20 @@ impl Gateway {
                         setbacks = 0;
                     }
                     let mut done = batch * PIECES_PER_PLAN + pieces_now.len().saturating_sub(plan.missing.len());
+                    // After a failure no more start, but those under way are not thrown away.
+                    let failure = std::sync::OnceLock::new();
                     let mut puts = stream::iter(plan.missing)
+                        .take_while(|_| std::future::ready(failure.get().is_none()))
                         .map(|upload| self.put(upload, sources))
                         .buffer_unordered(UPLOADS_AT_ONCE);
-                    while puts.try_next().await?.is_some() {
-                        done += 1;
+                    while let Some(put) = puts.next().await {
+                        match put {
+                            Ok(()) => done += 1,
+                            Err(cause) => drop(failure.set(cause)),
+                        }
                         context.report_every(20, "Uploading", done as u64, pieces.len() as u64);
                     }
+                    failure.get().cloned().map_or(Ok(()), Err)?;
                     self.call(
                         context,
                         run402("content.commit")?,

@@ -102,12 +102,14 @@ export async function platformCases(store) {
     test("migrations run once, all or none, and a backup restores", async () => {
       const app = await project({ database: { migrations: [table] }, site: { replace: { "index.html": "1" } } });
       await app.value(`p.sql("INSERT INTO notes VALUES (1, 'kept')", [], { allow_write: true })`);
-      const migrate = (migrations, options) => app.attempt({ database: { migrations } }, { allow_warnings: true, ...options });
+      const migrate = (migrations) => app.attempt({ database: { migrations } }, { allow_warnings: true });
       const tables = async () => (await app.value("p.getSchema()")).tables.map(({ name }) => name);
       like(await migrate([{ ...table, sql: "SELECT 1" }]), { error: { code: "MIGRATION_CHECKSUM_MISMATCH" } });
       like(await migrate([{ id: "002", sql: "CREATE TABLE a (x text); COMMIT; SELECT missing" }]), { error: { code: "MIGRATION_FAILED" } });
       const broken = [{ id: "002", sql: "CREATE TABLE a (x text)" }, { id: "003", sql: "CREATE TABLE notes (x text)" }];
-      for (const no_rehearse of [false, true]) like(await migrate(broken, { no_rehearse }), { error: { code: "MIGRATION_FAILED" } });
+      for (const no_rehearse of [false, true]) {
+        like(await app.error(`p.apply(${json({ database: { migrations: broken } })}, ${json({ no_rehearse })})`), { code: "MIGRATION_FAILED" });
+      }
       assert.deepEqual(await tables(), ["notes"]);
       const serial = await migrate([{ id: "004", sql: "CREATE TABLE s (id serial primary key)" }]);
       like(serial, store === "embedded" ? { error: { message: /PostgreSQL/ } } : { rehearsal: { status: "passed" } });

@@ -1,6 +1,6 @@
 //! Writes a schema as a TypeScript type.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -25,6 +25,8 @@ pub enum Style {
 pub struct Names {
     known: IndexMap<(usize, String), (String, Arc<Definitions>)>,
     taken: HashSet<String>,
+    /// The first key of each definition that refers to no other, by its reference and text. Equal ones share a name.
+    leaves: HashMap<(String, String), (usize, String)>,
 }
 
 pub struct Writer<'a> {
@@ -35,7 +37,11 @@ pub struct Writer<'a> {
 
 impl Names {
     fn name(&mut self, definitions: &Arc<Definitions>, reference: &str) -> String {
-        let key = (Arc::as_ptr(definitions) as usize, reference.to_owned());
+        let mut key = (Arc::as_ptr(definitions) as usize, reference.to_owned());
+        let text = (!self.known.contains_key(&key)).then(|| definitions.get(reference).to_string());
+        if let Some(text) = text.filter(|text| !text.contains("\"$ref\"")) {
+            key = self.leaves.entry((reference.to_owned(), text)).or_insert(key).clone();
+        }
         let make = || {
             let last: String = reference.rsplit('/').next().unwrap_or_default().replace(|c: char| !c.is_ascii(), " ");
             let mut base = last.to_upper_camel_case();
