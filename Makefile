@@ -1,6 +1,7 @@
-.PHONY: build demo test lint bench dist
+.PHONY: build demo test lint bench dist install
 
 V8 = .cargo/v8.local.toml
+PREFIX = $(HOME)/.local
 
 build: $(V8)
 	cargo build --release --locked
@@ -15,9 +16,22 @@ test: build lint
 
 lint: $(V8) node_modules
 	cargo fmt --all --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets -- -D warnings
 	npx oxlint --deny-warnings
 	npx tsc -p runtime/js
+
+bench: build node_modules
+	scripts/bench-tools
+	cargo bench --locked --bench startup
+	for name in search deploy hosting scale soak; do node benches/$$name.mjs || exit; done
+
+dist: build
+	scripts/package dist
+
+install: build
+	scripts/package target/package
+	mkdir -p "$(PREFIX)"
+	tar -xzf target/package/runcell-*.tar.gz -C "$(PREFIX)" --strip-components=1 --no-same-owner --no-overwrite-dir
 
 $(V8): scripts/link-v8
 	scripts/link-v8

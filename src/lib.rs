@@ -6,6 +6,8 @@ mod app;
 mod audit;
 pub mod cli;
 mod config;
+#[doc(hidden)]
+pub mod fuzz;
 mod gateway;
 mod guides;
 mod health;

@@ -9,6 +9,8 @@ pub mod build;
 mod cell;
 pub mod compile;
 mod frame;
+#[doc(hidden)]
+pub mod fuzz;
 mod host;
 mod job;
 mod launch;

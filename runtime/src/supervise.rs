@@ -181,7 +181,7 @@ async fn answer(host: &impl Host, header: Header, payload: Bytes) -> (u32, usize
     (header.id, bytes, reply)
 }
 
-fn take_frame(inbox: &mut BytesMut) -> Result<Option<(Header, Bytes)>, Fault> {
+pub fn take_frame(inbox: &mut BytesMut) -> Result<Option<(Header, Bytes)>, Fault> {
     let Some(bytes) = inbox.first_chunk() else { return Ok(None) };
     let header = Header::decode(bytes)
         .filter(|header| header.length as usize <= MAX_PAYLOAD)

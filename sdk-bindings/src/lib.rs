@@ -8,6 +8,8 @@ pub mod config;
 mod context;
 pub mod docs;
 mod failure;
+#[doc(hidden)]
+pub mod fuzz;
 mod gate;
 pub mod http;
 mod listing;

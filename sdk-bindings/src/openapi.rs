@@ -23,7 +23,7 @@ use crate::schema::Definitions;
 use crate::{Effect, Failure, Listing, Operation, Secrecy, http, lock, text};
 use auth::Credentials;
 pub(crate) use auth::header_map;
-use document::Document;
+pub(crate) use document::Document;
 use endpoint::Endpoint;
 pub use send::header_object;
 
@@ -90,7 +90,7 @@ impl Api {
         ))
     }
 
-    fn read(&self, document: Document) -> Result<Listing, Failure> {
+    pub fn read(&self, document: Document) -> Result<Listing, Failure> {
         let document = Arc::new(document);
         let is_swagger = document.has("swagger");
         if !is_swagger && !document.has("openapi") {

@@ -1,0 +1,52 @@
+// `docs` on GitHub's 13 MB document: how fast it answers, and how often it is right.
+import { test } from "node:test";
+import { descendants, megabytes } from "../tests/support/runcell.mjs";
+import { benchTool, medians, overStdio, row, timed } from "./support.mjs";
+
+// The tasks and their right answers are model-labelled.
+const tasks = {
+  "list the open issues of a repository": "issues.listForRepo",
+  "open a new pull request": "pulls.create",
+  "merge a pull request": "pulls.merge",
+  "comment on an issue": "issues.createComment",
+  "read a file from a repository": "repos.getContent",
+  "who am I signed in as": "users.getAuthenticated",
+  "list the members of an organization": "orgs.listMembers",
+  "star a repository": "activity.starRepoForAuthenticatedUser",
+  "get the latest release": "repos.getLatestRelease",
+  "cancel a running workflow": "actions.cancelWorkflowRun",
+  "add labels to an issue": "issues.addLabels",
+  "fork a repository": "repos.createFork",
+  "search for code": "search.code",
+  "list the branches of a repo": "repos.listBranches",
+  "compare two commits": "repos.compareCommits",
+  "which files did a pull request change": "pulls.listFiles",
+  "delete a gist": "gists.delete",
+  "check my rate limit": "rateLimit.get",
+  "invite a collaborator to a repository": "repos.addCollaborator",
+  "download the logs of a workflow job": "actions.downloadJobLogsForWorkflowRun",
+};
+const github = ["--allow-writes", "--api", `github=${benchTool("node_modules/@octokit/openapi/generated/api.github.com.json")}`];
+
+test("search", async () => {
+  const searches = Object.keys(tasks);
+  let agent;
+  const starts = [];
+  for (let round = 0; round < 9; round++) {
+    agent?.child.kill();
+    starts.push(await timed(async () => (agent = await overStdio(github)).call("docs", { search: searches[0] })));
+  }
+  row("first search from process start, ms", starts.sort((a, b) => a - b)[4]);
+  const [later, trivial] = await medians(200, [(round) => agent.call("docs", { search: searches[round % 20] }), () => agent.call("run", { code: "1" })]);
+  row("later search, trivial run, ratio", later, trivial, later / trivial);
+  let right = 0;
+  for (const [search, answer] of Object.entries(tasks)) {
+    const found = [...(await agent.call("docs", { search })).text.matchAll(/^#+ .*?github\.([\w.]+)/gm)].map(([, path]) => path);
+    if (found.slice(0, 3).includes(answer)) right++;
+    else console.log(`missed "${search}": ${found.slice(0, 3)}, and ${answer} is at ${found.indexOf(answer) + 1 || "none"}`);
+  }
+  row("right among the first three, of 20", `${right}`);
+  row("server's peak, MB", megabytes(agent.child.pid, "VmHWM"), `${descendants(agent.child.pid).length} others`);
+  const size = async (args) => `${JSON.stringify(await (await overStdio(args)).send("tools/list", {})).length}`;
+  row("tools/list bytes: no source, code, direct", await size(["--allow-writes"]), await size(github), await size([...github, "--tools", "direct"]));
+});
