@@ -1,9 +1,9 @@
 // `docs` on GitHub's 13 MB document: how fast it answers, and how often it is right.
 import { test } from "node:test";
-import { descendants, megabytes } from "../tests/support/runcell.mjs";
+import { megabytes } from "../tests/support/runcell.mjs";
 import { benchTool, medians, overStdio, row, timed } from "./support.mjs";
 
-// The tasks and their right answers are model-labelled.
+// The tasks and their right answers are model-labelled. The ranking was tuned on the first set, and never on the second.
 const tasks = {
   "list the open issues of a repository": "issues.listForRepo",
   "open a new pull request": "pulls.create",
@@ -26,6 +26,28 @@ const tasks = {
   "invite a collaborator to a repository": "repos.addCollaborator",
   "download the logs of a workflow job": "actions.downloadJobLogsForWorkflowRun",
 };
+const unseen = {
+  "close an issue": "issues.update",
+  "list the commits on a pull request": "pulls.listCommits",
+  "make a new repository in my organization": "repos.createInOrg",
+  "remove a label from an issue": "issues.removeLabel",
+  "rerun a failed workflow": "actions.reRunWorkflowFailedJobs",
+  "show my notifications": "activity.listNotificationsForAuthenticatedUser",
+  "request reviewers for a pull request": "pulls.requestReviewers",
+  "rename a branch": "repos.renameBranch",
+  "upload a release asset": "repos.uploadReleaseAsset",
+  "who follows this user": "users.listFollowersForUser",
+  "what languages does a repo use": "repos.listLanguages",
+  "lock an issue": "issues.lock",
+  "add a webhook to a repository": "repos.createWebhook",
+  "list the teams in an org": "teams.list",
+  "get the readme": "repos.getReadme",
+  "transfer a repository to another owner": "repos.transfer",
+  "create a milestone": "issues.createMilestone",
+  "list dependabot alerts for a repository": "dependabot.listAlertsForRepo",
+  "render markdown": "markdown.render",
+  "find users by name": "search.users",
+};
 const github = ["--allow-writes", "--api", `github=${benchTool("node_modules/@octokit/openapi/generated/api.github.com.json")}`];
 
 test("search", async () => {
@@ -39,14 +61,16 @@ test("search", async () => {
   row("first search from process start, ms", starts.sort((a, b) => a - b)[4]);
   const [later, trivial] = await medians(200, [(round) => agent.call("docs", { search: searches[round % 20] }), () => agent.call("run", { code: "1" })]);
   row("later search, trivial run, ratio", later, trivial, later / trivial);
-  let right = 0;
-  for (const [search, answer] of Object.entries(tasks)) {
-    const found = [...(await agent.call("docs", { search })).text.matchAll(/^#+ .*?github\.([\w.]+)/gm)].map(([, path]) => path);
-    if (found.slice(0, 3).includes(answer)) right++;
-    else console.log(`missed "${search}": ${found.slice(0, 3)}, and ${answer} is at ${found.indexOf(answer) + 1 || "none"}`);
+  for (const [name, set] of Object.entries({ tasks, unseen })) {
+    let right = 0;
+    for (const [search, answer] of Object.entries(set)) {
+      const found = [...(await agent.call("docs", { search })).text.matchAll(/^#+ .*?github\.([\w.]+)/gm)].map(([, path]) => path);
+      if (found.slice(0, 3).includes(answer)) right++;
+      else console.log(`missed "${search}": ${found.slice(0, 3)}`);
+    }
+    row(`${name}: right among the first three, of 20`, `${right}`);
   }
-  row("right among the first three, of 20", `${right}`);
-  row("server's peak, MB", megabytes(agent.child.pid, "VmHWM"), `${descendants(agent.child.pid).length} others`);
+  row("server's peak, MB", megabytes(agent.child.pid, "VmHWM"));
   const size = async (args) => `${JSON.stringify(await (await overStdio(args)).send("tools/list", {})).length}`;
   row("tools/list bytes: no source, code, direct", await size(["--allow-writes"]), await size(github), await size([...github, "--tools", "direct"]));
 });

@@ -1,7 +1,7 @@
 // Clients that add as little time as they can, and a way to print figures.
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import http from "node:http";
+import net from "node:net";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -55,15 +55,25 @@ export async function overStdio(args, options) {
   return { ...client(send), child };
 }
 
-const agent = new http.Agent({ keepAlive: true, noDelay: true, timeout: 5000 });
+const idle = new Map();
 
-/** One request on a connection that is kept open. */
-export async function fetchText(port, options, body) {
-  const [response] = await once(http.request({ host: "127.0.0.1", port, agent, ...options }).end(body), "response");
-  let text = "";
-  await once(response.on("data", (chunk) => (text += chunk)), "end");
-  assert.equal(response.statusCode, 200, text);
-  return text;
+/** One request on a connection that is kept open. Node's own client would add more time than the server takes. */
+export async function fetchText(port, { method = "GET", path = "/", headers }, body = "") {
+  const sockets = idle.get(port) ?? idle.set(port, new Set()).get(port);
+  const [socket = net.connect({ port, host: "127.0.0.1", noDelay: true }).on("close", () => sockets.delete(socket)).unref()] = sockets;
+  sockets.delete(socket);
+  const lines = Object.entries({ host: `127.0.0.1:${port}`, "content-length": Buffer.byteLength(body), ...headers });
+  socket.write(`${method} ${path} HTTP/1.1\r\n${lines.map(([name, value]) => `${name}: ${value}\r\n`).join("")}\r\n${body}`);
+  let received = Buffer.alloc(0);
+  for (;;) {
+    received = Buffer.concat([received, ...(await once(socket, "data"))]);
+    const start = received.indexOf("\r\n\r\n") + 4;
+    const head = received.toString("latin1", 0, start);
+    if (start < 4 || received.length - start < Number(head.match(/content-length: (\d+)/i)[1])) continue;
+    sockets.add(socket);
+    assert.ok(head.startsWith("HTTP/1.1 200"), head);
+    return received.toString("utf8", start);
+  }
 }
 
 export function overHttp(port, token) {

@@ -95,3 +95,15 @@ test("revision 2026-07-28 is spoken, without a handshake", async () => {
     await client.close();
   }
 });
+
+test("the globals are exactly those that have been reviewed", async () => {
+  const reviewed = `
+    AggregateError Array ArrayBuffer AsyncDisposableStack BigInt BigInt64Array BigUint64Array Boolean DataView Date DisposableStack
+    Error EvalError FinalizationRegistry Float16Array Float32Array Float64Array Function Infinity Int16Array Int32Array Int8Array
+    Intl Iterator JSON Map Math NaN Number Object Promise Proxy RangeError ReferenceError Reflect RegExp Set String SuppressedError
+    Symbol SyntaxError TextDecoder TextEncoder TypeError URIError URL URLSearchParams Uint16Array Uint32Array Uint8Array
+    Uint8ClampedArray WeakMap WeakRef WeakSet atob btoa clearInterval clearTimeout console crypto decodeURI decodeURIComponent
+    encodeURI encodeURIComponent escape eval globalThis isFinite isNaN parseFloat parseInt performance queueMicrotask r setInterval
+    setTimeout structuredClone undefined unescape`;
+  assert.deepEqual(await (await connect()).value("Object.getOwnPropertyNames(globalThis).sort()"), reviewed.trim().split(/\s+/));
+});

@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { cli, connect, execute, binary, folder, like } from "./support/runcell.mjs";
 import { body, httpServer, openapi, operation, parameter } from "./support/servers.mjs";
 
-const TOKEN = 's3cret/+"token=value';
+const TOKEN = 'MARKER/+"token=value';
 const elsewhere = await httpServer();
 let grants = 0;
 const api = await httpServer(({ path, headers, send, body: form }) => {
@@ -16,8 +16,8 @@ const api = await httpServer(({ path, headers, send, body: form }) => {
     "/away": () => send(302, "", { location: `${elsewhere.origin}/landed` }),
     "/pages": () => send(200, [1], { link: `<${elsewhere.origin}/2>; rel="next"` }),
     "/spec": () => openapi(elsewhere.origin, paths),
-    "/token": () => (form.includes("client_credentials") && token === `Basic ${btoa("me:client-secret")}` ? { access_token: `access-token-${++grants}`, expires_in: 600 } : send(400, {})),
-    "/oauth": () => (token === "access-token-2" ? '"in"' : send(401, {})),
+    "/token": () => (form.includes("client_credentials") && token === `Basic ${btoa("me:client-MARKER")}` ? { access_token: `access-MARKER-${++grants}`, expires_in: 600 } : send(400, {})),
+    "/oauth": () => (token === "access-MARKER-2" ? '"in"' : send(401, {})),
   };
   return routes[path]?.();
 });
@@ -129,7 +129,7 @@ test("each security scheme places its credential", async () => {
 });
 
 test("an OAuth token is fetched once, and again when it is refused", async () => {
-  const server = await open(source('auth = { client_id = "me", client_secret = "client-secret" }'));
+  const server = await open(source('auth = { client_id = "me", client_secret = "client-MARKER" }'));
   like(await server.value("Promise.all([r.a.echo(), r.a.echo()])"), [{ 0: "[runcell:redacted]" }, { 0: "[runcell:redacted]" }]);
   assert.deepEqual([grants, await server.value("r.a.oauth()"), grants], [1, "in", 2]);
 });

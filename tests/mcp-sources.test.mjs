@@ -9,7 +9,7 @@ const program = (name, script, ...args) => `[mcp.${name}]\ncommand = "node"\narg
 const official = (name) => `${root}/node_modules/@modelcontextprotocol/server-${name}/dist/index.js`;
 const mail = `${program("mail", `${root}/tests/support/mail-server.mjs`)}env = { KEY = "\${KEY}", PLAIN = "shown" }\n`;
 const dead = `[mcp.absent]\ncommand = "no-such-program"\n${program("crash", "-e", "console.error('no licence'); process.exit(3)")}`;
-const server = await connect([], { config: mail + dead, env: { KEY: "the-key-of-mail", OTHER: "not-for-mail" } });
+const server = await connect([], { config: mail + dead, env: { KEY: "mail-MARKER-key", OTHER: "not-for-mail" } });
 const { value, error, call } = server;
 
 test("a source starts at its first use", async () => {

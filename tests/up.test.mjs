@@ -1,22 +1,16 @@
 import assert from "node:assert/strict";
-import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { chromium } from "playwright-core";
-import { cli, connect, eventually, execute, folder, like, root, start, write } from "./support/runcell.mjs";
+import { cli, connect, eventually, execute, folder, like, notes, root, start, write } from "./support/runcell.mjs";
 import { request } from "./support/team.mjs";
 
 const page = { "index.html": "<h1>one</h1>" };
 const site = (path) => ({ site: { replace: { __source: "local-dir", path } } });
 const built = (argv, rest) => ({ spec_version: 1, build: { commands: [{ id: "build", argv }] }, release: site("dist"), ...rest });
 const releases = async (agent) => (await agent.value("r.project().apply.listReleases()")).releases.length;
-
-function notes() {
-  const cwd = folder();
-  cpSync(join(root, "examples/notes"), cwd, { recursive: true, filter: (path) => !path.endsWith(".run402") });
-  return cwd;
-}
 
 test("the notes app works in Chromium after one up, and the example snippets read it", async () => {
   const agent = await connect([], { cwd: notes() });
@@ -139,6 +133,7 @@ test("a build cannot reach runcell's state, other files, the environment or the 
         unix: await listens("socket"),
       };
       tried(() => (fs.mkdirSync(".git/hooks", { recursive: true }), fs.writeFileSync(".git/hooks/pre-commit", "x")));
+      tried(() => fs.chmodSync(${JSON.stringify(other)}, 0o777));
       fs.mkdirSync("dist");
       fs.writeFileSync("dist/index.html", JSON.stringify(report));
       process.exit();
@@ -149,6 +144,7 @@ test("a build cannot reach runcell's state, other files, the environment or the 
   assert.deepEqual(diagnostics, []);
   const { own, ...rest } = (await request(project.public_origin)).json;
   assert.deepEqual([own, new Set(Object.values(rest)), readdirSync(join(cwd, ".git"))], ["done", new Set(["refused"]), ["HEAD"]]);
+  assert.equal(statSync(other).mode & 0o777, 0o700);
 });
 
 test("killed halfway, it resumes in the same project", async () => {

@@ -1,10 +1,8 @@
 import assert from "node:assert/strict";
 import { createHash, randomBytes } from "node:crypto";
-import { cpSync } from "node:fs";
-import { join } from "node:path";
 import { mock, test } from "node:test";
 import { run402 } from "@run402/sdk/node";
-import { cli, connect, execute, folder, like, root, write } from "./support/runcell.mjs";
+import { cli, connect, execute, folder, like, notes, write } from "./support/runcell.mjs";
 import { httpServer, tool } from "./support/servers.mjs";
 import { request, serve } from "./support/team.mjs";
 
@@ -16,12 +14,6 @@ const rest = (method, path, body, headers = { authorization }) => request(server
 Object.assign(process.env, { RUN402_API_BASE: server.origin, RUN402_CONFIG_DIR: folder() });
 const sdk = run402({ disablePaidFetch: true });
 const { address } = await sdk.allowance.create();
-
-function notes() {
-  const cwd = folder();
-  cpSync(join(root, "examples/notes"), cwd, { recursive: true, filter: (path) => !path.endsWith(".run402") });
-  return cwd;
-}
 
 test("Run402's SDK ships an app and operates it", async () => {
   await assert.rejects(sdk.projects.provision({ name: "sdk" }), /not allowed/);

@@ -82,16 +82,33 @@ fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
         (libc::SYS_add_key, vec![]),
         (libc::SYS_request_key, vec![]),
     ];
-    // On x86-64, each call has a second number.
-    let x32 = refused.clone().map(|(number, rules)| (number | 0x4000_0000, rules));
-    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-    let filter = SeccompFilter::new(
-        refused.into_iter().chain(x32).collect(),
-        SeccompAction::Allow,
-        refuse,
-        std::env::consts::ARCH.try_into()?,
-    )?;
-    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
+    // Landlock does not guard a file's mode, owner, times or attributes, so by path a build could change any that the
+    // user owns. Tools stop if these fail, so they succeed and do nothing. By descriptor they still work.
+    let named = SeccompRule::new(vec![SeccompCondition::new(1, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?])?;
+    // fchmodat2, setxattrat, removexattrat and file_setattr have the same numbers everywhere.
+    let mut by_path = vec![452, 463, 466, 469, libc::SYS_fchmodat, libc::SYS_fchownat];
+    by_path.extend([libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_removexattr, libc::SYS_lremovexattr]);
+    #[cfg(target_arch = "x86_64")]
+    by_path.extend([
+        libc::SYS_chmod,
+        libc::SYS_chown,
+        libc::SYS_lchown,
+        libc::SYS_utime,
+        libc::SYS_utimes,
+        libc::SYS_futimesat,
+    ]);
+    let ignored = by_path.into_iter().map(|number| (number, vec![])).chain([(libc::SYS_utimensat, vec![named])]);
+
+    for (calls, errno) in [(refused.to_vec(), libc::EPERM.cast_unsigned()), (ignored.collect(), 0)] {
+        // On x86-64, each call has a second number.
+        let both =
+            calls.into_iter().flat_map(|(number, rules)| [(number | 0x4000_0000, rules.clone()), (number, rules)]);
+        let architecture = std::env::consts::ARCH.try_into()?;
+        let filter =
+            SeccompFilter::new(both.collect(), SeccompAction::Allow, SeccompAction::Errno(errno), architecture)?;
+        seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?;
+    }
+    Ok(())
 }
 
 #[cfg(not(target_os = "linux"))]

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { after } from "node:test";
@@ -17,7 +17,9 @@ const cleanups = [];
 /** Runs `cleanup` when the file's tests are over, the latest first. */
 export const atEnd = (cleanup) => cleanups.push(cleanup);
 after(async () => {
-  for (const cleanup of cleanups.reverse()) await cleanup();
+  const failures = [];
+  for (const cleanup of cleanups.reverse()) await Promise.resolve().then(cleanup).catch((error) => failures.push(error));
+  assert.ifError(failures[0]);
 });
 
 /** A new folder with these files in it. An object is written as JSON. */
@@ -35,7 +37,30 @@ export function write(path, files) {
   return path;
 }
 
-const environment = (home, env) => ({ PATH: process.env.PATH, HOME: process.env.HOME, RUNCELL_HOME: home, ...env });
+/** A copy of the example app. */
+export function notes() {
+  const path = folder();
+  cpSync(join(root, "examples/notes"), path, { recursive: true, filter: (file) => !file.endsWith(".run402") });
+  return path;
+}
+
+/** Every credential and secret in the tests holds this word. Nothing that runcell prints or stores may. */
+export function assertNoMarker(text, where) {
+  const at = text.indexOf("MARKER");
+  assert.equal(at, -1, `${where} leaks: ${text.slice(Math.max(0, at - 100), at + 100)}`);
+}
+
+const homes = new Set();
+function environment(home, env) {
+  if (!homes.has(home)) {
+    homes.add(home);
+    atEnd(() => {
+      const files = readdirSync(home, { recursive: true, withFileTypes: true }).filter((file) => file.isFile() && file.name !== "runcell.toml");
+      for (const { parentPath, name } of files) assertNoMarker(readFileSync(join(parentPath, name)), name);
+    });
+  }
+  return { PATH: process.env.PATH, HOME: process.env.HOME, RUNCELL_HOME: home, ...env };
+}
 
 /** Runs any program to its end. */
 export async function execute(program, args, { input = "", ...options } = {}) {
@@ -49,8 +74,11 @@ export async function execute(program, args, { input = "", ...options } = {}) {
   return Object.defineProperty({ status, stdout, stderr }, "json", { get: () => JSON.parse(stdout) });
 }
 
-export const cli = (args, { home = folder(), env, ...options } = {}) =>
-  execute(binary, args, { env: environment(home, env), ...options });
+export async function cli(args, { home = folder(), env, ...options } = {}) {
+  const result = await execute(binary, args, { env: environment(home, env), ...options });
+  assertNoMarker(result.stdout + result.stderr, args[0]);
+  return result;
+}
 
 /** Starts runcell and leaves it running until the end. */
 export function start(args, { home = folder(), env, ...options } = {}) {
@@ -58,6 +86,7 @@ export function start(args, { home = folder(), env, ...options } = {}) {
   child.log = "";
   child.stderr.on("data", (chunk) => (child.log += chunk));
   child.exited = once(child, "exit");
+  atEnd(() => assertNoMarker(child.log, "the log"));
   atEnd(() => (child.kill("SIGKILL"), child.exited));
   return child;
 }
@@ -67,6 +96,7 @@ export async function wrap(client) {
   const { tools } = await client.listTools();
   const call = async (name, args, options) => {
     const result = await client.callTool({ name, arguments: args }, undefined, { timeout: 120_000, ...options });
+    assertNoMarker(result.content[0].text, name);
     assert.deepEqual(JSON.parse(result.content[0].text), result.structuredContent);
     assert.equal(Boolean(result.isError), "error" in result.structuredContent);
     if (result.isError) assert.ok(result.structuredContent.error.next_actions.length > 0, result.content[0].text);
@@ -106,6 +136,7 @@ export async function connect(args = [], { home = folder(), config, env, cwd = f
   const client = new Client({ name: "tests", version: "1" }, { capabilities });
   prepare?.(client);
   await client.connect(transport);
+  atEnd(() => assertNoMarker(log, "the log"));
   atEnd(() => client.close());
   return { ...(await wrap(client)), pid: transport.pid, home, cwd, log: () => log };
 }

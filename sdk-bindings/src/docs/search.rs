@@ -19,7 +19,7 @@ const STOP_WORDS: &str = "a an the of to for in on at by from with and or is are
 /// Words that API documents and the people who search them use for one another.
 const SYNONYMS: [&str; 9] = [
     "list show find enumerate browse see",
-    "get show read fetch retrieve view see download look",
+    "get show read fetch retrieve view see download look check",
     "create add new make open post start file",
     "update edit change modify set rename patch",
     "delete remove destroy drop",
@@ -110,11 +110,19 @@ impl Index {
 /// The sections that match, best first, each as the position of its index and its position there.
 pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
     let mut words = Words::new();
-    let mut terms = words.stems(&text::clipped(query, 1000));
+    let query = text::clipped(query, 1000);
+    let mut terms = words.stems(&query);
     terms.sort();
     terms.dedup();
     terms.truncate(MAX_WORDS);
     let groups = SYNONYMS.map(|group| words.stems(group));
+    // What people say with a verb of its own ("comment on", "fork a"), an API often calls creating or adding one.
+    let making = words.stems("create add");
+    let own_verb = match query.split_whitespace().take(2).map(|word| words.stems(word)).collect::<Vec<_>>().as_slice() {
+        [first, second] if second.is_empty() => first.first().cloned(),
+        _ => None,
+    };
+    let own_verb = own_verb.filter(|verb| !groups.iter().any(|group| group.contains(verb)));
     let count = indexes.iter().map(|index| index.lengths.len()).sum::<usize>() as f32;
     let average = indexes.iter().flat_map(|index| &index.lengths).sum::<f32>() / count;
     let rarity = |stem: &str| {
@@ -128,6 +136,7 @@ pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
     for term in &terms {
         let synonyms = groups.iter().filter(|group| group.contains(term)).map(|group| &group[0]);
         let variants = groups.iter().filter(|group| group[0] == *term).flatten().chain(synonyms);
+        let variants = variants.chain(making.iter().filter(|_| own_verb.as_ref() == Some(term)));
         let forms: Vec<_> = variants
             .map(|stem| (stem, SYNONYM_WEIGHT * rarity(stem).min(rarity(term))))
             .chain([(term, rarity(term))])
