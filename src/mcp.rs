@@ -14,6 +14,7 @@ use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use runcell_sdk::{Caller, Progress, text};
 
+use crate::run::Extent;
 use crate::tools::{self, Mode, Output, Session, Tools};
 use crate::{Failure, pause};
 
@@ -102,8 +103,9 @@ impl ServerHandler for Server {
         let mut session = Session::new(Arc::clone(caller));
         if elicits && !by_retry && !caller.remote {
             session.approver = Some(Arc::new(elicit::Direct { app: Arc::clone(app), peer: context.peer.clone() }));
-        } else if self.tools.mode == Mode::Direct && !elicits {
-            // There is no `run` tool to resume with.
+        } else if (self.tools.mode == Mode::Direct && !elicits) || (caller.remote && self.tools.extent == Extent::Whole)
+        {
+            // There is no `run` tool to resume with, or nobody to call it.
             session = Session::with_tickets(app, Arc::clone(caller));
         }
         session.progress = progress(&context);

@@ -28,7 +28,7 @@ use crate::platform::identity;
 use crate::run::Extent;
 use crate::tools::{Mode, Tools};
 use crate::{Failure, Result, mcp};
-pub use access::{AGENT_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER};
+pub use access::{AGENT_HEADER, ORG_HEADER, PROJECT_HEADER, WHOLE_HEADER, WRITES_HEADER};
 pub use listen::read_body;
 
 /// Tells a failure of ours from a response of a hosted function.
@@ -164,10 +164,10 @@ impl Server {
 
     /// Each request gets a server of its own, made for its caller, so nothing is kept between requests.
     async fn mcp(&self, mode: Mode, caller: Caller, request: Request<bytes::Bytes>, limit: usize) -> Response<Body> {
-        let server = mcp::Server {
-            tools: Tools { app: Arc::clone(&self.app), mode, extent: Extent::Windowed },
-            caller: Arc::new(caller),
-        };
+        let is_command = request.headers().contains_key(WHOLE_HEADER);
+        let (mode, extent) = if is_command { (Mode::Code, Extent::Whole) } else { (mode, Extent::Windowed) };
+        let server =
+            mcp::Server { tools: Tools { app: Arc::clone(&self.app), mode, extent }, caller: Arc::new(caller) };
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
             .with_json_response(true)

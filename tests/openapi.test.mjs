@@ -19,6 +19,8 @@ const api = await httpServer(({ path, query, send, headers }) => {
     "/busy": () => (busy++ % 3 < 2 ? send(429, {}, { "retry-after": "0" }) : '"free"'),
     "/later": () => send(503, {}, { "retry-after": "3600" }),
     "/linked": () => send(200, [page * 2, page * 2 + 1], page < 2 && { link: `</linked?page=9>; rel="last", </linked?page=${page + 1}>; rel="next"` }),
+    "/totals": () => ({ items: [0, 1, 2, 3, 4].slice(page, page + 2), total: 5 }),
+    "/tokens": () => ({ items: [0], meta: { nextPageToken: "a" } }),
     "/offsets": () => ({ warnings: [], items: [page], has_more: page < 2, next_offset: page + 1 }),
     "/moved": () => send(307, "", { location: "/agent" }),
     "/v3/spec.json": () => openapi("/v3", { "/here": { get: operation("here") } }),
@@ -32,6 +34,8 @@ const binary = { type: "string", format: "binary" };
 const document = openapi(api.origin, {
   ...Object.fromEntries(["empty", "bytes", "latin", "big", "invalid", "huge", "agent", "later", "linked", "moved"].map((name) => [`/${name}`, { get: operation(name) }])),
   "/busy": { get: operation("busy"), post: operation("busyWrite") },
+  "/totals": { get: operation("totals", [parameter("offset", "query", { type: "integer" })]) },
+  "/tokens": { get: operation("tokens") },
   "/offsets": { get: operation("offsets", [parameter("offset", "query", { type: "integer" })]) },
   "/find": {
     get: operation("records/find-all", [
@@ -163,6 +167,8 @@ test("reads retry within the deadline, and writes never do", async () => {
 
 test("paginate follows links and offsets", async () => {
   assert.deepEqual(await value("[await Array.fromAsync(r.paginate(r.a.linked)), await Array.fromAsync(r.paginate(r.a.offsets, {}))]"), [[0, 1, 2, 3, 4, 5], [0, 1, 2]]);
+  assert.deepEqual(await value("[await Array.fromAsync(r.paginate(r.a.totals)), await Array.fromAsync(r.paginate(r.a.totals, { offset: 2 }))]"), [[0, 1, 2, 3, 4], [2, 3, 4]]);
+  assert.match(await value("Array.fromAsync(r.paginate(r.a.tokens)).catch((error) => error.message)"), /Page it by hand/);
   await refused("for await (const item of r.paginate(r.a.free, {}));", { message: /only reads/ });
 });
 

@@ -141,6 +141,10 @@ test("the proxy signs in, hides writes, and takes an org for one call", async ()
   like([await proxy.call("run", { code, x_org_id: "other" }), await proxy.value(code)], [{ value: "other" }, "acme"]);
   const { value_ref } = await proxy.run("Array.from({ length: 9000 }, (_, at) => 'row ' + at)");
   assert.match(JSON.stringify(await proxy.call("expand_result", { ref: value_ref, offset: 8000 })), /row 800/);
+  const command = (...words) => cli([...words, ...to, "--org", "acme"], { home: own });
+  like(await command("run", "-e", "r.shop.write()"), { status: 1, stderr: /WRITE_NOT_ALLOWED/ });
+  like((await command("run", "--allow-writes", "-e", "Array(9000).fill(await r.shop.write())")).json, { length: 9000, 0: { ok: true } });
+  for (const name of ["docs", "status", "doctor"]) like(await command(name), { status: 0, stdout: /shop/ });
   await cli(["logout"], { home: own });
   like(await cli(["whoami", ...to], { home: own }), { status: 2 });
 });

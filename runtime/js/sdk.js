@@ -68,24 +68,48 @@ async function* paginate(operation, ...args) {
     const message = "r.paginate takes the operation itself, then its arguments: r.paginate(r.api.list, { ... }).";
     throw coded({ code: "INVALID_ARGUMENT", message });
   }
-  /** @type {Page | undefined} */
+  const name = `r.${place.path.join(".")}`;
+  const stuck = () => {
+    const message = `${name} has more items but gives no next page that r.paginate can follow. Page it by hand.`;
+    return coded({ code: "UPSTREAM_ERROR", message });
+  };
+  /** @type {Page} */
   let page = {};
-  while (page) {
+  for (let reached = Number(Object(args.find((argument) => Object(argument).offset)).offset ?? 0); ; ) {
     /** @type {{ cursor?: number, body: any }} */
-    const { cursor, body } = await call(place, args, page);
+    const { cursor, body } = await call(place, args, page).catch((error) => {
+      throw page.offset !== undefined && error.field === "offset" ? stuck() : error;
+    });
     const lists = Array.isArray(body) ? [body] : Object.values(body ?? { none: [] }).filter(Array.isArray);
-    if (lists.length === 0) {
-      throw coded({ code: "UPSTREAM_ERROR", message: `r.${place.path.join(".")} returned no list to page through.` });
-    }
-    yield* lists.reduce((longest, list) => (list.length > longest.length ? list : longest));
-    if (cursor !== undefined) page = { cursor };
-    else if (body?.has_more !== true) page = undefined;
-    else if (body.next_offset != null && body.next_offset !== page.offset) page = { offset: body.next_offset };
-    else {
-      const message = `r.${place.path.join(".")} has more items but gives no next page that r.paginate can follow. Page it by hand.`;
-      throw coded({ code: "UPSTREAM_ERROR", message });
-    }
+    if (lists.length === 0) throw coded({ code: "UPSTREAM_ERROR", message: `${name} returned no list to page through.` });
+    const items = lists.reduce((longest, list) => (list.length > longest.length ? list : longest));
+    yield* items;
+    reached += items.length;
+    if (cursor !== undefined) {
+      page = { cursor };
+    } else if (page.cursor === undefined && hasMore(body, reached, items.length)) {
+      const offset = body.next_offset ?? reached;
+      if (offset === page.offset) throw stuck();
+      page = { offset };
+    } else return;
   }
+}
+
+/**
+ * Whether a page says that more follows, in any of the usual ways. Stopping early would give a wrong answer silently.
+ * @param {any} body @param {number} reached @param {number} count @returns {boolean}
+ */
+function hasMore(body, reached, count) {
+  const parts = [body, body?.meta, body?.pagination, body?.links].filter((part) => part && !Array.isArray(part));
+  const fields = parts.flatMap((part) => Object.entries(part));
+  const named = (/** @type {RegExp} */ pattern) => fields.filter(([key]) => pattern.test(key)).map(([, value]) => value);
+  const [stated] = named(/^has_?(more|next(_?page)?)$/i);
+  if (typeof stated === "boolean") return stated;
+  const isBeyond = (/** @type {unknown} */ total) => typeof total === "number" && total > reached;
+  return (
+    count > 0 &&
+    (named(/^total_?(count|items|results)?$/i).some(isBeyond) || named(/^next_?(page)?_?(cursor|token|offset|url|link)?$/i).some(Boolean))
+  );
 }
 
 /** @param {Place} place @returns {any} */

@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::CommandFactory;
-use runcell_sdk::{Call, Channel, docs, text};
+use runcell_sdk::{Call, Caller, Channel, Writes, docs, text};
 use serde_json::{Map, Value, json};
 
 use super::{Cli, Command, Global, McpAction, install, platform, print, prompt, team};
 use crate::app::App;
-use crate::run::{self, Extent, RunResult, invalid_request};
+use crate::run::{Extent, invalid_request};
 use crate::tools::{CALL_TIME, Mode, Output, Session, Tools};
 use crate::{Result, mcp, server};
 
@@ -20,6 +20,8 @@ pub struct Terminal {
     pub tools: Tools,
     pub session: Session,
     pub json: bool,
+    /// With `--server`, tools run there, where the sources are.
+    on_server: bool,
 }
 
 impl Terminal {
@@ -28,11 +30,16 @@ impl Terminal {
     }
 
     pub(super) fn of(app: Arc<App>, global: &Global, channel: Channel) -> Self {
-        let mut session = Session::with_tickets(&app, app.local_caller(channel));
+        let mut session = Session::with_tickets(&app, caller(&app, global, channel));
         if prompt::is_possible() {
             session.approver = Some(Arc::new(prompt::Person));
         }
-        Self { tools: Tools { app, mode: Mode::Code, extent: Extent::Whole }, session, json: global.json }
+        Self {
+            tools: Tools { app, mode: Mode::Code, extent: Extent::Whole },
+            session,
+            json: global.json,
+            on_server: global.server.is_some(),
+        }
     }
 
     /// As [`new`](Self::new), once the policy is known to be sound.
@@ -43,15 +50,31 @@ impl Terminal {
 
     /// Calls a tool. With `--json` it prints the result, and else hands it to `show`.
     pub async fn tool(&self, name: &str, arguments: Value, show: impl FnOnce(&Value)) -> Result<ExitCode> {
-        let output = self.tools.call(&self.session, name, object(arguments)).await;
-        let output = output.ok_or_else(|| invalid_request(format!("There is no tool named {name}.")))?;
+        let output = self.output(name, arguments).await?;
         prompt::clear_progress();
         print::output(&output, self.json, show)
+    }
+
+    pub async fn output(&self, name: &str, arguments: Value) -> Result<Output> {
+        if self.on_server && name != "up" {
+            return mcp::proxy::call(&self.tools, &self.session.caller, name, object(arguments)).await;
+        }
+        let output = self.tools.call(&self.session, name, object(arguments)).await;
+        output.ok_or_else(|| invalid_request(format!("There is no tool named {name}.")))
     }
 
     pub async fn call(&self, path: &str, arguments: Value) -> Result<Value> {
         self.tools.app.call_json(&self.session.context(CALL_TIME), path, arguments).await
     }
+}
+
+/// On a team server, an agent writes only with `--allow-writes`.
+fn caller(app: &App, global: &Global, channel: Channel) -> Arc<Caller> {
+    let mut caller = app.local_caller(channel);
+    if global.server.is_some() && channel == Channel::Agent && app.writes != Writes::All {
+        Arc::make_mut(&mut caller).writes = Writes::None;
+    }
+    caller
 }
 
 /// The fields that are not null.
@@ -66,11 +89,8 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         Command::Mcp { action: Some(McpAction::Install { client }), tools } => install::print(client, tools, global)?,
         Command::Mcp { action: None, .. } if global.server.is_some() => {
             let app = global.app(false)?;
-            let mut caller = app.local_caller(Channel::Agent);
-            if app.writes != runcell_sdk::Writes::All {
-                Arc::make_mut(&mut caller).writes = runcell_sdk::Writes::None;
-            }
-            let local = mcp::Server { tools: Tools { app, mode: Mode::Code, extent: Extent::Whole }, caller };
+            let caller = caller(&app, global, Channel::Agent);
+            let local = mcp::Server { tools: Tools { app, mode: Mode::Code, extent: Extent::Windowed }, caller };
             mcp::stdio::serve(mcp::proxy::Proxy::connect(local).await?).await?;
         }
         Command::Platform(command) => return Box::pin(platform::execute(command, global)).await,
@@ -156,14 +176,11 @@ async fn run_snippet(
         }
         (None, file) => read_input(file.unwrap_or(Path::new("-")), 1 << 20)?,
     };
-    let timeout = run::check(&code, timeout)?;
-    let Terminal { tools, session, json } = Terminal::open(global, Channel::Agent).await?;
-    tools.app.gate.catalog.prefetch();
-    let result =
-        run::run(&tools.app, session.context(timeout), &session.calls, code.clone(), timeout, Extent::Whole).await;
-    let result = result.unwrap_or_else(RunResult::failed);
-    if json {
-        return print::output(&Output::of_run(result)?, true, |_| {});
+    let terminal = Terminal::open(global, Channel::Agent).await?;
+    terminal.tools.app.gate.catalog.prefetch();
+    let output = terminal.output("run", json!({ "code": code, "timeout_seconds": timeout })).await?;
+    if terminal.json {
+        return print::output(&output, true, |_| {});
     }
-    Ok(print::run(&result, &file.filter(|file| *file != "-").map_or("snippet".into(), Path::to_string_lossy), &code))
+    print::run(&output, &file.filter(|file| *file != "-").map_or("snippet".into(), Path::to_string_lossy), &code)
 }

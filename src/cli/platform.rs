@@ -249,13 +249,9 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         Command::Status => terminal.tool("status", json!({}), views::status_report).await,
         Command::Whoami => terminal.tool("whoami", json!({}), views::whoami).await,
         Command::Doctor => {
-            let report = terminal.call("doctor", json!({ "project_id": global.project })).await?;
-            if global.json {
-                print::line(&report)
-            } else {
-                views::checks(&report)
-            }
-            Ok(if report["ok"] == true { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+            let output = terminal.output("doctor", json!({ "project_id": global.project })).await?;
+            let status = print::output(&output, global.json, views::checks)?;
+            Ok(if serde_json::from_str::<Value>(&output.json)?["ok"] == false { ExitCode::FAILURE } else { status })
         }
         Command::Logs { function, tail, since } => {
             let show = |logs: &Value| views::rows(&logs["logs"], &["timestamp", "function", "level", "message"], false);
@@ -314,7 +310,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                     "projects.restore",
                     json!({ "backup_id": backup_id }),
                     consent,
-                    "The database is restored. `runcell restore` lists a backup from just before.",
+                    "The database is restored. Later migrations run again on the next deploy that lists them.",
                 )
                 .await
         }

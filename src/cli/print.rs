@@ -4,9 +4,10 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use runcell_sdk::NextAction;
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use crate::run::RunResult;
 use crate::tools::Output;
 use crate::{Failure, Result};
 
@@ -72,17 +73,31 @@ pub fn output(output: &Output, json: bool, show: impl FnOnce(&Value)) -> Result<
     Ok(error.map_or(ExitCode::SUCCESS, |error| if json { status(&error) } else { failure(&error, false) }))
 }
 
+/// What a person is shown of a run's result.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Ran<'a> {
+    #[serde(borrow)]
+    value: Option<&'a RawValue>,
+    value_kind: Option<String>,
+    logs: Vec<Value>,
+    logs_dropped: Option<u64>,
+    error: Option<Failure>,
+}
+
 /// Prints logs and errors to standard error, and the value to standard output.
-pub fn run(result: &RunResult, name: &str, code: &str) -> ExitCode {
-    result.logs.iter().for_each(|log| eprintln!("{}", plain(&log.line)));
+pub fn run(output: &Output, name: &str, code: &str) -> Result<ExitCode> {
+    let result: Ran<'_> = serde_json::from_str(&output.json)?;
+    result.logs.iter().for_each(|log| eprintln!("{}", plain(log["line"].as_str().unwrap_or_default())));
     if let Some(dropped) = result.logs_dropped {
         eprintln!("({dropped} more lines were dropped)");
     }
     let Some(error) = &result.error else {
-        if let Some(json) = result.value.value.as_ref().filter(|_| result.value_kind.is_none()) {
-            serde_json::from_str(json.get()).map_or_else(|_| line(json), |parsed| value(&parsed, false));
+        if result.value_kind.is_none() {
+            let json = result.value.map_or("null", RawValue::get);
+            serde_json::from_str(json).map_or_else(|_| line(json), |parsed| value(&parsed, false));
         }
-        return ExitCode::SUCCESS;
+        return Ok(ExitCode::SUCCESS);
     };
     eprintln!("error[{}]: {}", error.code, plain(&error.message));
     let number = |key: &str| Some(error.details.get(key)?.as_u64()? as usize);
@@ -99,5 +114,5 @@ pub fn run(result: &RunResult, name: &str, code: &str) -> ExitCode {
     let commands: Vec<_> =
         error.next_actions.iter().filter(|a| matches!(a, NextAction::RunCliCommand { .. })).cloned().collect();
     hints(&commands);
-    status(error)
+    Ok(status(error))
 }

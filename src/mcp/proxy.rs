@@ -7,10 +7,12 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use runcell_sdk::{Caller, Context};
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Server;
-use crate::tools::{CALL_TIME, Output};
+use crate::run::Extent;
+use crate::server::WHOLE_HEADER;
+use crate::tools::{CALL_TIME, Output, Tools};
 use crate::{Failure, Result};
 
 const ORG_ARGUMENT: &str = "x_org_id";
@@ -26,39 +28,47 @@ impl Proxy {
     pub async fn connect(local: Server) -> Result<Self> {
         let mut proxy = Self { local, instructions: None };
         let hello = json!({ "protocolVersion": REVISION, "capabilities": {}, "clientInfo": { "name": "runcell", "version": env!("CARGO_PKG_VERSION") } });
-        let info: Value = proxy
-            .send(&proxy.local.caller, "initialize", hello)
+        let info: Value = send(&proxy.local.tools, &proxy.local.caller, "initialize", hello)
             .await?
             .map_err(|error| Failure::upstream(error.message))?;
         proxy.instructions = info["instructions"].as_str().map(str::to_owned);
         Ok(proxy)
     }
+}
 
-    /// The server keeps no session, so each message is one POST.
-    async fn send<T: DeserializeOwned>(
-        &self,
-        caller: &Arc<Caller>,
-        method: &str,
-        params: Value,
-    ) -> Result<Result<T, ErrorData>> {
-        let gateway = self.local.tools.app.gateway.as_ref().ok_or_else(|| Failure::internal("there is no server"))?;
-        let request = gateway
-            .request(caller, reqwest::Method::POST, "/mcp", caller.project.as_deref(), None)?
-            .header("accept", "application/json, text/event-stream")
-            .header("content-type", "application/json")
-            .header("mcp-protocol-version", REVISION)
-            .body(json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string());
-        let mut response = gateway.send(request).await?;
-        let reply = gateway.read(&Context::new(Arc::clone(caller), CALL_TIME), &mut response).await?;
-        if !response.status().is_success() {
-            return Err(gateway.refusal(&response, reply));
-        }
-        let mut message: Value = reply.parse()?;
-        Ok(match message["error"].take() {
-            Value::Null => Ok(serde_json::from_value(message["result"].take())?),
-            error => Err(serde_json::from_value(error)?),
-        })
+/// The server keeps no session, so each message is one POST.
+async fn send<T: DeserializeOwned>(
+    tools: &Tools,
+    caller: &Arc<Caller>,
+    method: &str,
+    params: Value,
+) -> Result<Result<T, ErrorData>> {
+    let gateway = tools.app.gateway.as_ref().ok_or_else(|| Failure::internal("there is no server"))?;
+    let request = gateway
+        .request(caller, reqwest::Method::POST, "/mcp", caller.project.as_deref(), None)?
+        .header("accept", "application/json, text/event-stream")
+        .header("content-type", "application/json")
+        .header("mcp-protocol-version", REVISION)
+        .body(json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params }).to_string());
+    let request = if tools.extent == Extent::Whole { request.header(WHOLE_HEADER, "1") } else { request };
+    let mut response = gateway.send(request).await?;
+    let reply = gateway.read(&Context::new(Arc::clone(caller), CALL_TIME), &mut response).await?;
+    if !response.status().is_success() {
+        return Err(gateway.refusal(&response, reply));
     }
+    let mut message: Value = reply.parse()?;
+    Ok(match message["error"].take() {
+        Value::Null => Ok(serde_json::from_value(message["result"].take())?),
+        error => Err(serde_json::from_value(error)?),
+    })
+}
+
+/// Calls a tool on the server, for a command.
+pub async fn call(tools: &Tools, caller: &Arc<Caller>, name: &str, arguments: Map<String, Value>) -> Result<Output> {
+    let result = send::<Value>(tools, caller, "tools/call", json!({ "name": name, "arguments": arguments })).await?;
+    let result = result.map_err(|error| Failure::upstream(error.message))?;
+    let json = result["content"][0]["text"].as_str().unwrap_or_default().to_owned();
+    Ok(Output { json, is_error: result["isError"] == true, ..Output::default() })
 }
 
 impl ServerHandler for Proxy {
@@ -73,7 +83,7 @@ impl ServerHandler for Proxy {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let listed = self.send::<ListToolsResult>(&self.local.caller, "tools/list", json!({})).await;
+        let listed = send::<ListToolsResult>(&self.local.tools, &self.local.caller, "tools/list", json!({})).await;
         let mut tools = listed.map_err(|failure| ErrorData::internal_error(failure.message, None))??.tools;
         for tool in &mut tools {
             let properties = Arc::make_mut(&mut tool.input_schema).entry("properties").or_insert_with(|| json!({}));
@@ -95,13 +105,15 @@ impl ServerHandler for Proxy {
             }
         }
         if request.name == "up" {
-            return Server { caller, ..self.local.clone() }.call_tool(request, context).await;
+            // A ref made here could not be paged on the server.
+            let tools = Tools { extent: Extent::Whole, ..self.local.tools.clone() };
+            return Server { caller, tools }.call_tool(request, context).await;
         }
         let params = json!({ "name": request.name, "arguments": request.arguments.unwrap_or_default() });
         // Dropping the request closes its connection, which kills the cell on the server.
         match context
             .ct
-            .run_until_cancelled(self.send::<rmcp::model::CallToolResult>(&caller, "tools/call", params))
+            .run_until_cancelled(send::<rmcp::model::CallToolResult>(&self.local.tools, &caller, "tools/call", params))
             .await
         {
             Some(Ok(answer)) => answer.map(|result| {

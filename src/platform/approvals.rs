@@ -16,7 +16,9 @@ use crate::{Failure, Result};
 
 const KEPT_SECONDS: i64 = 24 * 3600;
 const PENDING_PER_PRINCIPAL: i64 = 100;
-const SELECT: &str = "SELECT id, org_id, principal_id AS requested_by, operation, reason, detail, status, created_at, expires_at FROM approvals";
+const SELECT: &str = "SELECT id, org_id, operation, reason, detail, status, created_at, expires_at, \
+    COALESCE((SELECT display_name || ' (' || id || ')' FROM principals WHERE id = principal_id), principal_id) \
+    AS requested_by FROM approvals";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -65,12 +65,15 @@ pub async fn read(
 
 /// A function's source, if `sources` has all of it.
 pub async fn from_sources(function: &Function, sources: &Sources) -> Result<Option<Program>> {
-    let mut program = Program { entry: function.entry.clone(), ..Program::default() };
+    // Errors name the file, and a lone `source` has no name that its author would know.
+    let shown =
+        |name: &String| if function.files.len() == 1 && name == "index.ts" { "source".into() } else { name.clone() };
+    let mut program = Program { entry: shown(&function.entry), ..Program::default() };
     for (name, file) in &function.files {
         let Some(source) = sources.get(&file.sha256) else { return Ok(None) };
         let bytes = source.stream(file.size).await?.try_collect::<Vec<_>>().await?.concat();
         program.files.insert(
-            name.clone(),
+            shown(name),
             text::decode(bytes).map_err(|cause| spec::invalid(&format!("functions: {name}"), cause))?,
         );
     }
@@ -108,7 +111,9 @@ pub async fn check_program(app: &App, name: &str, function: &Function, program: 
     let message = format!("{}{}", failure.message, place.unwrap_or_default());
     Err(match failure.code.as_str() {
         "UNSUPPORTED_FEATURE" => Failure { message: format!("`{path}`: {message}"), ..spec::unsupported(&path, "") },
-        "RUN_SYNTAX_ERROR" | "RUN_MEMORY_EXCEEDED" | "RUN_TIMEOUT" => spec::invalid(&path, message),
+        "RUN_SYNTAX_ERROR" | "RUN_MEMORY_EXCEEDED" | "RUN_TIMEOUT" => {
+            Failure { next_actions: Vec::new(), ..spec::invalid(&path, message) }.edit("Correct the function's code.")
+        }
         _ => failure,
     })
 }

@@ -1,5 +1,6 @@
 //! The operations on a project's database: SQL, its schema, and its backups.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use runcell_sdk::{Channel, Context, Declaration, Effect, Format, Operation, Reply};
@@ -128,6 +129,8 @@ struct Restored {
     backup: Backup,
     /// A backup of the database as it was just before. Restoring it undoes this.
     undo_backup_id: Option<String>,
+    /// The next deploy that lists one of these runs it again, so remove or correct the one that did harm.
+    migrations_undone: Vec<String>,
 }
 
 async fn restore(app: Arc<App>, input: Restore, context: Arc<Context>) -> Result<Restored> {
@@ -144,12 +147,15 @@ async fn restore(app: Arc<App>, input: Restore, context: Arc<Context>) -> Result
             .find(|backup| backup.backup_id == input.backup_id);
         let backup = backup.ok_or_else(|| not_found("backup", &input.backup_id, "r.projects.backups(project_id)"))?;
         if input.plan_only {
-            return Ok(Restored { restored: false, backup, undo_backup_id: None });
+            return Ok(Restored { restored: false, backup, undo_backup_id: None, migrations_undone: Vec::new() });
         }
         let undo = platform.back_up(&project.id, format!("before restoring {}", backup.backup_id)).await?;
+        let before = platform.databases.ledger(&project.id).await?;
         platform.databases.restore(&project.id, &backup.backup_id).await?;
+        let kept: HashSet<_> = platform.databases.ledger(&project.id).await?.into_iter().map(|step| step.id).collect();
+        let migrations_undone = before.into_iter().map(|step| step.id).filter(|id| !kept.contains(id)).collect();
         platform.prune_backups(&project.id).await?;
-        Ok(Restored { restored: true, backup, undo_backup_id: Some(undo.backup_id) })
+        Ok(Restored { restored: true, backup, undo_backup_id: Some(undo.backup_id), migrations_undone })
     };
     tokio::spawn(work).await?
 }

@@ -21,6 +21,8 @@ pub const PROJECT_HEADER: &str = "x-runcell-project-id";
 pub const WRITES_HEADER: &str = "x-runcell-read-only";
 /// With this, a runcell says that it calls for an agent, and not for a person.
 pub const AGENT_HEADER: &str = "x-runcell-agent";
+/// With this, a command asks for whole results, which it will not page or resume.
+pub const WHOLE_HEADER: &str = "x-runcell-whole";
 const REQUESTS_PER_PRINCIPAL: usize = 512;
 
 pub fn unauthenticated(message: impl Into<String>) -> Failure {

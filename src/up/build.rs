@@ -19,6 +19,7 @@ use crate::platform::spec;
 use crate::{Failure, Result};
 
 const COMMAND_TIME: Duration = Duration::from_secs(600);
+static BUILDS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
 const KEPT_OUTPUT: usize = 16 << 10;
 
 /// What programs need of the system. `/etc`, `/proc` and `/dev` hold much else, so their parts are named.
@@ -72,6 +73,8 @@ impl Up {
         }
         let network = self.allow_network || self.app.config.up.allow_build_network;
 
+        let busy = |_| Failure::new("RUN_BUSY", "Four builds are running.").retry("Wait for one to finish.");
+        let _place = BUILDS.try_acquire().map_err(busy)?;
         let (root, home) = (found.folder.root.clone(), self.app.home.clone());
         let scratch = if confined {
             Some(tokio::task::spawn_blocking(move || Scratch::copy(&root, &home)).await??)

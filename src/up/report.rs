@@ -168,8 +168,12 @@ impl Report {
             .take(40)
             .map(|step| json!({ "id": step.id, "status": step.status, "detail": step.detail }))
             .collect();
-        let warnings: Vec<_> =
-            self.release["warnings"].as_array().into_iter().flatten().map(|warning| &warning["code"]).collect();
+        let warnings: Vec<_> = self.release["warnings"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|warning| json!({ "code": warning["code"], "message": warning["message"] }))
+            .collect();
         let diagnostics: Vec<_> = self.diagnostics.iter().take(3).cloned().map(crate::run::bounded).collect();
         let app_result = json!({
             "kind": "run402.up.summary",

@@ -62,7 +62,7 @@ export async function platformCases(store) {
         [withFunction({ require_auth: true }), "UNSUPPORTED_FEATURE", /require_auth/],
         [withFunction({ deps: ["left-pad"] }), "UNSUPPORTED_FEATURE", /deps/],
         [withFunction({ source: "import fs from 'node:fs'; export default () => fs" }), "UNSUPPORTED_FEATURE", /node:fs/],
-        [withFunction({ source: "export default (" }), "INVALID_SPEC", /functions.*f/],
+        [withFunction({ source: "export default (" }), "INVALID_SPEC", /functions.f`: source: /],
         [withFunction({ config: { timeoutSeconds: 11 } }), "TIER_LIMIT_EXCEEDED", /10/],
         [{ routes: { replace: [route("/a", "missing")] } }, "INVALID_SPEC", /missing/],
         [{ secrets: { require: ["ABSENT"] } }, "WARNINGS_REQUIRE_CONFIRMATION", /MISSING_REQUIRED_SECRET/],
@@ -118,7 +118,8 @@ export async function platformCases(store) {
       const dropped = await migrate([table, { name: "drop", sql }]);
       like(dropped, { diff: { migrations: { new: [`drop_${createHash("sha256").update(sql).digest("hex").slice(0, 16)}`], noop: ["001"] } } });
       assert.ok(!(await tables()).includes("notes"));
-      await app.value(`p.restore("${dropped.backup_id}", { confirm: true })`);
+      like(await app.value(`p.restore("${dropped.backup_id}", { confirm: true })`), { migrations_undone: dropped.diff.migrations.new });
+      like(await app.attempt({ database: { migrations: [{ id: "005", sql: "DELETE FROM notes;" }] } }), { error: { message: /MIGRATION_SCHEMA_SHRINKING/ } });
       like(await app.value("p.sql('SELECT body FROM notes')"), { rows: [{ body: "kept" }] });
     });
 

@@ -227,7 +227,7 @@ fn migrations(found: &mut Found, diff: &Diff, spec: &Spec) {
         [
             (
                 "MIGRATION_SCHEMA_SHRINKING",
-                r"\bdrop\s+(table|type|column|schema)\b|\btruncate\s|\balter\s+table\s+\S*\s+drop\s+\w*\s*(;|$)",
+                r"\bdrop\s+(table|type|column|schema)\b|\btruncate\s|\bdelete\s+from\s+\S*\s*(;|$)|\balter\s+table\s+\S*\s+drop\s+\w*\s*(;|$)",
             ),
             ("MIGRATION_LOCK_RISK", r"\bcreate\s+index\b"),
             ("MIGRATION_RLS_DISABLED", r"\bdisable\s+row\s+level\s+security\b"),
