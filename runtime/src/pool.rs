@@ -62,7 +62,7 @@ impl Cells {
         let Ok(permit) = tokio::time::timeout(limits::SLOT_WAIT, self.0.slots.acquire()).await else {
             return failed(Fault::new("RUN_BUSY", "Every slot stayed taken for five seconds, so nothing ran."));
         };
-        let mut slot = Slot { all: &self.0.slots, held: permit.ok() };
+        let mut slot = Slot { all: &self.0.slots, size: self.0.size, held: permit.ok() };
         let deadline = Instant::now() + timeout;
         let request = supervise::encode(job);
         // Each spare may have died while it waited, and so may the zygote behind them.

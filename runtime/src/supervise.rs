@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
+use std::sync::LazyLock;
 
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -15,6 +16,8 @@ use crate::socket::Socket;
 use crate::{Encoding, Fault, Finished, Host, Job, Level, Log, Profile, Reply, limits};
 
 const FAULT_BYTES: usize = 256 << 10;
+/// Waking a sleeping core takes as long as a small call does. So after each event a run polls this long for the next.
+const STAY_AWAKE: std::time::Duration = std::time::Duration::from_micros(400);
 const DYING_TIME: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// The cell died without reading its job, so another may take it.
@@ -39,7 +42,17 @@ pub fn encode(job: Job) -> Outbox {
 /// A run's place among those that may run at once.
 pub struct Slot<'a> {
     pub all: &'a Semaphore,
+    pub size: usize,
     pub held: Option<SemaphorePermit<'a>>,
+}
+
+impl Slot<'_> {
+    /// Whether polling would take no time from the cell or from another run.
+    fn has_a_core(&self) -> bool {
+        static SEVERAL: LazyLock<bool> =
+            LazyLock::new(|| std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1));
+        self.all.available_permits() + 1 == self.size && *SEVERAL
+    }
 }
 
 impl Outbox {
@@ -76,7 +89,7 @@ pub async fn run(
 ) -> Result<Finished, NeverStarted> {
     let (mut logs, mut logs_dropped) = (Vec::new(), 0);
     let mut calls = FuturesUnordered::new();
-    let mut argument_bytes = 0;
+    let (mut argument_bytes, mut stirred) = (0, Instant::now());
     let mut inbox = BytesMut::new();
     let (began, mut heard) = (Instant::now(), false);
     let (mut pauses, mut paused_at) = (host.pauses(), None);
@@ -121,7 +134,9 @@ pub async fn run(
                         ended if !heard && (ended.is_err() || began.elapsed() < DYING_TIME) => return Err(NeverStarted),
                         _ => break Err(Fault::crashed("its process was killed")),
                     },
+                    () = tokio::task::yield_now(), if stirred.elapsed() < STAY_AWAKE && slot.has_a_core() => continue,
                 }
+                stirred = Instant::now();
                 continue;
             }
         };
