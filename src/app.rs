@@ -104,7 +104,7 @@ impl App {
         for (name, server) in &config.mcp {
             catalog.add_mcp(name, server.clone())?;
         }
-        let audit = AuditLog::new(&home);
+        let audit = Arc::new(AuditLog::new(&home));
         let app = Arc::new(Self {
             gate: Gate::new(
                 catalog,

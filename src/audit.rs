@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use runcell_sdk::{Caller, lock};
 use serde::Serialize;
@@ -29,29 +29,38 @@ struct Line<'a> {
     outcome: &'a str,
 }
 
+/// A line that is written when it is dropped, which is also so when the runtime stops first.
+struct Pending(Arc<AuditLog>, String);
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.append(self.1.as_bytes()) {
+            tracing::error!(%error, "could not write to the audit log");
+        }
+    }
+}
+
 impl AuditLog {
     pub fn new(home: &Path) -> Self {
         Self { path: home.join("audit.jsonl"), file: Mutex::default() }
     }
 
-    pub fn record(&self, caller: &Caller, operation: &str, outcome: &str) {
+    pub fn record(self: &Arc<Self>, caller: &Caller, operation: &str, outcome: &str) {
         let line =
             Line { at: crate::now(), principal: &caller.principal, org: caller.org.as_deref(), operation, outcome };
-        if let Err(error) = self.append(&line) {
-            tracing::error!(%error, "could not write to the audit log");
-        }
+        let pending = Pending(Arc::clone(self), serde_json::to_string(&line).unwrap_or_default() + "\n");
+        // The reply goes to the cell first, and the write then overlaps the cell's work.
+        tokio::spawn(async move { drop(pending) });
     }
 
-    fn append(&self, line: &Line<'_>) -> std::io::Result<()> {
-        let mut bytes = serde_json::to_vec(line)?;
-        bytes.push(b'\n');
+    fn append(&self, bytes: &[u8]) -> std::io::Result<()> {
         let mut open = lock(&self.file);
         let (file, lines) = match open.take().filter(|(_, lines)| *lines < LINES_BETWEEN_CHECKS) {
             Some(current) => current,
             None => (self.open()?, 0),
         };
         // One write to a file in append mode, so that lines from several processes never mix.
-        open.insert((file, lines + 1)).0.write_all(&bytes)
+        open.insert((file, lines + 1)).0.write_all(bytes)
     }
 
     fn open(&self) -> std::io::Result<File> {

@@ -121,20 +121,19 @@ pub async fn run(
         drop(share);
         std::future::pending().await
     };
-    let finished = tokio::select! {
-        biased;
-        finished = app.cells.run(app.snippet_profile(), Job::Snippet(code), timeout, &host) => finished,
-        never = give_back_when_paused => never,
+    let running = async {
+        tokio::select! {
+            biased;
+            finished = app.cells.run(app.snippet_profile(), Job::Snippet(code), timeout, &host) => finished,
+            never = give_back_when_paused => never,
+        }
     };
+    // The wallet's file is read while the cell works.
+    let (finished, wallet) = tokio::join!(running, async { app.wallet(&context.caller) });
     let (mut calls, calls_total) = calls.records("OUTCOME_UNKNOWN");
     let mut logs = finished.logs;
 
-    let mut result = RunResult {
-        status: Status::Ok,
-        error: None,
-        wallet: app.wallet(&context.caller),
-        ..RunResult::failed(Failure::new("", ""))
-    };
+    let mut result = RunResult { status: Status::Ok, error: None, wallet, ..RunResult::failed(Failure::new("", "")) };
     let value = match finished.outcome {
         Ok(Some(json)) => {
             show(app, &context, json, true, extent).await.map(|shown| (result.value, result.media) = shown)

@@ -172,6 +172,7 @@ test("the commands check, plan, ship from Git, query and keep secrets", async ()
   like(await run(["up", "--require-plan", plan]), { status: 0 });
   like((await run(["sql", "SELECT $1 AS one", "--params", "[1]", "--json"])).json, { rows: [{ one: 1 }] });
   like(await run(["secrets", "set", "KEY"], "value"), { status: 0 });
+  assert.match(readFileSync(join(home, "audit.jsonl"), "utf8"), /"secrets\.set","outcome":"ok"}\n$/);
   like([await run(["secrets", "list"]), await run(["secrets", "delete", "KEY"])], [{ stdout: /KEY/ }, { status: 1, stderr: /--confirm/ }]);
   like(await run(["deploy", "-", "--json"], JSON.stringify({ site: { patch: { put: { "b.txt": { path: "public/a.txt" } } } } })), { status: 0, stdout: /b\.txt/ });
   for (const command of ["logs", "whoami", "status", "doctor", "rollback", "restore"]) like(await run([command]), { status: 0 }, command);
