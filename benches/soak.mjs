@@ -1,4 +1,4 @@
-// Mixed runs, hostile ones among them, while cells and the zygote are killed. RUNS sets how many.
+// Mixed runs, hostile ones among them, while cells and the zygote are killed. RUNS and KILL_EVERY_MS set how many.
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { test } from "node:test";
@@ -41,7 +41,7 @@ test(`${runs} runs`, async () => {
       } catch {
         // It ended by itself first.
       }
-    }, 200);
+    }, Number(process.env.KILL_EVERY_MS ?? 200));
     let left = runs / 5;
     const client = async () => {
       while (left-- > 0) {

@@ -5,7 +5,7 @@ import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { binary, cellsOf, connect, descendants, eventually, folder, isAlive, like, start } from "./support/runcell.mjs";
+import { binary, cellsOf, connect, descendants, eventually, execute, folder, isAlive, like, start } from "./support/runcell.mjs";
 
 /** Starts an endless run, and returns it with the cell that is burning the CPU. */
 async function spin(server, options) {
@@ -106,4 +106,16 @@ test("the globals are exactly those that have been reviewed", async () => {
     encodeURI encodeURIComponent escape eval globalThis isFinite isNaN parseFloat parseInt performance queueMicrotask r setInterval
     setTimeout structuredClone undefined unescape`;
   assert.deepEqual(await (await connect()).value("Object.getOwnPropertyNames(globalThis).sort()"), reviewed.trim().split(/\s+/));
+});
+
+test("a zygote that dies as it forks never fails a later run", async () => {
+  const server = await connect();
+  for (let round = 0; round < 60; round++) {
+    const runs = [1, 2, 3, 4].map(() => server.run("1"));
+    await runs[round % 4];
+    // A cell has the zygote's name for a moment, but comes later in the list.
+    const zygote = descendants(server.pid).find(({ name, state }) => name === "runcell-zygote" && state !== "Z");
+    if (zygote) await execute("sh", ["-c", `kill -9 ${zygote.pid}`]);
+    for (const { error } of await Promise.all(runs)) assert.match(error?.code ?? "ok", /^(ok|RUN_CRASHED)$/, error?.message);
+  }
 });

@@ -81,6 +81,8 @@ fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
     link::connect(socket);
     let layers = match confinement.and_then(|confinement| confinement.enter(parent)) {
         Ok(layers) => layers,
+        // Its zygote has just died. Leaving the job unread makes the server try another cell.
+        Err(error @ confine::Error::Orphaned) => return Err(std::io::Error::other(error)),
         Err(error) => {
             link::fail(&Fault::unavailable(error));
             link::linger()
