@@ -1,0 +1,97 @@
+// What happens to the embedded platform over time: upgrades, restarts, and many deploys.
+import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { readdirSync, readFileSync } from "node:fs";
+import net from "node:net";
+import { join } from "node:path";
+import { test } from "node:test";
+import tls from "node:tls";
+import { atEnd, binary, cli, connect, eventually, execute, folder, like, root, start } from "./support/runcell.mjs";
+import { tool } from "./support/servers.mjs";
+import { request, serve } from "./support/team.mjs";
+
+async function sqlite(path, input) {
+  const script = "import os, sqlite3, sys; os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True); sqlite3.connect(sys.argv[1]).executescript(sys.stdin.read())";
+  like(await execute(tool("python"), ["-c", script, path], { input }), { status: 0 });
+}
+
+test("a store of format 1 opens whole, and one from a newer runcell is refused", async () => {
+  const { files, databases } = JSON.parse(readFileSync(join(root, "tests/fixtures/store-1.json")));
+  const home = folder(files);
+  for (const [name, statements] of Object.entries(databases)) await sqlite(join(home, name), statements.join("\n"));
+  const code = `const p = r.project();
+    await p.apply.rollback((await p.apply.listReleases()).releases[1].release_id, { confirm: true });
+    Promise.all([p.get(), p.sql("SELECT x FROM t"), p.assets.get("a.txt"), p.functions.invoke("f")])`;
+  const [project, ...rest] = await (await connect([], { home })).value(code);
+  like(rest, [{ rows: [{ x: "row" }] }, "asset", { body: 5 }]);
+  await eventually(async () => (await request(project.site_url)).text === "first");
+  await sqlite(join(home, "platform.db"), "UPDATE settings SET value = '99' WHERE value = '1'");
+  like(await cli(["status"], { home }), { stderr: /newer/ });
+});
+
+test("a site keeps its URL as processes come and go", async () => {
+  const agent = await connect([], { cwd: folder({ "index.html": "up" }) });
+  const { project, next_actions } = await agent.call("up", { yes: true });
+  like(next_actions, [{ command: "runcell serve" }]);
+  const answers = () => eventually(async () => (await request(project.public_origin)).text === "up");
+  const server = start(["serve"], { home: agent.home });
+  await eventually(() => server.log.includes(new URL(project.public_origin).port));
+  await agent.client.close();
+  await answers();
+  await connect([], { home: agent.home });
+  server.kill("SIGKILL");
+  await server.exited;
+  await answers();
+});
+
+test("content goes when the last release that used it has", async () => {
+  const agent = await connect();
+  const { project_id } = await agent.value("r.projects.provision()");
+  const outcome = await agent.value(`const p = r.project("${project_id}"), ids = [];
+    for (let at = 0; at < 52; at++) {
+      ids.push((await p.apply({ site: { patch: { put: { "index.html": "page " + at, ...(at || { "kept.txt": "kept" }) } } } })).release_id);
+    }
+    const back = (at) => p.apply.rollback(ids[at], { confirm: true }).then(() => "ok", () => "refused");
+    [await back(1), await back(2)]`);
+  const stored = readdirSync(agent.home, { recursive: true }).join();
+  const has = (text) => stored.includes(createHash("sha256").update(text).digest("hex"));
+  assert.deepEqual([outcome, ["page 1", "page 2", "kept"].map(has)], [["refused", "ok"], [false, true, true]]);
+});
+
+test("a failed deploy can be read and retried, and a planned one cancelled", async () => {
+  const server = await serve();
+  const { token } = await server.token("admin", "acme");
+  const agent = await server.connect(token);
+  const { project_id } = await agent.value("r.projects.provision()");
+  const { error } = await agent.call("deploy", { project_id, database: { migrations: [{ id: "1", sql: "INSERT INTO later VALUES (1)" }] } });
+  like(await agent.value(`r.operations.watch("${error.operation_id}")`), { status: "failed", error: { code: "MIGRATION_FAILED" } });
+  await agent.value(`r.projects.sql("${project_id}", "CREATE TABLE later (x integer)", [], { allow_write: true })`);
+  like(await agent.value(`r.operations.retry("${error.operation_id}")`), { release_id: /./ });
+
+  const post = async (path, body) => (await request(server.origin + path, { method: "POST", body, headers: { authorization: `Bearer ${token}` } })).json;
+  const plan = await post("/apply/v1/plans", { spec: { project_id, site: { noindex: true } } });
+  like(await agent.value(`r.operations.cancel("${plan.operation_id}")`), { status: "cancelled" });
+  like(await post(`/apply/v1/plans/${plan.plan_id}/commit`, {}), { code: /^OPERATION_/ });
+});
+
+test("on a terminal, up asks the person", async () => {
+  const script = "import pty, sys; pty.spawn(sys.argv[1:])";
+  const options = { cwd: folder({ "index.html": "1" }), env: { RUNCELL_HOME: folder(), TERM: "xterm" }, input: "y\ny\n" };
+  like(await execute(tool("python"), ["-c", script, binary, "up"], options), { stdout: /y\/N.*y\/N.*localhost:/s });
+});
+
+test("a server behind TLS is trusted with its CA, and not without", async () => {
+  const [server, cwd] = [await serve(), folder({ "ca/.keep": "" })];
+  const make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+  const commands = `${make} -subj /CN=ca -keyout ca.key -out ca/ca.pem &&
+    ${make} -subj /CN=server -keyout key -out cert -CA ca/ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE`;
+  like(await execute("sh", ["-c", commands], { cwd, env: { PATH: `${tool("")}:${process.env.PATH}` } }), { status: 0 });
+  const [key, cert] = ["key", "cert"].map((name) => readFileSync(join(cwd, name)));
+  const front = tls.createServer({ key, cert }, (socket) => socket.on("error", () => {}).pipe(net.connect(server.port, "127.0.0.1")).pipe(socket));
+  await once(front.listen(0, "127.0.0.1"), "listening");
+  atEnd(() => front.close());
+  const env = { RUNCELL_TOKEN: (await server.token("admin", "acme")).token };
+  const whoami = (...flags) => cli(["whoami", "--server", `https://127.0.0.1:${front.address().port}`, ...flags], { cwd, env });
+  like([await whoami("--ca-dir", "ca"), await whoami()], [{ stdout: /acme/ }, { status: 1, stderr: /certificate/i }]);
+});
