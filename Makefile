@@ -9,10 +9,12 @@ build: $(V8)
 demo: build
 	node examples/demo.mjs
 
-test: build lint
+# The tests use a dev build, which takes less than half as long to make.
+test: lint
 	scripts/test-tools
 	cargo test --locked --lib
-	node --test --test-concurrency=2 tests/*.test.mjs
+	cargo build --locked
+	RUNCELL_BIN=target/debug/runcell node --test --test-concurrency=2 tests/*.test.mjs
 
 lint: $(V8) node_modules
 	cargo fmt --all --check
