@@ -78,6 +78,7 @@ const unserializable = (message) => ({ code: "RUN_VALUE_NOT_SERIALIZABLE", messa
 const failures = {
   "a syntax error": ["let a = 1;\nlet é = '😀' +;", syntax(2, 15)],
   "a syntax error inside a fence": ["```ts\nlet a = ;\n```", syntax(2, 9)],
+  "an enum that is cut short": ["enum A { a b", syntax(1, 13)],
   "a name declared twice": ["type T = 1;\nlet a;\n  let a;", syntax(3, 7)],
   "an attempt to close the wrapper": ["}); (function () {", syntax(1, 1)],
   "an unused import": ["1;\nimport fs from 'fs'", { ...syntax(2, 1), message: /`r`.*`docs`/ }],
