@@ -65,8 +65,8 @@ impl Cells {
         let mut slot = Slot { all: &self.0.slots, size: self.0.size, held: permit.ok() };
         let deadline = Instant::now() + timeout;
         let request = supervise::encode(job);
-        // Each spare may have died while it waited, and so may the zygote behind them.
-        for _ in 0..self.0.spares + 3 {
+        // A zygote's death costs a try for each spare and a few more, and one run may meet several.
+        for _ in 0..4 * (self.0.spares + 3) {
             let cell = match self.take(profile) {
                 Ok(cell) => cell,
                 Err(error) => return failed(Fault::unavailable(error)),
