@@ -177,7 +177,9 @@ async fn run_snippet(
         (None, file) => read_input(file.unwrap_or(Path::new("-")), 1 << 20)?,
     };
     let terminal = Terminal::open(global, Channel::Agent).await?;
-    terminal.tools.app.gate.catalog.prefetch();
+    if !terminal.on_server {
+        terminal.tools.app.gate.catalog.prefetch();
+    }
     let output = terminal.output("run", json!({ "code": code, "timeout_seconds": timeout })).await?;
     if terminal.json {
         return print::output(&output, true, |_| {});
