@@ -35,7 +35,7 @@ install: build
 	mkdir -p "$(PREFIX)"
 	tar -xzf target/package/runcell-*.tar.gz -C "$(PREFIX)" --strip-components=1 --no-same-owner --no-overwrite-dir
 
-$(V8): scripts/link-v8
+$(V8): scripts/link-v8 scripts/load-node.c
 	scripts/link-v8
 
 node_modules: package-lock.json

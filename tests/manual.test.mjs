@@ -1,9 +1,10 @@
 // What the manual shows is run.
 import assert from "node:assert/strict";
+import { spawn } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { binary, cli, connect, execute, folder, like, notes, root, write } from "./support/runcell.mjs";
+import { atEnd, cellsOf, eventually, binary, cli, connect, execute, folder, like, notes, root, write } from "./support/runcell.mjs";
 import { request } from "./support/team.mjs";
 
 const pages = ["README.md", ...["docs", "src/guides"].flatMap((name) => readdirSync(join(root, name)).filter((file) => file.endsWith(".md")).map((file) => join(name, file)))];
@@ -34,7 +35,10 @@ test("the archive runs outside the checkout, on the libraries that it carries", 
   const { stdout } = await execute(join(root, "scripts/package"), [cwd]);
   await execute("tar", ["-xzf", stdout.trim(), "--strip-components=1"], { cwd });
   like(await execute("bin/runcell", ["run", "-e", "6 * 7"], { cwd, env: { RUNCELL_HOME: folder() } }), { stdout: "42\n" });
-  const libraries = [...(await execute("ldd", ["bin/runcell"], { cwd })).stdout.matchAll(/=> (.*) \(/g)].map(([, path]) => path);
+  const server = spawn("bin/runcell", ["mcp"], { cwd, env: { RUNCELL_HOME: folder() } });
+  atEnd(() => server.kill());
+  const [{ pid }] = await eventually(() => cellsOf(server.pid).length > 0 && cellsOf(server.pid));
+  const libraries = readFileSync(`/proc/${pid}/maps`, "utf8").match(/\/.*\.so\b.*/g);
   assert.deepEqual(libraries.filter((path) => !path.startsWith(cwd) && !/^(\/usr)?\/lib/.test(path)), []);
   like(await execute("bash", ["-c", ". share/bash-completion/completions/runcell && complete -p runcell"], { cwd }), { status: 0 });
 });

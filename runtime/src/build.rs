@@ -8,6 +8,11 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const ARGUMENT: &str = "--as-build";
 
+#[cfg(target_os = "linux")]
+const PROCESS_BYTES: u64 = 8 << 30;
+#[cfg(target_os = "linux")]
+const FILE_BYTES: u64 = 5 << 30;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Access {
     /// Files and folders to read and run.
@@ -48,6 +53,8 @@ fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
     };
 
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    crate::cell::lower(rustix::process::Resource::Data, PROCESS_BYTES)?;
+    crate::cell::lower(rustix::process::Resource::Fsize, FILE_BYTES)?;
     crate::cell::drop_privileges()?;
     let devices = AccessFs::MakeChar | AccessFs::MakeBlock;
     Ruleset::default()

@@ -15,10 +15,10 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
 use crate::frame::Kind;
-use crate::{Fault, Profile};
+use crate::{Fault, Profile, pages};
 use confine::Confinement;
 #[cfg(target_os = "linux")]
-pub(crate) use confine::drop_privileges;
+pub(crate) use confine::{drop_privileges, lower};
 use engine::Engine;
 pub(crate) use system::close_inherited_descriptors;
 
@@ -62,21 +62,27 @@ pub fn serve_if_cell() {
 fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
     system::prepare_process();
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    pages::keep_heap_together();
     let mut engine = Engine::new(profile);
     let parent = match role {
         Role::Zygote => Some(rustix::process::getpid()),
         Role::Cell => rustix::process::getppid(),
     };
+    let mut exact = None;
     if role == Role::Zygote {
         // Enough runs for V8 to compile the runtime's functions and learn their types.
         (0..12).for_each(|_| engine.rehearse());
-        system::keep_mappings_across_fork()?;
+        // One more shows which code a run uses.
+        exact = pages::map_code_exactly();
+        engine.rehearse();
+        pages::prepare_for_forks(exact.is_some())?;
     }
     let confinement = Confinement::prepare(profile);
     let socket = match role {
         Role::Zygote => zygote::fork_cells(socket)?,
         Role::Cell => socket,
     };
+    drop(exact);
 
     link::connect(socket);
     let layers = match confinement.and_then(|confinement| confinement.enter(parent)) {

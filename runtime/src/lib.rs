@@ -15,6 +15,7 @@ mod host;
 mod job;
 mod launch;
 pub mod limits;
+pub mod pages;
 mod pool;
 mod socket;
 mod supervise;

@@ -31,7 +31,7 @@ pub enum Error {
     Seatbelt(std::io::Error),
 }
 
-fn lower(resource: Resource, to: u64) -> Result<(), Error> {
+pub fn lower(resource: Resource, to: u64) -> Result<(), Error> {
     let limit = Some(getrlimit(resource).maximum.map_or(to, |maximum| maximum.min(to)));
     setrlimit(resource, Rlimit { current: limit, maximum: limit }).map_err(Error::Limit)
 }
@@ -147,7 +147,14 @@ mod linux {
             (libc::SYS_exit_group, vec![]),
         ];
         let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-        SeccompFilter::new(allowed.into(), refuse, SeccompAction::Allow, std::env::consts::ARCH.try_into()?)?.try_into()
+        let architecture = std::env::consts::ARCH.try_into()?;
+        let mut program: BpfProgram =
+            SeccompFilter::new(allowed.into(), refuse, SeccompAction::Allow, architecture)?.try_into()?;
+        // To cache its answers, the kernel first runs a filter for every call number. That takes longer than the cache
+        // saves in a cell's life, and it gives up at an instruction that loads an argument.
+        let (code, k) = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, std::mem::offset_of!(libc::seccomp_data, args));
+        program.insert(0, seccompiler::sock_filter { code: code as u16, jt: 0, jf: 0, k: k as u32 });
+        Ok(program)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The calls into libc that have no safe wrapper: fork, signals, descriptors and mappings.
+//! The calls into libc that have no safe wrapper: fork, signals and descriptors.
 
 #![expect(unsafe_code)]
 
@@ -101,33 +101,6 @@ pub fn set_name(name: &CStr) {
     let _ = rustix::thread::set_name(name);
     #[cfg(not(target_os = "linux"))]
     let _ = name;
-}
-
-/// V8 marks its heap `MADV_DONTFORK`, so a child would start without one.
-#[cfg(target_os = "linux")]
-pub fn keep_mappings_across_fork() -> io::Result<()> {
-    // Where V8 comes from Node.js, these come with it. A cell never calls them, and each mapping slows a fork.
-    let unused = ["ssl", "crypto", "sqlite3", "brotli", "zstd", "nghttp2", "cares", "uv.", "z."]
-        .map(|name| format!("/lib{name}"));
-    for line in std::fs::read_to_string("/proc/self/maps")?.lines() {
-        let file = &line[line.rfind('/').unwrap_or_default()..];
-        let advice =
-            if unused.iter().any(|name| file.starts_with(name)) { libc::MADV_DONTFORK } else { libc::MADV_DOFORK };
-        let range = line.split(' ').next().and_then(|range| range.split_once('-'));
-        let Some((Ok(start), Ok(end))) =
-            range.map(|(a, b)| (usize::from_str_radix(a, 16), usize::from_str_radix(b, 16)))
-        else {
-            continue;
-        };
-        // SAFETY: the advice changes no memory. It fails harmlessly on the kernel's own mappings.
-        unsafe { libc::madvise(start as *mut libc::c_void, end - start, advice) };
-    }
-    Ok(())
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn keep_mappings_across_fork() -> io::Result<()> {
-    Err(io::Error::other("forking V8 is safe on Linux only; set `cells = \"spawn\"` under [limits]"))
 }
 
 /// Tries to replace this process with `program`, and returns why it could not.

@@ -1,0 +1,112 @@
+//! Keeps a process's page tables small. They are most of the cost of forking and ending a cell.
+//!
+//! Nothing here changes what memory holds, so a step that the kernel refuses costs only speed.
+
+#![expect(unsafe_code)]
+
+#[cfg(target_os = "linux")]
+pub use linux::{keep_heap_together, map_code_exactly, prepare_for_forks};
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::ffi::c_void;
+    use std::io;
+    use std::os::fd::{AsRawFd, OwnedFd};
+    use std::os::unix::fs::FileExt;
+
+    use linux_raw_sys::general::{self as uapi, uffdio_api, uffdio_range, uffdio_register};
+    use linux_raw_sys::ioctl::{UFFDIO_API, UFFDIO_REGISTER};
+    use rustix::mm::{Advice, MapFlags, ProtFlags, UserfaultfdFlags, madvise};
+
+    struct Mapping {
+        start: *mut c_void,
+        length: usize,
+        /// Whether it is a read-only part of a program or library, of which the process has changed nothing.
+        is_code: bool,
+        is_used: bool,
+    }
+
+    fn mappings() -> io::Result<Vec<Mapping>> {
+        let mut all: Vec<Mapping> = Vec::new();
+        for line in String::from_utf8_lossy(&std::fs::read("/proc/self/smaps")?).lines() {
+            let mut words = line.split_ascii_whitespace();
+            match (words.next().unwrap_or_default(), words.next().unwrap_or_default(), all.last_mut()) {
+                ("Rss:", kilobytes, Some(last)) => last.is_used = kilobytes != "0",
+                ("Anonymous:" | "Swap:", kilobytes, Some(last)) => last.is_code &= kilobytes == "0",
+                (range, access, _) => {
+                    let address = |text| usize::from_str_radix(text, 16).ok();
+                    if let Some((start, end)) = range.split_once('-').and_then(|(a, b)| address(a).zip(address(b))) {
+                        let is_code = matches!(access, "r--p" | "r-xp") && line.contains('/');
+                        all.push(Mapping { start: start as *mut c_void, length: end - start, is_code, is_used: false });
+                    }
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// V8 asks for a random address below 2^46 for each 256 KB of heap, and each then needs three page tables. With
+    /// that range taken, the kernel puts them side by side, from its own random base.
+    pub fn keep_heap_together() {
+        let (start, end) = (1usize << 32, 1usize << 46);
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
+        // SAFETY: the mapping replaces nothing, and is never used.
+        let _ = unsafe { rustix::mm::mmap_anonymous(start as *mut c_void, end - start, ProtFlags::empty(), flags) };
+    }
+
+    /// Unmaps the code that has run so far. While the result is held, code is mapped page by page as it runs.
+    ///
+    /// Linux otherwise maps 16 pages for each that is touched, and most of those never run. It does not in a range
+    /// that a userfaultfd watches for writes. Nothing writes to code, so the descriptor is never read.
+    pub fn map_code_exactly() -> Option<OwnedFd> {
+        let flags = UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::from_bits_retain(uapi::UFFD_USER_MODE_ONLY);
+        // SAFETY: only asynchronous write protection is asked for, which never stops a thread or supplies a page.
+        let watcher = unsafe { rustix::mm::userfaultfd(flags) }.ok()?;
+        let mut api =
+            uffdio_api { api: uapi::UFFD_API.into(), features: uapi::UFFD_FEATURE_WP_ASYNC.into(), ioctls: 0 };
+        // SAFETY: the argument is the structure that the request takes.
+        if unsafe { libc::ioctl(watcher.as_raw_fd(), UFFDIO_API as _, &mut api) } != 0 {
+            return None;
+        }
+        for Mapping { start, length, .. } in mappings().ok()?.into_iter().filter(|mapping| mapping.is_code) {
+            let range = uffdio_range { start: start as u64, len: length as u64 };
+            let mut request = uffdio_register { range, mode: uapi::UFFDIO_REGISTER_MODE_WP.into(), ioctls: 0 };
+            // SAFETY: the argument is the structure that the request takes. The pages equal their file's, so the
+            // same bytes come back when they are next read.
+            unsafe {
+                libc::ioctl(watcher.as_raw_fd(), UFFDIO_REGISTER as _, &mut request);
+                let _ = madvise(start, length, Advice::LinuxDontNeed);
+            }
+        }
+        Some(watcher)
+    }
+
+    /// Call this after the zygote's last allocation. `with_code` has a child start with the code mapped that is now.
+    pub fn prepare_for_forks(with_code: bool) -> io::Result<()> {
+        let memory = std::fs::File::options().write(true).open("/proc/self/mem").ok().filter(|_| with_code);
+        for Mapping { start, length, is_code, is_used } in mappings()? {
+            // V8 marks its heap `MADV_DONTFORK`, so a child would start without one.
+            // SAFETY: the advice changes no memory. It fails harmlessly on the kernel's own mappings.
+            let _ = unsafe { madvise(start, length, Advice::LinuxDoFork) };
+            if let Some(memory) = memory.as_ref().filter(|_| is_code && is_used) {
+                // A fork copies a file's page tables only if a page was written, so one byte is written as it is.
+                // SAFETY: the mapping is readable, and starts within its file.
+                let _ = memory.write_at(&[unsafe { start.cast::<u8>().read() }], start as u64);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn keep_heap_together() {}
+
+#[cfg(not(target_os = "linux"))]
+pub fn map_code_exactly() -> Option<std::os::fd::OwnedFd> {
+    None
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn prepare_for_forks(_: bool) -> std::io::Result<()> {
+    Err(std::io::Error::other("forking V8 is safe on Linux only; set `cells = \"spawn\"` under [limits]"))
+}
