@@ -195,9 +195,31 @@ impl App {
     }
 
     /// Arguments that are null are left out.
-    pub async fn call_json(&self, context: &Arc<Context>, path: &str, mut arguments: Value) -> Result<Value> {
-        let mut arguments = arguments.as_object_mut().map(std::mem::take).unwrap_or_default();
-        arguments.retain(|_, value| !value.is_null());
-        self.call(context, Call::named(path, arguments)).await?.parse()
+    pub async fn call_json(&self, context: &Arc<Context>, path: &str, arguments: Value) -> Result<Value> {
+        self.call(context, Call::named(path, crate::given(arguments))).await?.parse()
+    }
+
+    /// The items under `field` of every page of a list.
+    pub async fn list_all(
+        &self,
+        context: &Arc<Context>,
+        path: &str,
+        field: &str,
+        mut arguments: Value,
+    ) -> Result<Vec<Value>> {
+        let mut items = Vec::new();
+        loop {
+            let page = self.call_json(context, path, arguments.clone()).await?;
+            items.extend(page[field].as_array().into_iter().flatten().cloned());
+            match page["next_offset"].as_u64().filter(|&next| Some(next) > arguments["offset"].as_u64()) {
+                Some(next) => arguments["offset"] = next.into(),
+                None => return Ok(items),
+            }
+        }
+    }
+
+    /// Whether there is a gateway, and nothing to sign in to it with.
+    pub fn lacks_identity(&self) -> bool {
+        self.gateway.as_ref().is_some_and(|gateway| !gateway.has_token()) && WalletName::load(&self.home).is_none()
     }
 }

@@ -6,6 +6,7 @@ mod platform;
 mod print;
 mod prompt;
 mod team;
+mod terminal;
 mod views;
 
 use std::path::PathBuf;
@@ -14,14 +15,12 @@ use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
 use runcell_sdk::{Redactor, Writes};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::{App, Settings};
 use crate::config::Config;
 use crate::gateway::{Gateway, login};
 use crate::tools::Mode;
 use crate::{Result, home};
-pub(crate) use prompt::is_possible as can_prompt;
 
 /// An MCP server that runs an agent's TypeScript against any API, in a sandboxed V8.
 #[derive(Parser)]
@@ -190,6 +189,8 @@ impl Global {
         config.server.blobs = self.blobs.clone().or(config.server.blobs);
         let mut org = self.org.last().cloned();
         let connect = |url: &url::Url| {
+            // That variable names no server, and a gateway may be another company's.
+            let token = token.or_else(|| self.server.as_ref().and(login::token_in_environment()).map(Into::into));
             let (token, usual_org) = if token.is_some() { (token, None) } else { login::find(&home, url)? };
             if token.is_none() && self.server.is_some() {
                 return Err(login::not_signed_in(url));
@@ -205,6 +206,7 @@ impl Global {
 
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
+    let _exact = runcell_runtime::pages::map_code_exactly();
     start_logging();
     // A run is a chain of short hops between processes, and for one client a second thread would add a wake-up to each.
     let serves_many = matches!(command, Command::Serve { .. });
@@ -231,16 +233,4 @@ fn start_logging() {
     let filter = tracing_subscriber::filter::Targets::new().with_target("runcell", level);
     let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(format).with(filter).init();
-}
-
-/// Returns when the process is asked to stop.
-pub(crate) async fn stop_signal() {
-    let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
-    else {
-        return std::future::pending().await;
-    };
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
 }

@@ -202,9 +202,11 @@ impl Config {
         let invalid = |problem: String| Failure::invalid_config(format!("--mcp {name}: {problem}."));
         let server = self.mcp.entry(name.to_owned()).or_default();
         if is_url(target) {
+            (server.command, server.args, server.env) = Default::default();
             server.url = Some(target.parse().map_err(|error: url::ParseError| invalid(error.to_string()))?);
         } else {
             let mut words = shlex::split(target).ok_or_else(|| invalid("a quote is not closed".into()))?.into_iter();
+            (server.url, server.headers) = Default::default();
             (server.command, server.args, server.cwd) = (words.next(), words.collect(), None);
         }
         Ok(())

@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::platform::keys::write_private;
-use crate::platform::projects::KeyKind;
-use crate::server::routes::Route;
-use crate::server::{AGENT_HEADER, FAILURE_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER};
+use crate::home::write_private;
+use crate::platform::projects::api_keys::KeyKind;
 use crate::wallet::{self, Wallet};
+use crate::wire::routes::Route;
+use crate::wire::{AGENT_HEADER, FAILURE_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER};
 use crate::{Failure, Result};
 pub use forward::forwarded;
 
@@ -43,7 +43,7 @@ struct Known {
 
 impl Gateway {
     pub fn new(url: Url, token: Option<SecretString>, home: &Path, ca_dir: Option<&Path>) -> Result<Self> {
-        if !matches!(url.scheme(), "http" | "https") {
+        if !http::is_http(&url) {
             return Err(Failure::invalid_config(format!("{url} must start with http:// or https://.")));
         }
         let mut builder = if http::is_loopback(&url) { http::builder().no_proxy() } else { http::builder() };
@@ -75,8 +75,7 @@ impl Gateway {
     }
 
     fn known(&self) -> Result<Known> {
-        std::fs::read(self.known_path())
-            .map_or_else(|_| Ok(Known::default()), |json| Ok(serde_json::from_slice(&json)?))
+        crate::home::read_json(&self.known_path())
     }
 
     fn remember(&self, change: impl FnOnce(&mut Known)) -> Result<()> {
@@ -170,13 +169,13 @@ impl Gateway {
 
     pub async fn read(&self, context: &Context, response: &mut Response) -> Result<Reply> {
         let body = http::read(response, context.buffer(), REPLY_BYTES).await?;
-        Ok(Reply::typed(crate::server::text_of(response.headers(), "content-type"), body))
+        Ok(Reply::typed(crate::wire::text_of(response.headers(), "content-type"), body))
     }
 
     pub fn refusal(&self, response: &Response, reply: Reply) -> Failure {
         let (status, body): (_, Value) = (response.status(), reply.parse().unwrap_or_default());
         if status == StatusCode::PAYMENT_REQUIRED {
-            return payment_required(&body, crate::server::text_of(response.headers(), "payment-required"));
+            return payment_required(&body, crate::wire::text_of(response.headers(), "payment-required"));
         }
         if let Some(mut ours) = serde_json::from_value::<Failure>(body.clone())
             .ok()
@@ -189,7 +188,7 @@ impl Gateway {
                 ours
             };
         }
-        if status == StatusCode::NOT_FOUND && response.url().path().contains(crate::server::routes::OWN_PREFIX) {
+        if status == StatusCode::NOT_FOUND && response.url().path().contains(crate::wire::routes::OWN_PREFIX) {
             let message = format!(
                 "{} does not have this operation. Run402 has no dry runs of it and no read-only SQL.",
                 self.url

@@ -26,7 +26,7 @@ pub struct Status {
     active_project: Option<String>,
     /// `local`, or a server's URL.
     target: String,
-    sources: Vec<Value>,
+    sources: Vec<Source>,
     /// `none`, `platform` or `all`.
     writes: &'static str,
     /// Of the machine that runcell runs on.
@@ -35,11 +35,18 @@ pub struct Status {
     next_actions: Vec<NextAction>,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct Source {
+    name: String,
+    /// `openapi` or `mcp`.
+    kind: Option<&'static str>,
+    writes: bool,
+}
+
 async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Status> {
     let caller = &context.caller;
     let wallet = app.wallet(caller);
-    let can_ask =
-        app.has_platform() && app.gateway.as_ref().is_none_or(|gateway| gateway.has_token() || wallet.is_some());
+    let can_ask = app.has_platform() && !app.lacks_identity();
     // A part that the policy denies, or that does not exist yet, is left empty.
     let ask = async |path| match can_ask {
         false => Ok(Value::Null),
@@ -57,10 +64,10 @@ async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Stat
     let now = jiff::ZonedDateTime::now();
     let create = NextAction::RunCliCommand {
         command: "runcell wallets create".to_owned(),
-        why: "There is no wallet. Only --gateway needs one.".to_owned(),
+        why: "A gateway needs a wallet, or `runcell login`.".to_owned(),
     };
     Ok(Status {
-        next_actions: Vec::from_iter((wallet.is_none() && !caller.remote).then_some(create)),
+        next_actions: Vec::from_iter(app.lacks_identity().then_some(create)),
         wallet,
         tier: tier["tier"].as_str().map(str::to_owned),
         projects: projects["projects"].as_array().into_iter().flatten().map(brief).collect(),
@@ -70,7 +77,11 @@ async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Stat
             .gate
             .catalog
             .names(Some(caller))
-            .map(|name| json!({ "name": name, "kind": app.gate.catalog.kind(name) }))
+            .map(|name| Source {
+                name: name.to_owned(),
+                kind: app.gate.catalog.kind(name),
+                writes: app.gate.may_write(caller, name),
+            })
             .collect(),
         writes: match caller.writes {
             Writes::None => "none",

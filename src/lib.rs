@@ -21,6 +21,7 @@ mod server;
 mod tools;
 mod up;
 mod wallet;
+mod wire;
 
 use runcell_sdk::Failure;
 
@@ -40,4 +41,31 @@ fn random<const BYTES: usize>() -> [u8; BYTES] {
 /// The present, to the millisecond.
 fn now() -> jiff::Timestamp {
     jiff::Timestamp::from_millisecond(jiff::Timestamp::now().as_millisecond()).unwrap_or_default()
+}
+
+fn pattern(source: &str) -> regex::Regex {
+    regex::Regex::new(source).expect("the pattern is a constant")
+}
+
+/// The fields of an object.
+fn object(value: serde_json::Value) -> serde_json::Map<String, serde_json::Value> {
+    if let serde_json::Value::Object(fields) = value { fields } else { Default::default() }
+}
+
+/// The fields of an object that are not null.
+fn given(value: serde_json::Value) -> serde_json::Map<String, serde_json::Value> {
+    object(value).into_iter().filter(|(_, field)| !field.is_null()).collect()
+}
+
+/// Returns when the process is asked to stop.
+async fn stop_signal() {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
+    else {
+        return std::future::pending().await;
+    };
+    tokio::select! {
+        _ = interrupt.recv() => {}
+        _ = terminate.recv() => {}
+    }
 }

@@ -14,8 +14,8 @@ use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 use crate::app::App;
 use crate::platform::approvals::{self, Approval, Status};
-use crate::platform::lists::Time;
 use crate::platform::store::{Db, params};
+use crate::platform::time::Time;
 use crate::run::CallList;
 use crate::tools::Output;
 use crate::{Failure, Result};
@@ -23,6 +23,7 @@ use crate::{Failure, Result};
 const POLL: Duration = Duration::from_millis(50);
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const LOST_AFTER_SECONDS: i64 = 5;
+const SAVE_TRIES: u32 = 20;
 
 type Question = (Ask, oneshot::Sender<Result<()>>);
 
@@ -175,13 +176,19 @@ impl Work {
                 Ok(output) => (output, None),
                 Err(next) => (paused(next.0.clone(), &self.caller, calls.so_far()), Some(next)),
             };
-            let values = params![
-                id,
-                json!([output.json, output.is_error, output.media, next.as_ref().map(|next| &next.0.id)]).to_string()
-            ]
-            .clone();
+            let mut result =
+                json!([output.json, output.is_error, output.media, next.as_ref().map(|next| &next.0.id)]).to_string();
+            if output.is_private {
+                result = self.app.platform().await?.keys.seal(&id, &result)?;
+            }
             let sql = "UPDATE approvals SET result = $2, status = CASE WHEN resumed = 0 THEN 'expired' ELSE status END WHERE id = $1";
-            store.run(move |db| db.execute(sql, &values)).await?;
+            for _ in 0..SAVE_TRIES {
+                let values = params![id, result].clone();
+                match store.run(move |db| db.execute(sql, &values)).await {
+                    Ok(_) => break,
+                    Err(_) => tokio::time::sleep(HEARTBEAT).await,
+                }
+            }
             let Some(next) = next else { return Ok(()) };
             (approval, answer, place) = next;
         }
@@ -209,8 +216,9 @@ impl Row {
 /// Lets a paused run carry on, wherever it is, and waits for what it says next.
 /// `decision` is the answer that the caller's own client got from a person.
 pub async fn resume(app: &App, caller: &Arc<Caller>, id: &str, mut decision: Option<Status>) -> Result<Output> {
-    let (store, seconds) = (&app.platform().await?.store, app.config.approvals.expire_seconds.0);
+    let (platform, seconds) = (app.platform().await?, app.config.approvals.expire_seconds.0);
     loop {
+        let keys = platform.keys.clone();
         let (id, caller, decision) = (id.to_owned(), Arc::clone(caller), decision.take());
         let look = move |db: Db<'_>| {
             let is_own = |row: &Row| {
@@ -221,9 +229,11 @@ pub async fn resume(app: &App, caller: &Arc<Caller>, id: &str, mut decision: Opt
             let row = Row::load(db, &id)?.filter(is_own).ok_or_else(|| approvals::unknown(&id))?;
             let calls = serde_json::from_str(row.calls.as_deref().unwrap_or("[]"))?;
             if let Some(result) = row.result {
+                let is_private = !result.starts_with('[');
+                let result = if is_private { keys.unseal(&id, &result)? } else { result };
                 let (json, is_error, media, next): (_, _, _, Option<String>) = serde_json::from_str(&result)?;
                 let approval = next.map(|next| Approval::load(db, &next)).transpose()?.flatten();
-                return Ok(Some(Output { json, is_error, media, approval }));
+                return Ok(Some(Output { json, is_error, media, is_private, approval }));
             }
             if row.heartbeat < Some(Time::now().plus_seconds(-LOST_AFTER_SECONDS)) {
                 db.execute(
@@ -245,7 +255,7 @@ pub async fn resume(app: &App, caller: &Arc<Caller>, id: &str, mut decision: Opt
             }
             Ok(None)
         };
-        match store.run(look).await? {
+        match platform.store.run(look).await? {
             Some(output) => return Ok(output),
             None => tokio::time::sleep(POLL).await,
         }

@@ -19,6 +19,8 @@ pub mod spec;
 pub mod sql;
 pub mod store;
 pub mod tier;
+pub mod time;
+pub mod upkeep;
 
 use std::path::Path;
 

@@ -1,5 +1,6 @@
 //! Results that are kept by ref, so that a tool can show a window and lose nothing.
 
+mod budget;
 mod json;
 pub mod media;
 mod paged;
@@ -16,7 +17,8 @@ use serde::Deserialize;
 use crate::app::{App, Handle};
 use crate::platform::store::Store;
 use crate::{Failure, Result};
-pub use json::count_values;
+pub use budget::{bounded, fitting};
+pub use json::parse_arguments;
 pub use paged::{Page, Paged, Shown};
 
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
@@ -56,6 +58,10 @@ impl Results {
 
     pub async fn keep(&self, caller: &Caller, value: Arc<Paged>) -> Result<String> {
         let (reference, now) = (crate::new_id("res"), Instant::now());
+        if value.bytes() > self.max_bytes {
+            let message = format!("The value is larger than all refs may be together: {} MB.", self.max_bytes >> 20);
+            return Err(Failure::new("RUN_VALUE_TOO_LARGE", message).edit("Ask for less at a time."));
+        }
         if let Some(store) = self.shared.get() {
             return Box::pin(shared::keep(store, caller, &reference, &value, self.max_bytes)).await.map(|()| reference);
         }

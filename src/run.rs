@@ -7,22 +7,21 @@ use std::time::{Duration, Instant};
 
 use rmcp::model::ContentBlock;
 use runcell_runtime::{Fault, Job, Log, limits};
-use runcell_sdk::{Context, text};
+use runcell_sdk::Context;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::app::App;
-use crate::results::{Paged, Shown, media};
+use crate::results::{Paged, Shown, bounded, fitting, media};
 use crate::{Failure, Result};
 use host::GateHost;
-pub use host::{CallList, CallRecord, encode, parse_json};
+pub use host::{CallList, CallRecord, encode};
 
 pub const CODE_BYTES: usize = 64 << 10;
 const INLINE_LOGS: (usize, usize) = (50, 8 << 10);
 const INLINE_CALLS: (usize, usize) = (50, 8 << 10);
-const ERROR_PART_BYTES: usize = 4 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -83,19 +82,17 @@ impl RunResult {
     }
 }
 
-pub fn invalid_request(message: impl Into<String>) -> Failure {
-    Failure::new("INVALID_REQUEST", message).edit("Correct the tool's input.")
-}
-
 pub fn check(code: &str, timeout_seconds: Option<f64>) -> Result<Duration> {
     if code.len() > CODE_BYTES {
         let size = code.len();
-        return Err(invalid_request(format!(
+        return Err(Failure::invalid_request(format!(
             "`code` is {size} bytes, and the limit is 64 KB. Split the work, and pass data on by ref."
         )));
     }
     let seconds = Some(timeout_seconds.unwrap_or(60.0)).filter(|seconds| (1.0..=300.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| invalid_request("`timeout_seconds` must be from 1 to 300."))
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| Failure::invalid_request("`timeout_seconds` must be from 1 to 300."))
 }
 
 pub async fn run(
@@ -155,15 +152,18 @@ pub async fn run(
     }
     if extent == Extent::Windowed {
         let (inline_logs, inline_calls) = (fitting(&logs, INLINE_LOGS), fitting(&calls, INLINE_CALLS));
-        if context.passed_secret() {
-            logs_dropped += (logs.len() - inline_logs) as u64;
-        } else {
+        if !context.passed_secret() {
+            // The calls have been made, so a store that fails must not take the result with it.
+            let keep = async |list: Paged| app.results.keep(&context.caller, list.into()).await.ok();
             if !logs.is_empty() {
-                result.logs_ref = Some(app.results.keep(&context.caller, Paged::list(&logs)?.into()).await?);
+                result.logs_ref = keep(Paged::list(&logs)?).await;
             }
             if inline_calls < calls.len() {
-                result.calls_ref = Some(app.results.keep(&context.caller, Paged::list(&calls)?.into()).await?);
+                result.calls_ref = keep(Paged::list(&calls)?).await;
             }
+        }
+        if result.logs_ref.is_none() {
+            logs_dropped += (logs.len() - inline_logs) as u64;
         }
         logs.truncate(inline_logs);
         calls.truncate(inline_calls);
@@ -182,7 +182,7 @@ pub async fn show(
     from_snippet: bool,
     extent: Extent,
 ) -> Result<(Shown, Vec<ContentBlock>)> {
-    let json = context.secrets.bytes(app.gate.catalog.shared.redactor.bytes(json));
+    let json = context.secrets.json(app.gate.catalog.shared.redactor.json(json));
     let is_large = json.len() > 256 << 10;
     let lift = move || media::lift(&json, from_snippet);
     let lifted = if is_large { tokio::task::spawn_blocking(lift).await? } else { lift() };
@@ -200,15 +200,6 @@ pub async fn show(
     Ok((shown, media))
 }
 
-/// How many of the leading items fit a budget of items and bytes.
-pub fn fitting<T: Serialize>(items: &[T], (count, mut bytes): (usize, usize)) -> usize {
-    let fits = |item: &&T| {
-        let size = serde_json::to_string(item).map_or(usize::MAX, |json| json.len() + 1);
-        bytes.checked_sub(size).map(|left| bytes = left).is_some()
-    };
-    items.iter().take(count).take_while(fits).count()
-}
-
 /// Bounds what a cell says of its failure, and adds what to do about it.
 pub fn failure_of(Fault { code, message, mut details }: Fault) -> Failure {
     let next_actions = details.shift_remove("next_actions").and_then(|actions| serde_json::from_value(actions).ok());
@@ -223,27 +214,4 @@ pub fn failure_of(Fault { code, message, mut details }: Fault) -> Failure {
             failure.edit("Change the code. The calls listed in `calls` have been made, so do not repeat their writes.")
         }
     }
-}
-
-/// Cuts a failure down to what a result has room for.
-pub fn bounded(mut failure: Failure) -> Failure {
-    let cut = |text: &str| {
-        let mut bytes = ERROR_PART_BYTES;
-        while Value::from(text::clipped(text, bytes)).to_string().len() > ERROR_PART_BYTES + 2 {
-            bytes = bytes * 3 / 4;
-        }
-        text::clipped(text, bytes)
-    };
-    failure.code = text::clipped(&failure.code, 64);
-    failure.message = cut(&failure.message);
-    failure.next_actions.truncate(fitting(&failure.next_actions, (4, ERROR_PART_BYTES)));
-    let mut room = 2 * ERROR_PART_BYTES;
-    failure.details.retain(|key, detail| {
-        let json = detail.to_string();
-        if json.len() > ERROR_PART_BYTES {
-            *detail = cut(detail.as_str().unwrap_or(&json)).into();
-        }
-        room.checked_sub(key.len() + json.len().min(ERROR_PART_BYTES)).map(|left| room = left).is_some()
-    });
-    failure
 }

@@ -6,14 +6,13 @@ mod listen;
 pub mod local;
 mod metrics;
 mod rest;
-pub mod routes;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::body::Body;
-use axum::http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
+use axum::http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use runcell_sdk::{Caller, Channel};
@@ -22,17 +21,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
 use crate::platform::deploy::UPLOAD_PATH;
-use crate::platform::functions::schedule;
 use crate::platform::hosting::{self, Origins};
 use crate::platform::identity;
+use crate::platform::upkeep;
 use crate::run::Extent;
 use crate::tools::{Mode, Tools};
+use crate::wire::{FAILURE_HEADER, WHOLE_HEADER, read_body, status_of, text_of};
 use crate::{Failure, Result, mcp};
-pub use access::{AGENT_HEADER, ORG_HEADER, PROJECT_HEADER, WHOLE_HEADER, WRITES_HEADER};
-pub use listen::read_body;
 
-/// Tells a failure of ours from a response of a hosted function.
-pub const FAILURE_HEADER: &str = "x-runcell-failure";
 const STORE_HEADER: &str = "x-runcell-store";
 
 pub struct Server {
@@ -62,8 +58,8 @@ pub async fn serve(app: Arc<App>, address: Option<SocketAddr>, mode: Mode) -> Re
     let server = Arc::new(Server::new(Arc::clone(&app), Some(mode)));
     let signalled = async {
         tokio::select! {
-            () = crate::cli::stop_signal() => stop.cancel(),
-            () = schedule::keep_time(app) => {}
+            () = crate::stop_signal() => stop.cancel(),
+            () = upkeep::keep_time(app) => {}
         }
     };
     tokio::join!(listen::serve(listener, server, stop.clone()), signalled);
@@ -181,10 +177,6 @@ impl Server {
     }
 }
 
-pub fn text_of<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
-}
-
 fn bare(status: StatusCode) -> Response<Body> {
     json_response(status, json!({ "ok": false }).to_string())
 }
@@ -195,34 +187,6 @@ fn json_response(status: StatusCode, json: impl Into<Body>) -> Response<Body> {
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
-}
-
-pub fn status_of(failure: &Failure) -> StatusCode {
-    match failure.code.as_str() {
-        "UNAUTHENTICATED" => StatusCode::UNAUTHORIZED,
-        "PAYMENT_REQUIRED" => StatusCode::PAYMENT_REQUIRED,
-        "FORBIDDEN"
-        | "WRITE_NOT_ALLOWED"
-        | "POLICY_DENIED"
-        | "SECRET_REQUIRES_CLI"
-        | "UPLOAD_URL_INVALID"
-        | "TIER_LIMIT_EXCEEDED" => StatusCode::FORBIDDEN,
-        code if code.starts_with("APPROVAL_RE") => StatusCode::FORBIDDEN,
-        code if code.ends_with("NOT_FOUND") || code == "RUN_UNKNOWN_MEMBER" => StatusCode::NOT_FOUND,
-        "METHOD_NOT_ALLOWED" => StatusCode::METHOD_NOT_ALLOWED,
-        "REQUEST_TIMEOUT" => StatusCode::REQUEST_TIMEOUT,
-        code if code.ends_with("_CONFLICT") || code == "SUBDOMAIN_TAKEN" || code == "WARNINGS_REQUIRE_CONFIRMATION" => {
-            StatusCode::CONFLICT
-        }
-        "REQUEST_TOO_LARGE" => StatusCode::PAYLOAD_TOO_LARGE,
-        "RUN_BUSY" | "RATE_LIMITED" => StatusCode::TOO_MANY_REQUESTS,
-        "INTERNAL_ERROR" | "INVALID_CONFIG" | "SANDBOX_UNAVAILABLE" | "FUNCTION_ERROR" => {
-            StatusCode::INTERNAL_SERVER_ERROR
-        }
-        "UPSTREAM_ERROR" => StatusCode::BAD_GATEWAY,
-        "FUNCTION_TIMEOUT" | "OUTCOME_UNKNOWN" => StatusCode::GATEWAY_TIMEOUT,
-        _ => StatusCode::BAD_REQUEST,
-    }
 }
 
 /// The failure's own fields, and its message again as `error`, where Run402's clients look.

@@ -18,7 +18,7 @@ use serde_json::{Map, Value};
 use crate::app::App;
 use crate::pause::{self, Work};
 use crate::platform::approvals::{Approval, Ticket};
-use crate::run::{self, CallList, Extent, RunResult, invalid_request};
+use crate::run::{self, CallList, Extent, RunResult};
 use crate::{Failure, Result};
 pub use direct::pins;
 pub use list::instructions;
@@ -79,6 +79,8 @@ pub struct Output {
     pub json: String,
     pub is_error: bool,
     pub media: Vec<ContentBlock>,
+    /// Whether the call was given a secret, so that this may not be stored as it is.
+    pub is_private: bool,
     /// Set when the call has paused.
     pub approval: Option<Approval>,
 }
@@ -89,7 +91,7 @@ impl Output {
     }
 
     pub fn failed(error: Failure) -> Self {
-        let json = serde_json::json!({ "status": "error", "error": run::bounded(error) }).to_string();
+        let json = serde_json::json!({ "status": "error", "error": crate::results::bounded(error) }).to_string();
         Self { json, is_error: true, ..Self::default() }
     }
 
@@ -126,7 +128,7 @@ struct ExpandInput {
 fn parse<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T> {
     serde_path_to_error::deserialize(Value::from(arguments)).map_err(|error| {
         let field = Some(error.path().to_string()).filter(|path| path != ".").map(|path| format!("`{path}`: "));
-        invalid_request(format!("{}{}.", field.unwrap_or_default(), error.inner()))
+        Failure::invalid_request(format!("{}{}.", field.unwrap_or_default(), error.inner()))
     })
 }
 
@@ -165,21 +167,22 @@ impl Tools {
         match parse(arguments)? {
             RunInput { code: Some(code), resume: None, timeout_seconds } => {
                 let timeout = run::check(&code, timeout_seconds)?;
-                Output::of_run(
-                    run::run(&self.app, session.context(timeout), &session.calls, code, timeout, self.extent).await?,
-                )
+                let context = session.context(timeout);
+                let result =
+                    run::run(&self.app, Arc::clone(&context), &session.calls, code, timeout, self.extent).await?;
+                Ok(Output { is_private: context.passed_secret(), ..Output::of_run(result)? })
             }
             RunInput { code: None, resume: Some(id), .. } => {
                 Box::pin(pause::resume(&self.app, &session.caller, &id, None)).await
             }
-            _ => Err(invalid_request("Give `code`, or else `resume`.")),
+            _ => Err(Failure::invalid_request("Give `code`, or else `resume`.")),
         }
     }
 
     async fn expand(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
         let ExpandInput { reference, offset, limit } = parse(arguments)?;
         let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=1000).contains(limit));
-        let limit = limit.ok_or_else(|| invalid_request("`limit` must be from 1 to 1000."))?;
+        let limit = limit.ok_or_else(|| Failure::invalid_request("`limit` must be from 1 to 1000."))?;
         Output::new(&self.app.results.get(&session.caller, &reference).await?.page(
             &reference,
             offset.unwrap_or(0),

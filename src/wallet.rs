@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha3::{Digest, Keccak256};
 
-use crate::platform::keys::write_private;
+use crate::home::write_private;
 use crate::{Failure, Result};
 
 pub const HEADER: &str = "sign-in-with-x";

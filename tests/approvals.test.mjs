@@ -3,7 +3,7 @@ import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
 import { ElicitRequestSchema } from "@modelcontextprotocol/sdk/types.js";
-import { atEnd, cli, connect, eventually, folder, like } from "./support/runcell.mjs";
+import { atEnd, cli, connect, eventually, execute, folder, like } from "./support/runcell.mjs";
 import { httpServer, openapi, operation, parameter } from "./support/servers.mjs";
 import { serve } from "./support/team.mjs";
 
@@ -25,6 +25,14 @@ test("a paused run stops its clock, and carries on without repeating a write", a
   await sleep(1100);
   like(await cli(["approvals", "approve", id], { home: agent.home }), { status: 0 });
   like([await agent.call("run", { resume: id }), sent()], [{ status: "ok", value: "done" }, both]);
+});
+
+test("the result of a paused run that set a secret is not stored as it is", async () => {
+  const agent = await connect([], { home: home() });
+  const { approval } = await agent.run(`await r.projects.provision(); await r.project().secrets.set("K", { value: "short" }); ${code}; "only-here"`);
+  await cli(["approvals", "approve", approval.id], { home: agent.home });
+  like([await agent.call("run", { resume: approval.id }), sent()], [{ value: "only-here", value_ref: null }, both]);
+  like(await execute("grep", ["-r", "only-here", agent.home]), { status: 1 });
 });
 
 test("a rejected or expired call sends nothing", async () => {

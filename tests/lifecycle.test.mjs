@@ -7,7 +7,7 @@ import net from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
 import tls from "node:tls";
-import { atEnd, binary, cli, connect, eventually, execute, folder, like, root, start } from "./support/runcell.mjs";
+import { atEnd, binary, cli, connect, eventually, execute, folder, like, root, start, write } from "./support/runcell.mjs";
 import { tool } from "./support/servers.mjs";
 import { request, serve } from "./support/team.mjs";
 
@@ -57,6 +57,18 @@ test("content goes when the last release that used it has", async () => {
   const stored = readdirSync(agent.home, { recursive: true }).join();
   const has = (text) => stored.includes(createHash("sha256").update(text).digest("hex"));
   assert.deepEqual([outcome, ["page 1", "page 2", "kept"].map(has)], [["refused", "ok"], [false, true, true]]);
+});
+
+test("replaced assets, and what a deletion left behind, are swept away", async () => {
+  const home = folder();
+  const code = "await r.projects.provision(); for (const text of ['old', 'new']) await r.project().assets.put('a.txt', text)";
+  like(await cli(["run", "-e", code], { home }), { status: 0 });
+  write(home, { "content/prj_gone/blob": "", "databases/prj_gone.db": "", "backups/bak_gone.db": "" });
+  await sqlite(join(home, "platform.db"), "UPDATE content SET uploaded_at = 0; INSERT INTO settings VALUES ('deleting:prj_gone', 'bak_gone')");
+  await serve({ home });
+  const names = ["old", "new"].map((text) => createHash("sha256").update(text).digest("hex"));
+  const left = () => ["_gone/", "_gone.db", ...names].map((name) => readdirSync(home, { recursive: true }).join().includes(name));
+  await eventually(() => `${left()}` === "false,false,false,true");
 });
 
 test("a failed deploy can be read and retried, and a planned one cancelled", async () => {

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { connect, descendants, eventually, folder, like, root } from "./support/runcell.mjs";
+import { cli, connect, descendants, eventually, folder, like, root } from "./support/runcell.mjs";
 import { daemon, freePort } from "./support/servers.mjs";
 
 const program = (name, script, ...args) => `[mcp.${name}]\ncommand = "node"\nargs = ${JSON.stringify([script, ...args])}\n`;
@@ -64,4 +64,22 @@ test("the official filesystem and everything servers work, over stdio and HTTP",
   await real.value(copy("{ confirm: true }"));
   assert.equal(readFileSync(`${files}/b.txt`, "utf8"), "alpha");
   like(await real.call("docs", { search: "directory tree" }), { matches: { 0: "files.directoryTree" } });
+});
+
+test("a denied tool stays denied when another takes its name, and docs show no credential", async () => {
+  const guarded = await connect([], { config: `${mail}[policy]\ndeny = ["mail.readSecret"]`, env: { KEY: "mail-MARKER-key" } });
+  await guarded.value("r.mail.grow()");
+  await eventually(async () => (await guarded.run("r.mail.grown()")).value === "new");
+  like(await guarded.error("r.mail.read_secret()"), { code: "POLICY_DENIED" });
+  like(await guarded.call("docs", { topic: "mail.list" }), { text: /Default: "\[runcell:redacted\]"/ });
+});
+
+test("a call that is given up is cancelled at its source", async () => {
+  like(await server.run("r.mail.slow()", 1), { calls: [{ code: "OUTCOME_UNKNOWN" }] });
+  await eventually(async () => (await value("r.mail.list()"))[0] === "cancelled");
+});
+
+test("--mcp replaces a section's command with a URL", async () => {
+  const { stderr } = await cli(["docs", "a", "--mcp", `a=http://127.0.0.1:${await freePort()}/`], { home: folder({ "runcell.toml": program("a", "a.js") }) });
+  assert.match(stderr, /did not start/);
 });

@@ -61,6 +61,7 @@ test("every operation, as each kind of caller", async () => {
       `projects.restore("${p}", "${backup_id}", ${yes})`,
       `secrets.delete("${p}", "K", ${yes})`,
       `assets.rm("${p}", "a", ${yes})`,
+      `projects.rotateKeys("${p}", ${yes})`,
       `projects.delete("${p}", ${yes})`,
     ].map((call) => [call, false, gone]),
   ];

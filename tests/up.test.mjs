@@ -1,10 +1,11 @@
 import assert from "node:assert/strict";
-import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs";
 import { homedir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { chromium } from "playwright-core";
-import { cli, connect, eventually, execute, folder, like, notes, root, start, write } from "./support/runcell.mjs";
+import { cli, connect, descendants, eventually, execute, folder, isAlive, like, notes, root, start, write } from "./support/runcell.mjs";
 import { request } from "./support/team.mjs";
 
 const page = { "index.html": "<h1>one</h1>" };
@@ -179,6 +180,75 @@ test("the commands check, plan, ship from Git, query and keep secrets", async ()
 
   const repository = folder(page);
   await execute("sh", ["-c", "git init -q && git add . && git -c user.name=t -c user.email=t@localhost commit -qm first"], { cwd: repository });
-  const clones = [await run(["up", `file://${repository}`, "-y", "--json"]), await run(["up", `file://${repository}`, "-y", "--json"])];
+  const clones = [await run(["up", `file://${repository}`, "-y", "--json"]), await run(["up", `file://${repository}`, "--idempotency-key", "2", "--json"])];
   like(clones[1].json, { status: "succeeded", project: { id: clones[0].json.project.id } });
+  like(await run(["up", `file://${repository}`, "--plan"]), { stdout: /--require-plan plan_/ });
+  await execute("git", ["branch", "fix/a"], { cwd: repository });
+  like((await run(["up", `file://${repository}#fix/a`, "-y", "--json"])).json, { project: { name: clones[0].json.project.name } });
+});
+
+test("a new app at an old path gets a project of its own", async () => {
+  const [home, cwd] = [folder(), folder(page)];
+  const up = async () => (await cli(["up", "-y", "--json"], { home, cwd })).json.project.id;
+  const first = await up();
+  assert.deepEqual(readdirSync(join(cwd, ".run402")), ["project.json"]);
+  rmSync(join(cwd, ".run402"), { recursive: true });
+  assert.notEqual(await up(), first);
+});
+
+test("--yes does not let a manifest leave the sandbox, and a flag that names the step does", async () => {
+  const local = { build: { mode: "local", commands: [{ id: "a", argv: ["touch", "ran"] }] }, release: site("dist") };
+  const [home, cwd] = [folder(), folder({ "run402.json": local, "dist/index.html": "1" })];
+  like([await cli(["up", "-y"], { home, cwd }), existsSync(join(cwd, "ran"))], [{ status: 1, stderr: /allow_local_build = true/ }, false]);
+  like([await cli(["up", "-y", "--build-mode", "local"], { home, cwd }), existsSync(join(cwd, "ran"))], [{ status: 0 }, true]);
+  write(cwd, { "run402.json": { release: site("dist"), secrets: { KEY: { source_env: "PATH" } } } });
+  like(await cli(["up", "-y"], { home, cwd }), { status: 1, stderr: /source_env = / });
+});
+
+test("a secret from the environment changes only with a deploy", async () => {
+  const functions = { replace: { f: { source: "export default () => Response.json(process.env.KEY.length)" } } };
+  const [home, cwd] = [folder({ "runcell.toml": '[up]\nsource_env = ["KEY"]' }), folder({ "run402.json": { release: { functions }, secrets: { KEY: { source_env: "KEY" } } } })];
+  const up = async (KEY, ...flags) => {
+    const { stdout } = await cli(["up", "-y", ...flags], { home, cwd, env: { KEY } });
+    return [stdout, (await cli(["run", "-e", "(await r.project().functions.invoke('f')).body"], { home, cwd })).json];
+  };
+  like([await up("12345"), await up("")], [[/./, 5], [/./, 5]]);
+  like([await up("123456", "--plan"), await up("123456", "--require-plan", "other")], [[/Would set .* KEY/, 5], [/PLAN_MISMATCH/, 5]]);
+  like(await up("123456"), [/./, 6]);
+});
+
+test("--check names a migration that the manifest omits, and a file that the build must make", async () => {
+  const cwd = write(notes(), { "migrations/002_more.sql": "SELECT 1" });
+  like(await cli(["up", "--check"], { cwd }), { status: 0, stdout: /does not list them: migrations\/002_more\.sql\./ });
+  write(cwd, { "run402.json": built(["true"], { release: { database: { migrations: [{ id: "1", sql_path: "typo.sql" }] } } }) });
+  like(await cli(["up", "--check"], { cwd }), { status: 0, stdout: /typo\.sql cannot be read/ });
+});
+
+test("runcell's state is not published through a symlink", async () => {
+  const cwd = folder({ "dist/index.html": "1", "data/open.txt": "open", "data/state/runcell.toml": "", "run402.json": site("dist") });
+  symlinkSync("../data", join(cwd, "dist/data"));
+  const { json } = await cli(["up", "-y", "--json"], { home: join(cwd, "data/state"), cwd });
+  like(json, { status: "succeeded", resources: { site_files: 2 } });
+});
+
+test("copying a build back loses no file when the folder has changed meanwhile", async () => {
+  const script = "sleep 0.5; mkdir cache gone/../new; rm -r gone kind; mkdir kind; echo more >>a.txt; echo made >z.txt";
+  const [cwd, TMPDIR] = [folder({ "run402.json": built(["sh", "-c", script]), "dist/index.html": "1", "a.txt": "own\n", "gone/x": "", kind: "" }), folder()];
+  const up = cli(["up", "-y"], { cwd, env: { TMPDIR } });
+  await eventually(() => readdirSync(TMPDIR, { recursive: true }).some((name) => name.endsWith("app/a.txt")));
+  await sleep(100);
+  write(cwd, { "cache/kept": "" });
+  like(await up, { status: 0 });
+  assert.deepEqual(readdirSync(cwd).sort(), [".run402", "a.txt", "cache", "dist", "kind", "new", "run402.json", "z.txt"]);
+  assert.deepEqual([readFileSync(join(cwd, "a.txt"), "utf8"), statSync(join(cwd, "kind")).isDirectory()], ["own\nmore\n", true]);
+});
+
+test("Ctrl-C ends a build's processes and removes its copy, and a build has limits", async () => {
+  const [cwd, TMPDIR] = [folder({ "run402.json": built(["sh", "-c", "sleep 30; true"]) }), folder()];
+  const up = start(["up", "-y"], { cwd, env: { TMPDIR } });
+  const { pid } = await eventually(() => descendants(up.pid).find(({ name }) => name === "sleep"));
+  assert.match(readFileSync(`/proc/${pid}/limits`, "utf8"), /Max file size +5368709120 [^]*Max data size +\d/);
+  up.kill("SIGINT");
+  assert.deepEqual([(await up.exited)[0], readdirSync(TMPDIR)], [130, []]);
+  await eventually(() => !isAlive(pid));
 });

@@ -94,7 +94,7 @@ test("uploads skip what the server has, and survive a dropped connection", async
     send(answer.status, answer.bytes, answer.headers);
   });
   const [home, cwd] = [folder(), folder({ "index.html": "1", "large.bin": randomBytes(3 << 20) })];
-  const up = async () => (await cli(["up", "-y", "--json", "--gateway", flaky.origin], { home, cwd, env: { RUNCELL_TOKEN: token } })).json;
+  const up = async () => (await cli(["up", "-y", "--json", "--server", flaky.origin], { home, cwd, env: { RUNCELL_TOKEN: token } })).json;
   like([await up(), uploads.length], [{ status: "succeeded" }, 3]);
   write(cwd, { "index.html": "2" });
   like([await up(), uploads.length], [{ status: "succeeded" }, 4]);
@@ -120,4 +120,14 @@ test("a second runcell drives this one through its document, in which schemathes
   const { status, stdout } = await execute(tool("schemathesis"), ["run", `${server.origin}/oapi/v3`, ...headers, ...flags], { cwd });
   assert.equal(status, 0, stdout.slice(-3000));
   assert.match(stdout, /\d{3,} generated/);
+});
+
+test("a gateway is not sent a team server's token, and its odd replies are no crash", async () => {
+  const gateway = await httpServer(() => []);
+  const options = { home: folder(), env: { RUNCELL_TOKEN: "team-MARKER-token" } };
+  like((await cli(["status", "--json", "--gateway", gateway.origin], options)).json, { next_actions: [{ command: "runcell wallets create" }] });
+  like((await cli(["status", "--json"], options)).json, { next_actions: [] });
+  await cli(["wallets", "create"], options);
+  like(await cli(["secrets", "list", "--project", "p", "--gateway", gateway.origin], options), { status: 0 });
+  like(gateway.requests, [{ headers: { authorization: undefined, "sign-in-with-x": /./ } }]);
 });

@@ -87,6 +87,11 @@ pub struct Ask {
 pub trait Approver: Send + Sync {
     /// Waits for a person. `Ok` means yes.
     fn ask(&self, ask: Ask) -> BoxFuture<'_, Result<(), Failure>>;
+
+    /// Whether the person is at a terminal, and answers at once.
+    fn is_interactive(&self) -> bool {
+        false
+    }
 }
 
 /// Hears of each step of a long call: a message, and how much is done out of how much.
@@ -126,6 +131,13 @@ impl Context {
             reply_bytes: Arc::default(),
             cursors: Mutex::default(),
         }
+    }
+
+    /// For a step that handles a secret which its caller, perhaps an agent, never sees. It has a person's rights.
+    pub fn as_person(&self) -> Self {
+        let caller = Caller { channel: Channel::Terminal, ..Caller::clone(&self.caller) };
+        let left = self.deadline().saturating_duration_since(Instant::now());
+        Self { approver: self.approver.clone(), ..Self::new(Arc::new(caller), left) }
     }
 
     pub fn deadline(&self) -> Instant {
@@ -205,6 +217,7 @@ impl Context {
     }
 }
 
+#[derive(Default)]
 pub struct Buffer {
     bytes: Vec<u8>,
     budget: Arc<AtomicUsize>,
@@ -216,11 +229,17 @@ impl Buffer {
     }
 
     pub fn push(&mut self, chunk: &[u8], limit: usize) -> Result<(), Failure> {
+        self.check(chunk.len(), limit)?;
         self.bytes.extend_from_slice(chunk);
-        let held = self.budget.fetch_add(chunk.len(), Ordering::Relaxed) + chunk.len();
-        let message = if self.bytes.len() > limit {
+        self.budget.fetch_add(chunk.len(), Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Fails if there is no room for `more` bytes.
+    pub fn check(&self, more: usize, limit: usize) -> Result<(), Failure> {
+        let message = if self.bytes.len() + more > limit {
             format!("The reply is over {} MB.", limit >> 20)
-        } else if held > REPLY_BUDGET.max(limit) {
+        } else if self.budget.load(Ordering::Relaxed) + more > REPLY_BUDGET.max(limit) {
             format!("The replies that this run has in flight are over {} MB together.", REPLY_BUDGET >> 20)
         } else {
             return Ok(());

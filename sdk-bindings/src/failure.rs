@@ -35,6 +35,11 @@ impl Failure {
             .edit("Nothing was sent. `docs` shows the operation's signature.")
     }
 
+    /// For the input of a tool, a command or a route.
+    pub fn invalid_request(message: impl Into<String>) -> Self {
+        Self::new("INVALID_REQUEST", message).edit("Correct the request.")
+    }
+
     pub fn upstream(message: impl Into<String>) -> Self {
         Self::new("UPSTREAM_ERROR", message).run("runcell doctor", "It checks that each source answers.")
     }
@@ -46,6 +51,13 @@ impl Failure {
     /// A fault of runcell or its machine, not of the request.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         Self::new("INTERNAL_ERROR", cause.to_string()).run("runcell doctor", "It checks this installation.")
+    }
+
+    /// For a write that was sent, and whose answer was lost.
+    pub(crate) fn may_have_landed(mut self) -> Self {
+        self.message += " The write was sent, and may have taken effect.";
+        self.next_actions.clear();
+        self.retry("Check first whether it took effect.")
     }
 
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use crate::config;
-use crate::openapi::{Api, Document};
+use crate::openapi::Api;
 use crate::schema::{Names, Style, Writer};
 
 /// Reads an API document, and writes the types of each of its operations.
 pub fn document(text: &str) -> Option<()> {
     let shared = config::Shared { redactor: Default::default(), cache: Default::default(), reply_bytes: 0 };
     let api = Api::new("api", config::Api { spec: "api.json".to_owned(), ..Default::default() }, Arc::new(shared));
-    let listing = api.ok()?.read(Document::new(text.to_owned()).ok()?).ok()?;
+    let listing = api.ok()?.read(text.to_owned()).ok()?;
     let mut names = Names::default();
     for shape in listing.operations.iter().filter_map(|operation| operation.shape().ok()) {
         for style in [Style::Full, Style::Brief(2)] {

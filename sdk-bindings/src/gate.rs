@@ -20,6 +20,9 @@ pub use view::View;
 const FOR_FUNCTIONS: [&str; 6] =
     ["projects.sql", "projects.getSchema", "assets.put", "assets.get", "assets.ls", "assets.rm"];
 
+/// A run's result is searched for each secret that it has set.
+const SECRET_BYTES_PER_RUN: usize = 4 << 20;
+
 #[derive(Debug, Deserialize)]
 pub struct Call {
     pub path: Vec<String>,
@@ -41,7 +44,7 @@ pub struct Page {
 impl Call {
     /// A call by a dotted path, with every argument by name.
     pub fn named(path: &str, arguments: Map<String, Value>) -> Self {
-        Self::to(path.split('.').map(str::to_owned).collect(), arguments)
+        Self::to(crate::listing::segments(path), arguments)
     }
 
     pub fn to(path: Vec<String>, arguments: Map<String, Value>) -> Self {
@@ -110,6 +113,9 @@ impl Gate {
         if let Some(secret) =
             arguments.get("value").and_then(Value::as_str).filter(|_| operation.secrecy == Secrecy::Takes)
         {
+            if context.secrets.size() + secret.len() > SECRET_BYTES_PER_RUN {
+                return Err(Failure::invalid_argument("value", "a run may set 4 MB of secrets. Go on in another."));
+            }
             context.secrets.add(secret);
         }
         if self.is_secret(operation) && matches!(caller.channel, Channel::Agent | Channel::Proxy | Channel::Function) {
@@ -188,20 +194,27 @@ impl Gate {
             .await
     }
 
-    /// Passes a built-in write whose arguments are files, and so cannot come as a [`Call`]. The caller then carries
+    /// Passes a built-in operation whose arguments are files, and so cannot come as a [`Call`]. The caller then carries
     /// it out. `detail` is what a person is shown if the policy asks one.
     pub async fn authorize(&self, context: &Context, path: &str, detail: Value) -> Result<(), Failure> {
-        let operation = self.resolve(&context.caller, &Call::named(path, Map::new()).path).await?;
-        let mut verdict = self.admit(&context.caller, &operation, Effect::Write);
-        if verdict.is_ok() && self.needs_approval(&operation) {
-            verdict = self.ask_about(context, &operation, detail).await;
-        }
-        (self.audit)(
-            &context.caller,
-            path,
-            verdict.as_ref().map_or_else(|failure| failure.code.as_ref(), |()| "allowed"),
-        );
+        let mut record = Record { audit: &self.audit, caller: &context.caller, path: path.to_owned(), outcome: None };
+        let verdict = async {
+            let operation = self.resolve_dotted(&context.caller, path).await?;
+            self.admit(&context.caller, &operation, self.effect(&operation))?;
+            if self.needs_approval(&operation) { self.ask_about(context, &operation, detail).await } else { Ok(()) }
+        };
+        let verdict = verdict.await;
+        record.outcome = Some(verdict.as_ref().map_or_else(|failure| failure.code.clone(), |()| "allowed".to_owned()));
         verdict
+    }
+
+    /// Whether `caller` may write through the source, or through the built-in platform if there is none of that name.
+    pub fn may_write(&self, caller: &Caller, source: &str) -> bool {
+        match caller.writes {
+            Writes::None => false,
+            Writes::Platform => self.catalog.entry(source).is_none_or(|source| source.writes),
+            Writes::All => true,
+        }
     }
 
     /// Whether `caller` may call `operation` with this effect, whatever the arguments.
@@ -212,7 +225,7 @@ impl Gate {
             let message = format!("A hosted function may call only {}.", FOR_FUNCTIONS.join(", "));
             return Err(Failure::new("POLICY_DENIED", message).edit("Make this call from a `run` snippet."));
         }
-        if self.policy.has(Rule::Deny, operation.step_of.unwrap_or(path)) {
+        if self.policy.has(Rule::Deny, operation) {
             let message = format!("The operator's policy denies {path}. Nothing was sent.");
             return Err(
                 Failure::new("POLICY_DENIED", message).edit("Do without it, or tell the user that it is denied.")
@@ -227,15 +240,11 @@ impl Gate {
             return Err(Failure::new("ORG_REQUIRED", message)
                 .edit("Send X-Runcell-Org-ID, or pass --org or x_org_id to the proxy. r.orgs.list() has the ids."));
         }
-        let source = self.catalog.entry(&operation.segments[0]);
         let why = match caller.writes {
-            _ if effect == Effect::Read => return Ok(()),
+            _ if effect == Effect::Read || self.may_write(caller, &operation.segments[0]) => return Ok(()),
             Writes::None if caller.remote => "It takes an admin's token, and --allow-writes on a proxy.",
             Writes::None => "The user must start runcell without --read-only.",
-            Writes::Platform if source.is_some_and(|source| !source.writes) => {
-                "The user must start runcell with --allow-writes, or set `writes = true` for this source."
-            }
-            _ => return Ok(()),
+            _ => "The user must start runcell with --allow-writes, or set `writes = true` for this source.",
         };
         Err(Failure::new("WRITE_NOT_ALLOWED", format!("{path} writes, and writes are off. Nothing was sent. {why}"))
             .edit("Use reads only, or ask the user to allow writes."))
@@ -254,7 +263,7 @@ impl Gate {
         match operation.effect {
             // No setting turns `confirm` off for a DELETE. An MCP tool is destructive for mere want of annotations.
             Effect::Destructive if operation.route.is_some() || operation.is_built_in() => Effect::Destructive,
-            _ if self.policy.has(Rule::Read, &operation.path) => Effect::Read,
+            _ if self.policy.has(Rule::Read, operation) => Effect::Read,
             effect => effect,
         }
     }
@@ -271,13 +280,13 @@ impl Gate {
     }
 
     pub fn is_secret(&self, operation: &Operation) -> bool {
-        operation.secrecy == Secrecy::Returns || self.policy.has(Rule::Secret, &operation.path)
+        operation.secrecy == Secrecy::Returns || self.policy.has(Rule::Secret, operation)
     }
 
     pub fn needs_approval(&self, operation: &Operation) -> bool {
         // Of the steps of an operation, the one that can show what it will do is the one that asks.
         let asks = operation.step_of.is_none() || operation.handler.has_preview();
-        asks && self.policy.has(Rule::Ask, operation.step_of.unwrap_or(&operation.path))
+        asks && self.policy.has(Rule::Ask, operation)
     }
 }
 
@@ -297,12 +306,9 @@ impl Drop for Record<'_> {
 
 fn holds_marker(value: &Value) -> bool {
     match value {
-        Value::String(text) => text.contains(Redactor::MARKER),
+        Value::String(text) => Redactor::is_marked(text),
         Value::Array(items) => items.iter().any(holds_marker),
-        Value::Object(fields) => match crate::schema::tagged_bytes(value) {
-            Some(bytes) => memchr::memmem::find(&bytes, Redactor::MARKER.as_bytes()).is_some(),
-            None => fields.iter().any(|(key, field)| key.contains(Redactor::MARKER) || holds_marker(field)),
-        },
+        Value::Object(fields) => fields.iter().any(|(key, field)| Redactor::is_marked(key) || holds_marker(field)),
         _ => false,
     }
 }

@@ -1,13 +1,17 @@
-//! The HTTP clients, which follow no redirect by themselves.
+//! The HTTP clients, which follow no redirect by themselves, and what reads their replies.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, LOCATION, SET_COOKIE};
 use reqwest::{Client, ClientBuilder, Response};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Map, Value};
 use url::Url;
 
 use crate::context::Buffer;
-use crate::{Failure, text};
+use crate::{Failure, Redactor, text};
 
 /// Call this before making any TLS client.
 pub fn install_crypto() {
@@ -71,4 +75,52 @@ pub async fn read(response: &mut Response, mut buffer: Buffer, limit: usize) -> 
         buffer.push(&chunk, limit)?;
     }
     Ok(buffer.into())
+}
+
+pub fn is_http(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
+}
+
+/// Where a redirect leads.
+pub fn location(response: &Response) -> Option<Url> {
+    response.url().join(response.headers().get(LOCATION)?.to_str().ok()?).ok()
+}
+
+/// Checks the headers of a config section, and tells `redactor` of the credentials among them.
+pub(crate) fn header_map(
+    section: &str,
+    headers: &IndexMap<String, SecretString>,
+    redactor: &Redactor,
+) -> Result<HeaderMap, Failure> {
+    let header = |(name, value): (&String, &SecretString)| {
+        redactor.add_named(name, value.expose_secret());
+        name.parse::<HeaderName>().ok().zip(sensitive(value.expose_secret().trim())).ok_or_else(|| {
+            Failure::invalid_config(format!("[{section}] headers: `{name}` has a character that HTTP does not allow."))
+        })
+    };
+    let mut map = HeaderMap::new();
+    for pair in headers {
+        let (name, value) = header(pair)?;
+        map.insert(name, value);
+    }
+    Ok(map)
+}
+
+pub(crate) fn sensitive(text: &str) -> Option<HeaderValue> {
+    let mut value = HeaderValue::from_str(text).ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
+/// Without cookies, which are credentials that the source has just made.
+pub fn header_object(headers: &HeaderMap) -> Map<String, Value> {
+    let joined = |name| {
+        headers
+            .get_all(name)
+            .iter()
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    headers.keys().filter(|name| *name != SET_COOKIE).map(|name| (name.to_string(), joined(name).into())).collect()
 }

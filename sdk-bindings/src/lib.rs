@@ -28,7 +28,6 @@ pub use failure::{Failure, NextAction};
 pub use gate::{Arguments, Audit, Call, Gate, Page, View};
 pub use listing::Listing;
 pub use native::Declaration;
-pub use openapi::header_object;
 pub use operation::{Effect, Operation, Secrecy};
 pub use redact::Redactor;
 pub use reply::{Format, Reply};

@@ -32,15 +32,17 @@ impl Listing {
             }
             *claims.entry(name.clone()).or_default() += 1;
         }
-        let named = operations.into_iter().zip(wanted).map(|(operation, name)| {
-            let name = if claims[&name] == 1 { name } else { vec![operation.original.clone()] };
+        let named = operations.into_iter().zip(wanted).map(|(mut operation, wanted)| {
+            let original = vec![operation.original.clone()];
+            let (name, other) = if claims[&wanted] == 1 { (wanted, original) } else { (original, wanted) };
+            operation.other_path = Some(format!("{source}.{}", other.join(".")));
             (name, operation)
         });
         Self::new(Some(source), title, named, problems)
     }
 
     pub fn built_in(operations: Vec<Operation>) -> Self {
-        let named = operations.into_iter().map(|op| (op.original.split('.').map(str::to_owned).collect(), op));
+        let named = operations.into_iter().map(|op| (segments(&op.original), op));
         Self::new(None, "runcell".to_owned(), named, Vec::new())
     }
 
@@ -70,6 +72,14 @@ impl Listing {
     pub fn find(&self, name: &[String]) -> Option<&Arc<Operation>> {
         self.names.get(name).map(|&at| &self.operations[at])
     }
+
+    pub fn find_dotted(&self, path: &str) -> Option<&Arc<Operation>> {
+        self.find(&segments(path))
+    }
+}
+
+pub(crate) fn segments(path: &str) -> Vec<String> {
+    path.split('.').map(str::to_owned).collect()
 }
 
 fn preferred_name(operation: &Operation) -> Vec<String> {

@@ -36,6 +36,7 @@ type Session = RunningService<RoleClient, Client>;
 pub struct Server {
     name: String,
     config: config::Mcp,
+    headers: reqwest::header::HeaderMap,
     shared: Arc<Shared>,
     client: Client,
     session: Mutex<Option<(Arc<Session>, Instant)>>,
@@ -78,11 +79,13 @@ impl Server {
         if !problem.is_empty() {
             return Err(Failure::invalid_config(format!("[mcp.{name}]: {problem}.")));
         }
-        crate::openapi::header_map(&format!("mcp.{name}"), &config.headers, &shared.redactor)?;
+        let headers = http::header_map(&format!("mcp.{name}"), &config.headers, &shared.redactor)?;
+        config.env.iter().for_each(|(name, value)| shared.redactor.add_named(name, value.expose_secret()));
         let client = Client { changed: Arc::default(), changes };
         Ok(Self {
             name: name.to_owned(),
             config,
+            headers,
             shared,
             client,
             session: Mutex::default(),
@@ -98,10 +101,9 @@ impl Server {
     async fn connect(&self, mode: ClientLifecycleMode) -> Result<Session, Failure> {
         let client = self.client.clone();
         let session = if let Some(url) = &self.config.url {
-            let headers = crate::openapi::header_map(&self.name, &self.config.headers, &self.shared.redactor)?;
             let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                 .custom_headers(
-                    headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect::<HashMap<_, _>>(),
+                    self.headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect::<HashMap<_, _>>(),
                 )
                 .max_sse_event_size(self.shared.reply_bytes)
                 .max_json_response_size(self.shared.reply_bytes);
@@ -264,7 +266,8 @@ impl Handler for Call {
                     if matches!(error, ServiceError::TransportClosed | ServiceError::TransportSend(_)) {
                         lock(&self.server.session).take_if(|(session, _)| Arc::ptr_eq(session, &self.session));
                     }
-                    return Err(self.server.failed("ended during the call", &error).await);
+                    let failure = self.server.failed("ended during the call", &error).await;
+                    return Err(if request.repeatable { failure } else { failure.may_have_landed() });
                 }
             };
             let mut held = context.buffer();

@@ -19,13 +19,12 @@ use url::Url;
 
 use crate::catalog::Source;
 use crate::config::{self, Shared};
+use crate::http::is_http;
 use crate::schema::Definitions;
 use crate::{Effect, Failure, Listing, Operation, Secrecy, http, lock, text};
 use auth::Credentials;
-pub(crate) use auth::header_map;
-pub(crate) use document::Document;
+use document::Document;
 use endpoint::Endpoint;
-pub use send::header_object;
 
 const METHODS: [&str; 8] = ["get", "head", "options", "post", "put", "patch", "delete", "trace"];
 
@@ -90,8 +89,12 @@ impl Api {
         ))
     }
 
-    pub fn read(&self, document: Document) -> Result<Listing, Failure> {
-        let document = Arc::new(document);
+    fn read_file(&self, path: &std::path::Path) -> Result<Listing, Failure> {
+        self.read(text::read(path, document::MAX_BYTES).map_err(|cause| self.broken(cause))?)
+    }
+
+    pub fn read(&self, text: String) -> Result<Listing, Failure> {
+        let document = Arc::new(Document::new(text).map_err(|cause| self.broken(cause))?);
         let is_swagger = document.has("swagger");
         if !is_swagger && !document.has("openapi") {
             return Err(self.broken("it has no `openapi` or `swagger` field, so it is not an API document"));
@@ -157,20 +160,10 @@ impl Api {
 impl Source for Api {
     fn load(self: Arc<Self>) -> BoxFuture<'static, Result<Listing, Failure>> {
         Box::pin(async move {
-            let fetched = match &self.location {
-                Some(url) => Some(fetch::document(&self, url).await.map_err(|failure| self.broken(failure))?),
-                None => None,
-            };
-            let read = move || match fetched {
-                Some(fetched) => {
-                    fetched.keep_if_valid(|text| self.read(Document::new(text).map_err(|cause| self.broken(cause))?))
-                }
-                None => {
-                    let document = text::read(self.config.spec.as_ref(), document::MAX_BYTES).and_then(Document::new);
-                    self.read(document.map_err(|cause| self.broken(cause))?)
-                }
-            };
-            tokio::task::spawn_blocking(read).await?
+            match self.location.clone() {
+                Some(url) => fetch::load(self, url).await,
+                None => tokio::task::spawn_blocking(move || self.read_file(self.config.spec.as_ref())).await?,
+            }
         })
     }
 
@@ -224,8 +217,4 @@ impl Service {
             ))
         })
     }
-}
-
-fn is_http(url: &Url) -> bool {
-    matches!(url.scheme(), "http" | "https")
 }

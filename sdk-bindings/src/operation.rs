@@ -63,6 +63,8 @@ pub struct Operation {
     pub segments: Vec<String>,
     /// The segments joined by dots. Policies match this.
     pub path: String,
+    /// The path that it would have if its name began or ceased to collide with another.
+    pub(crate) other_path: Option<String>,
     /// The source's own name for it.
     pub original: String,
     /// The method and path, for an HTTP operation.
@@ -92,6 +94,7 @@ impl Operation {
         Self {
             segments: Vec::new(),
             path: String::new(),
+            other_path: None,
             original,
             route: None,
             summary: String::new(),

@@ -1,17 +1,17 @@
 //! Takes credentials out of whatever is on its way to a cell, a model or a log.
 
+mod pattern;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::fmt::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
-use base64::Engine;
-use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD};
 use bytes::Bytes;
-use regex::bytes::{NoExpand, Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
-use crate::{Failure, Reply, lock};
+use crate::{Failure, Format, Reply, lock};
+use pattern::Pattern;
 
 /// A shorter value would match ordinary text.
 const SHORTEST: usize = 8;
@@ -23,7 +23,7 @@ pub struct Redactor(Mutex<State>);
 struct State {
     secrets: BTreeSet<String>,
     /// Built when first needed after a change.
-    pattern: Option<Arc<Regex>>,
+    pattern: Option<Arc<Pattern>>,
 }
 
 impl Redactor {
@@ -32,6 +32,30 @@ impl Redactor {
 
     pub fn add(&self, secret: &str) {
         self.add_from(SHORTEST, secret);
+    }
+
+    /// For a header, a query parameter or an environment variable. Its name tells whether it holds a credential.
+    pub fn add_named(&self, name: &str, value: &str) {
+        let (name, value) = (name.to_lowercase(), value.trim());
+        if name == "cookie" {
+            value.split(';').for_each(|cookie| self.add(cookie.split_once('=').map_or(cookie, |(_, value)| value)));
+        } else if ["authorization", "key", "token", "secret", "password"].iter().any(|end| name.ends_with(end)) {
+            // A word before it, such as `Bearer`, may be left out of an echo.
+            self.add(value);
+            self.add(value.split_once(' ').map_or("", |(_, token)| token));
+        }
+    }
+
+    /// The bytes of all the secrets.
+    pub fn size(&self) -> usize {
+        lock(&self.0).secrets.iter().map(String::len).sum()
+    }
+
+    /// Whether `text` holds the marker, as it is or encoded.
+    pub fn is_marked(text: &str) -> bool {
+        static MARKED: LazyLock<Option<Pattern>> = LazyLock::new(|| Pattern::new([Redactor::MARKER]).ok());
+        text.len() >= Self::MARKER.len()
+            && MARKED.as_ref().is_none_or(|marked| matches!(marked.replace(text.as_bytes(), b""), Cow::Owned(_)))
     }
 
     /// For a value that someone has declared secret, which is worth hiding even when it is short.
@@ -56,12 +80,12 @@ impl Redactor {
             return bytes.into();
         }
         if state.pattern.is_none() {
-            state.pattern = pattern(&state.secrets).ok().map(Arc::new);
+            state.pattern = Pattern::new(state.secrets.iter().map(String::as_str)).ok().map(Arc::new);
         }
         // Without a pattern nothing can be shown to be free of credentials.
         let Some(pattern) = state.pattern.clone() else { return Self::MARKER.as_bytes().to_vec().into() };
         drop(state);
-        pattern.replace_all(bytes, NoExpand(Self::MARKER.as_bytes()))
+        pattern.replace(bytes, Self::MARKER.as_bytes())
     }
 
     pub fn bytes(&self, bytes: Bytes) -> Bytes {
@@ -69,6 +93,20 @@ impl Redactor {
             Cow::Borrowed(_) => bytes,
             Cow::Owned(changed) => changed.into(),
         }
+    }
+
+    /// A credential of digits may stand in JSON as a number, which then becomes a string.
+    pub fn json(&self, json: Bytes) -> Bytes {
+        static STRING_OR_MARKED_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+            let (marker, digits) = (regex::escape(Redactor::MARKER), r"[-+.0-9eE]*");
+            Regex::new(&format!(r#"(?s-u)("(?:[^"\\]|\\.)*")|{digits}(?:{marker}{digits})+"#)).expect("it is valid")
+        });
+        let Cow::Owned(changed) = self.replace(&json) else { return json };
+        let quote = |found: &Captures<'_>| match found.get(1) {
+            Some(string) => string.as_bytes().to_vec(),
+            None => format!("\"{}\"", Self::MARKER).into_bytes(),
+        };
+        STRING_OR_MARKED_NUMBER.replace_all(&changed, quote).into_owned().into()
     }
 
     pub fn text(&self, text: &mut String) {
@@ -82,7 +120,9 @@ impl Redactor {
         self.text(text);
         let Some(kept) = text.strip_suffix('…') else { return };
         let start_at_end = |secret: &String| {
-            (4..secret.len()).rev().find(|&length| kept.as_bytes().ends_with(&secret.as_bytes()[..length]))
+            (4..secret.len().min(kept.len() + 1))
+                .rev()
+                .find(|&length| kept.as_bytes().ends_with(&secret.as_bytes()[..length]))
         };
         if let Some(length) = lock(&self.0).secrets.iter().filter_map(start_at_end).max() {
             *text = format!("{}{}…", &kept[..kept.floor_char_boundary(kept.len() - length)], Self::MARKER);
@@ -105,7 +145,8 @@ impl Redactor {
     }
 
     pub fn reply(&self, mut reply: Reply) -> Reply {
-        reply.body = self.bytes(reply.body);
+        let is_json = matches!(reply.format, Format::Json | Format::Doubles);
+        reply.body = if is_json { self.json(reply.body) } else { self.bytes(reply.body) };
         reply.envelope.iter_mut().flatten().for_each(|(_, field)| self.value(field));
         reply
     }
@@ -117,60 +158,37 @@ impl Redactor {
     }
 }
 
-fn pattern(secrets: &BTreeSet<String>) -> Result<Regex, regex::Error> {
-    let mut forms: Vec<String> = secrets.iter().flat_map(|secret| forms_of(secret)).collect();
-    // Of two that start at one place, the longer must win.
-    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
-    forms.dedup();
-    let alternatives: Vec<String> = forms.iter().map(|form| form.chars().map(spellings).collect()).collect();
-    RegexBuilder::new(&alternatives.join("|")).size_limit(1 << 30).build()
-}
-
-/// The secret, and what it looks like at each of the three alignments inside base64.
-fn forms_of(secret: &str) -> Vec<String> {
-    let mut forms = vec![secret.to_owned()];
-    for engine in [BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD] {
-        forms.push(engine.encode(secret));
-        for lead in 0..3 {
-            let encoded = engine.encode([&[0; 2][..lead], secret.as_bytes()].concat());
-            // The characters at either end also hold bits of the neighbouring bytes.
-            forms.push(encoded[(lead * 8).div_ceil(6)..(lead + secret.len()) * 8 / 6].to_owned());
-        }
-    }
-    forms
-}
-
-/// A pattern for one character: itself, or escaped for JSON (at any depth) or for a URL.
-fn spellings(character: char) -> String {
-    if character.is_ascii_alphanumeric() {
-        return character.to_string();
-    }
-    let mut pattern = format!("(?:\\\\*{}|(?i-u:", regex::escape(character.encode_utf8(&mut [0; 4])));
-    for byte in character.encode_utf8(&mut [0; 4]).bytes() {
-        let _ = write!(pattern, "%(?:25)?{byte:02x}");
-    }
-    pattern.push('|');
-    for unit in character.encode_utf16(&mut [0; 2]) {
-        let _ = write!(pattern, "\\\\+u{unit:04x}");
-    }
-    pattern
-        + match character {
-            ' ' => r")|\+)",
-            '\n' => r")|\\+n)",
-            '\r' => r")|\\+r)",
-            '\t' => r")|\\+t)",
-            _ => "))",
-        }
-}
-
 #[cfg(test)]
 mod tests {
+    use base64::Engine;
     use base64::prelude::BASE64_STANDARD;
     use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_long_secret_is_found_in_each_usual_encoding() {
+        let secret = "a/b \"c\"\nz".repeat(6000);
+        let redactor = Redactor::default();
+        redactor.add(&secret);
+        let (json, form) = (Value::from(&*secret).to_string(), url::form_urlencoded::byte_serialize(secret.as_bytes()));
+        let nested = Value::from(&*json).to_string();
+        for mut text in [BASE64_STANDARD.encode(&secret), form.collect(), json, nested, secret.clone()] {
+            redactor.text(&mut text);
+            assert_eq!(text.trim_matches(['"', '\\', '=']), Redactor::MARKER);
+        }
+    }
+
+    #[test]
+    fn json_stays_json_when_a_number_is_a_credential() {
+        let redactor = Redactor::default();
+        redactor.add("12345678901");
+        let json = redactor.json(r#"{"a\"":12345678901,"b":[-912345678901.5],"c":"12345678901!","d":true}"#.into());
+        let marker = Redactor::MARKER;
+        assert_eq!(json, format!(r#"{{"a\"":"{marker}","b":["{marker}"],"c":"{marker}!","d":true}}"#));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 48, ..ProptestConfig::default() })]

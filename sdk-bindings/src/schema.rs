@@ -4,7 +4,7 @@ mod check;
 mod normalize;
 mod typescript;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use indexmap::IndexSet;
@@ -68,28 +68,46 @@ impl Definitions {
     }
 
     fn localize(&self, schema: &mut Value, references: &mut IndexSet<String>) {
+        if schema.get("required").is_some() || schema.get("allOf").is_some() {
+            let parts = self.parts(schema);
+            let is_read_only = |name: &str| {
+                let mut declared = parts.iter().filter_map(|part| part["properties"].get(name));
+                declared.any(|property| self.parts(property).iter().any(|part| part["readOnly"] == true))
+            };
+            unrequire(schema, &is_read_only);
+        }
         if let Some(Value::String(reference)) = schema.get_mut("$ref") {
             *reference = format!("#/$defs/d{}", references.insert_full(std::mem::take(reference)).0);
         }
         for_each_subschema(schema, &mut |inner| self.localize(inner, references));
     }
 
+    /// `schema`, and each that applies to the same value through `$ref`, `allOf` or `anyOf`.
+    pub(crate) fn parts(&self, schema: &Value) -> Vec<Arc<Value>> {
+        let (mut parts, mut followed, mut next) = (vec![Arc::new(schema.clone())], HashSet::new(), 0);
+        while let Some(part) = parts.get(next).cloned() {
+            let reference = part["$ref"].as_str().filter(|&reference| followed.insert(reference.to_owned()));
+            let members = ["allOf", "anyOf"].into_iter().filter_map(|key| part[key].as_array()).flatten();
+            parts.extend(members.cloned().map(Arc::new).chain(reference.map(|reference| self.get(reference))));
+            next += 1;
+        }
+        parts
+    }
+
     /// Whether a definition is made of itself without going inside a value, as a parent that is one of its children
     /// is. Neither a validator nor `tsc` can unfold that.
     pub(crate) fn is_circular(&self, reference: &str) -> bool {
-        fn alongside(schema: &Value, found: &mut IndexSet<String>) {
-            found.extend(schema["$ref"].as_str().map(str::to_owned));
-            let members = ["allOf", "anyOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
-            members.for_each(|member| alongside(member, found));
-        }
-        let mut found = IndexSet::new();
-        alongside(&self.get(reference), &mut found);
-        let mut next = 0;
-        while let Some(other) = found.get_index(next).cloned() {
-            alongside(&self.get(&other), &mut found);
-            next += 1;
-        }
-        found.contains(reference)
+        self.parts(&json!({ "$ref": reference }))[1..].iter().any(|part| part["$ref"] == reference)
+    }
+}
+
+/// The server sets a read-only property, so a request need not, whichever part of the schema requires it.
+fn unrequire(schema: &mut Value, is_read_only: &dyn Fn(&str) -> bool) {
+    if let Some(Value::Array(names)) = schema.get_mut("required") {
+        names.retain(|name| !name.as_str().is_some_and(is_read_only));
+    }
+    if let Some(Value::Array(members)) = schema.get_mut("allOf") {
+        members.iter_mut().for_each(|member| unrequire(member, is_read_only));
     }
 }
 

@@ -4,9 +4,9 @@ use runcell_sdk::text;
 use serde_json::json;
 
 use super::{Global, print};
-use crate::Result;
 use crate::config::is_url;
 use crate::tools::Mode;
+use crate::{Failure, Result};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Client {
@@ -18,6 +18,11 @@ pub enum Client {
 }
 
 pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
+    if global.database.is_some() || global.blobs.is_some() {
+        return Err(Failure::invalid_request(
+            "A client's settings are no place for a store's address. Put `database` and `blobs` under [server] in the config.",
+        ));
+    }
     // A client starts the server in a folder and with a PATH of its own, so every path is absolute.
     let absolute = |path: &std::path::Path| std::path::absolute(path).map(|path| path.display().to_string());
     let command = absolute(&std::env::current_exe()?)?;
@@ -26,7 +31,18 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     for (name, spec) in &global.api {
         add("--api", Some(format!("{name}={}", if is_url(spec) { spec.clone() } else { absolute(spec.as_ref())? })));
     }
-    global.mcp.iter().for_each(|(name, target)| add("--mcp", Some(format!("{name}={target}"))));
+    for (name, target) in &global.mcp {
+        let anchored = |word: String| {
+            if word.starts_with("./") || word.starts_with("../") { absolute(word.as_ref()) } else { Ok(word) }
+        };
+        let target = match shlex::split(target).filter(|_| !is_url(target)) {
+            Some(words) => text::command(
+                words.into_iter().map(anchored).collect::<Result<Vec<_>, _>>()?.iter().map(String::as_str),
+            ),
+            None => target.clone(),
+        };
+        add("--mcp", Some(format!("{name}={target}")));
+    }
     let valued = [
         ("--config", global.config.as_deref().map(absolute).transpose()?),
         ("--server", global.server.as_ref().map(ToString::to_string)),
@@ -40,12 +56,21 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     let switches = [("--read-only", global.read_only), ("--allow-writes", global.allow_writes)];
     switches.into_iter().filter(|(_, set)| *set).for_each(|(flag, _)| add(flag, None));
 
-    let usual = json!({ "mcpServers": { "runcell": { "command": command, "args": args } } });
+    let home = std::env::var_os("RUNCELL_HOME")
+        .filter(|home| !home.is_empty())
+        .map(|home| absolute(home.as_ref()))
+        .transpose()?;
+    let mut server = json!({ "command": command, "args": args });
+    if let Some(home) = &home {
+        server["env"] = json!({ "RUNCELL_HOME": home });
+    }
+    let usual = json!({ "mcpServers": { "runcell": server } });
     let (place, setting) = match client {
         Client::ClaudeCode if !global.json => {
+            let home = home.map(|home| format!("RUNCELL_HOME={home}"));
             let words =
-                ["claude", "mcp", "add", "runcell", "--", &command].into_iter().chain(args.iter().map(String::as_str));
-            ("Run this command", text::command(words))
+                ["claude", "mcp", "add", "runcell"].into_iter().chain(home.iter().flat_map(|home| ["--env", home]));
+            ("Run this command", text::command(words.chain(["--", &command]).chain(args.iter().map(String::as_str))))
         }
         Client::ClaudeCode => ("Add this to .mcp.json", format!("{usual:#}")),
         Client::ClaudeDesktop => {
@@ -53,12 +78,13 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
         }
         Client::Cursor => ("Add this to ~/.cursor/mcp.json, or to .cursor/mcp.json in a project", format!("{usual:#}")),
         Client::Vscode => {
-            let setting = json!({ "servers": { "runcell": { "type": "stdio", "command": command, "args": args } } });
-            ("Add this to .vscode/mcp.json", format!("{setting:#}"))
+            server["type"] = "stdio".into();
+            ("Add this to .vscode/mcp.json", format!("{:#}", json!({ "servers": { "runcell": server } })))
         }
         Client::Codex => {
-            let (command, args) = (toml::Value::from(command), toml::Value::from(args));
-            ("Add this to ~/.codex/config.toml", format!("[mcp_servers.runcell]\ncommand = {command}\nargs = {args}"))
+            let setting =
+                toml::to_string(&json!({ "mcp_servers": { "runcell": server } })).map_err(Failure::internal)?;
+            ("Add this to ~/.codex/config.toml", setting.trim_end().to_owned())
         }
     };
     eprintln!("{place}:\n");

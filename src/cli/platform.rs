@@ -8,12 +8,11 @@ use runcell_sdk::Channel;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::commands::{Terminal, read_input};
+use super::terminal::{Terminal, read_input};
 use super::{Global, print, prompt, views};
 use crate::platform::deploy::{self, Options};
 use crate::platform::spec::{self, Folder};
 use crate::platform::tier::Tier;
-use crate::run::invalid_request;
 use crate::tools::CALL_TIME;
 use crate::up::BuildMode;
 use crate::{Failure, Result};
@@ -170,36 +169,6 @@ pub struct Up {
 }
 
 impl Terminal {
-    /// Prints an operation's result as JSON, or else with `show`.
-    pub async fn show(&self, path: &str, arguments: Value, show: impl FnOnce(&Value)) -> Result<ExitCode> {
-        let result = self.call(path, arguments).await?;
-        if self.json {
-            print::line(&result)
-        } else {
-            show(&result)
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-
-    /// Prints every page of a list.
-    pub async fn list(&self, path: &str, field: &str, show: impl FnOnce(&[Value])) -> Result<ExitCode> {
-        let (mut items, mut offset) = (Vec::new(), json!(null));
-        loop {
-            let mut page = self.call(path, json!({ "limit": 100, "offset": offset })).await?;
-            items.append(page[field].as_array_mut().unwrap_or(&mut Vec::new()));
-            offset = page["next_offset"].take();
-            if offset.is_null() {
-                break;
-            }
-        }
-        if self.json {
-            print::line(json!({ field: items, "has_more": false, "next_offset": null }))
-        } else {
-            show(&items)
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-
     async fn destroy(
         &self,
         path: &str,
@@ -233,7 +202,11 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         Command::Up(mut up) => {
             up.dry_run |= up.check;
             terminal.session.progress = prompt::progress_bar();
-            terminal.tool("up", json!(up), views::up).await
+            // Dropping the call ends the build's processes, and removes its copy of the app.
+            tokio::select! {
+                status = terminal.tool("up", json!(up), views::up) => status,
+                () = crate::stop_signal() => Ok(ExitCode::from(130)),
+            }
         }
         Command::Deploy { spec, plan, idempotency_key, allow_warning, allow_warnings, no_rehearse } => {
             terminal.session.progress = prompt::progress_bar();
@@ -263,7 +236,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 .as_deref()
                 .map(serde_json::from_str::<Vec<Value>>)
                 .transpose()
-                .map_err(|error| invalid_request(format!("--params must be a JSON array: {error}.")))?;
+                .map_err(|error| Failure::invalid_request(format!("--params must be a JSON array: {error}.")))?;
             terminal
                 .show("projects.sql", json!({ "sql": sql, "params": params, "allow_write": allow_write }), views::query)
                 .await
@@ -341,9 +314,12 @@ async fn deploy_file(terminal: &Terminal, path: &Path, plan_only: bool, options:
     let project = terminal.session.caller.project.clone();
     let asks = app
         .gate
-        .resolve(&context.caller, &["project".to_owned(), "apply".to_owned()])
+        .resolve_dotted(&context.caller, "project.apply")
         .await
         .is_ok_and(|apply| app.gate.needs_approval(&apply));
+    if plan_only {
+        app.gate.authorize(&context, "project.apply.plan", json!({ "project_id": project })).await?;
+    }
     let plan =
         if plan_only || asks { Some(deploy::plan(app, &context, project.clone(), &resolved).await?) } else { None };
     let result = if plan_only {

@@ -8,9 +8,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use runcell_sdk::{Approver, Ask, Progress};
 
 use super::print;
+use crate::Failure;
 use crate::Result;
 use crate::platform::{approvals, secrets};
-use crate::run::invalid_request;
 
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::new_spinner);
 
@@ -37,11 +37,11 @@ pub fn secret(prompt: &str) -> Result<String> {
     let text = if std::io::stdin().is_terminal() {
         rpassword::prompt_password(prompt)?
     } else {
-        super::commands::read_input("-".as_ref(), 16 * secrets::VALUE_BYTES)?
+        super::terminal::read_input("-".as_ref(), 16 * secrets::VALUE_BYTES)?
     };
     let line = text.strip_suffix('\n').map_or(text.as_str(), |line| line.strip_suffix('\r').unwrap_or(line));
     if line.is_empty() {
-        Err(invalid_request("The value is empty. Pipe it in, or run this in a terminal."))
+        Err(Failure::invalid_request("The value is empty. Pipe it in, or run this in a terminal."))
     } else {
         Ok(line.to_owned())
     }
@@ -50,6 +50,10 @@ pub fn secret(prompt: &str) -> Result<String> {
 pub struct Person;
 
 impl Approver for Person {
+    fn is_interactive(&self) -> bool {
+        true
+    }
+
     fn ask(&self, Ask { operation, reason, detail }: Ask) -> BoxFuture<'_, Result<()>> {
         let detail = if detail.is_null() { String::new() } else { format!("\n{detail:#}") };
         Box::pin(async move {

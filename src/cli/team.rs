@@ -6,12 +6,12 @@ use clap::Subcommand;
 use runcell_sdk::Channel;
 use serde_json::{Value, json};
 
-use super::commands::Terminal;
+use super::terminal::Terminal;
 use super::{Global, print, prompt, views};
+use crate::Failure;
 use crate::gateway::login::{self, Session};
 use crate::platform::identity::Role;
-use crate::platform::lists::Time;
-use crate::run::invalid_request;
+use crate::platform::time::Time;
 use crate::wallet::{self, Wallet};
 use crate::{Result, home};
 
@@ -90,18 +90,20 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
     let orgs = || {
         Some(global.org.clone())
             .filter(|orgs| !orgs.is_empty())
-            .ok_or_else(|| invalid_request("Name the org with --org."))
+            .ok_or_else(|| Failure::invalid_request("Name the org with --org."))
     };
     let own_store = || match global.remote() {
-        Some(_) => Err(invalid_request("This works on the server's own store. Run it there, or pass --database.")),
+        Some(_) => {
+            Err(Failure::invalid_request("This works on the server's own store. Run it there, or pass --database."))
+        }
         None => global.app(false),
     };
     match command {
         Command::Login { url } => {
             let url = url
                 .or_else(|| global.remote().cloned())
-                .ok_or_else(|| invalid_request("Name the server: runcell login --server URL"))?;
-            let token = std::env::var("RUNCELL_TOKEN").or_else(|_| prompt::secret("Token: "))?.trim().to_owned();
+                .ok_or_else(|| Failure::invalid_request("Name the server: runcell login --server URL"))?;
+            let token = login::token_in_environment().map_or_else(|| prompt::secret("Token: "), Ok)?.trim().to_owned();
             let terminal = Terminal::of(
                 global.app_for(false, Some(&url), Some(token.as_str().into()))?,
                 global,
@@ -134,7 +136,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             let end = expires_in
                 .map(|span| jiff::ZonedDateTime::now().checked_add(span))
                 .transpose()
-                .map_err(|error| invalid_request(format!("--expires-in: {error}.")))?;
+                .map_err(|error| Failure::invalid_request(format!("--expires-in: {error}.")))?;
             let (id, token) = own_store()?
                 .platform()
                 .await?
@@ -168,8 +170,9 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             report(json!({ "local_label": wallet.label, "address": wallet.address() }), &wallet.address());
         }
         Command::Wallets { action: Wallets::Allow { address, role } } => {
-            let address = wallet::parse_address(&address)
-                .ok_or_else(|| invalid_request("An address is 0x and 40 hex digits. Check it for a typing error."))?;
+            let address = wallet::parse_address(&address).ok_or_else(|| {
+                Failure::invalid_request("An address is 0x and 40 hex digits. Check it for a typing error.")
+            })?;
             own_store()?.platform().await?.allow_wallet(address.clone(), orgs()?, role).await?;
             report(json!({ "address": address, "role": role, "orgs": global.org }), &format!("{address} is admitted."));
         }

@@ -68,7 +68,10 @@ pub fn up(result: &Value) {
     warnings(&result["release"]);
     match result["status"].as_str() {
         Some("planned") if result["release"]["plan_id"].is_string() => {
-            line(format!("\nTo ship exactly this: runcell up --require-plan {}", cell(&result["release"]["plan_id"])));
+            line(format!(
+                "\nTo ship exactly this, repeat the command with --require-plan {} in place of --plan.",
+                cell(&result["release"]["plan_id"])
+            ));
         }
         Some("succeeded") => {
             line(format!("\n{}", cell(&result["project"]["public_origin"])));
@@ -81,7 +84,16 @@ pub fn up(result: &Value) {
 pub fn status_report(status: &Value) {
     let or_none =
         |value: &Value| Some(cell(value)).filter(|text| !text.is_empty()).unwrap_or_else(|| "none".to_owned());
-    let sources: Vec<_> = items(&status["sources"]).iter().map(|source| cell(&source["name"])).collect();
+    let sources: Vec<_> = items(&status["sources"])
+        .iter()
+        .map(|source| {
+            format!(
+                "{} ({})",
+                cell(&source["name"]),
+                if source["writes"] == true { "reads and writes" } else { "reads" }
+            )
+        })
+        .collect();
     let fields = [
         ("Target", &status["target"]),
         ("Wallet", &status["wallet"]["address"]),

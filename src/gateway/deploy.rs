@@ -11,18 +11,19 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 
-use super::forward::{object, run402};
+use super::forward::run402;
 use super::{Gateway, payment_required};
 use crate::app::App;
 use crate::platform::content::{self, Source};
 use crate::platform::deploy::{Deployed, Options, Plan, content_missing};
 use crate::platform::spec::Resolved;
-use crate::{Failure, Result};
+use crate::{Failure, Result, object};
 
 const UPLOADS_AT_ONCE: usize = 8;
 const UPLOAD_ATTEMPTS: u32 = 6;
 /// A larger spec goes as content, as Run402 asks.
 const INLINE_SPEC_BYTES: usize = 4 << 20;
+const COMMIT_TIME: Duration = Duration::from_secs(600);
 const PIECES_PER_PLAN: usize = 2000;
 
 #[derive(Deserialize)]
@@ -114,6 +115,7 @@ impl Gateway {
         let commit = json!({ "plan_id": plan.plan_id, "idempotency_key": options.idempotency_key, "no_rehearse": options.no_rehearse.then_some(true) });
         let mut state: Value =
             self.call(context, run402("plans.commit")?, Some(&project), object(commit)).await?.parse()?;
+        let began = std::time::Instant::now();
         loop {
             match state["status"].as_str().unwrap_or("failed") {
                 "ready" => break,
@@ -126,6 +128,15 @@ impl Gateway {
                     return Err(failure
                         .with("operation_id", &state["operation_id"])
                         .edit("r.operations.get(operation_id) has the details."));
+                }
+                status if began.elapsed() > COMMIT_TIME => {
+                    let message = format!(
+                        "The gateway still says `{}` after ten minutes.",
+                        runcell_sdk::text::clipped(status, 100)
+                    );
+                    return Err(Failure::new("OUTCOME_UNKNOWN", message)
+                        .with("operation_id", &state["operation_id"])
+                        .edit("r.operations.get(operation_id) shows how it ends."));
                 }
                 _ => tokio::time::sleep(Duration::from_millis(500)).await,
             }
@@ -237,10 +248,12 @@ impl Gateway {
                 };
                 request = request.header("x-amz-checksum-sha256", BASE64_STANDARD.encode(digest));
             }
-            let response = self.send(request.body(reqwest::Body::wrap_stream(read().await?))).await?;
+            let mut response = self.send(request.body(reqwest::Body::wrap_stream(read().await?))).await?;
             let status = response.status();
             if !status.is_success() {
-                let reason = runcell_sdk::text::clipped(&response.text().await.unwrap_or_default(), 300);
+                let body =
+                    runcell_sdk::http::read(&mut response, Default::default(), 1 << 20).await.unwrap_or_default();
+                let reason = runcell_sdk::text::clipped(&String::from_utf8_lossy(&body), 300);
                 let code = if status == 400 { "CONTENT_DIGEST_MISMATCH" } else { "CONTENT_UPLOAD_FAILED" };
                 return Err(Failure::new(code, format!("An upload was answered with {status}. {reason}"))
                     .retry("What has arrived is not sent again."));

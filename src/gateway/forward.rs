@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use runcell_sdk::{Caller, Channel, Context, Operation, Reply, schema};
+use runcell_sdk::{Caller, Context, Operation, Reply, schema};
 use serde_json::{Map, Value, json};
 
 use super::Gateway;
 use crate::app::{App, Handle};
 use crate::platform::hosting::encode_path;
-use crate::platform::projects::{KeyKind, no_default};
+use crate::platform::projects::api_keys::KeyKind;
+use crate::platform::projects::no_default;
 use crate::platform::{deploy, spec};
-use crate::server::FAILURE_HEADER;
-use crate::server::routes::{INVOKE_PREFIX, RUN402, Route};
-use crate::{Failure, Result};
+use crate::wire::FAILURE_HEADER;
+use crate::wire::routes::{INVOKE_PREFIX, RUN402, Route};
+use crate::{Failure, Result, object};
 
 /// These do their work here, and call the gateway as they need to.
 const LOCAL: [&str; 8] =
@@ -33,10 +34,6 @@ pub fn run402(operation: &str) -> Result<&'static Route> {
         .ok_or_else(|| Failure::internal(format!("{operation} has no route")))
 }
 
-pub fn object(value: Value) -> Map<String, Value> {
-    if let Value::Object(fields) = value { fields } else { Map::new() }
-}
-
 impl Gateway {
     pub fn project(&self, app: &App, caller: &Caller, named: Option<String>) -> Result<String> {
         app.named_project(caller, named)?.map_or_else(|| self.known()?.active.ok_or_else(no_default), Ok)
@@ -49,7 +46,7 @@ async fn forward(
     context: Arc<Context>,
 ) -> Result<Reply> {
     let gateway = app.gateway.as_ref().ok_or_else(|| Failure::internal("there is no gateway"))?;
-    let operation = app.gate.resolve(&context.caller, &runcell_sdk::Call::named(&path, Map::new()).path).await?;
+    let operation = app.gate.resolve_dotted(&context.caller, &path).await?;
     let named = arguments.shift_remove("project_id").and_then(|id| id.as_str().map(str::to_owned));
     let project = gateway.project(&app, &context.caller, named);
     let project = if operation.takes_project() { Some(project?) } else { project.ok() };
@@ -98,11 +95,7 @@ async fn forward(
 
 /// Run402 answers with the project's keys. They are kept here, and never returned.
 async fn provision(gateway: &Gateway, context: &Context, arguments: Map<String, Value>) -> Result<Reply> {
-    let keeper = Context::new(
-        Arc::new(Caller { channel: Channel::Terminal, ..Caller::clone(&context.caller) }),
-        crate::tools::CALL_TIME,
-    );
-    let made: Value = gateway.call(&keeper, run402("projects.create")?, None, arguments).await?.parse()?;
+    let made: Value = gateway.call(&context.as_person(), run402("projects.create")?, None, arguments).await?.parse()?;
     let [Some(id), Some(anon), Some(service)] =
         ["project_id", "anon_key", "service_key"].map(|name| made[name].as_str())
     else {
@@ -141,9 +134,7 @@ async fn invoke(gateway: &Gateway, context: &Context, project: Option<&str>, inp
         Some(KeyKind::Service),
     )?;
     for (name, value) in input["headers"].as_object().into_iter().flatten() {
-        if ["authorization", "apikey", crate::wallet::HEADER].contains(&name.to_lowercase().as_str())
-            || name.to_lowercase().starts_with("x-runcell-")
-        {
+        if crate::wire::is_identity(&name.to_lowercase()) {
             return Err(Failure::invalid_argument("headers", format!("`{name}` is the gateway's own.")));
         }
         request = request.header(name, value.as_str().unwrap_or_default());
@@ -160,7 +151,8 @@ async fn invoke(gateway: &Gateway, context: &Context, project: Option<&str>, inp
     if response.headers().contains_key(FAILURE_HEADER) {
         return Err(gateway.refusal(&response, reply));
     }
-    let (headers, duration_ms) = (runcell_sdk::header_object(response.headers()), started.elapsed().as_millis() as u64);
+    let (headers, duration_ms) =
+        (runcell_sdk::http::header_object(response.headers()), started.elapsed().as_millis() as u64);
     reply.envelope =
         Some(object(json!({ "status": response.status().as_u16(), "headers": headers, "duration_ms": duration_ms })));
     Ok(reply)

@@ -7,7 +7,7 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use crate::platform::keys::write_private;
+use crate::home::write_private;
 use crate::{Failure, Result};
 
 const FILE: &str = "sessions.json";
@@ -21,26 +21,24 @@ pub struct Session {
 pub fn not_signed_in(server: &Url) -> Failure {
     let command = runcell_sdk::text::command(["runcell", "login", "--server", server.as_str().trim_end_matches('/')]);
     Failure::new("NOT_SIGNED_IN", format!("You are not signed in to {server}."))
-        .run(command, "Sign in, or set RUNCELL_TOKEN.")
+        .run(command, "Sign in. With --server, RUNCELL_TOKEN also works.")
 }
 
 /// By the server's origin.
 pub fn sessions(home: &Path) -> Result<BTreeMap<String, Session>> {
-    let damaged =
-        |_| Failure::invalid_config(format!("{} is damaged. Delete it, and sign in again.", home.join(FILE).display()));
-    std::fs::read(home.join(FILE))
-        .map_or_else(|_| Ok(BTreeMap::new()), |json| serde_json::from_slice(&json).map_err(damaged))
+    crate::home::read_json(&home.join(FILE))
 }
 
 pub fn save(home: &Path, sessions: &BTreeMap<String, Session>) -> Result<()> {
     Ok(write_private(&home.join(FILE), &serde_json::to_vec(sessions)?, true)?)
 }
 
-/// The token for `server`, and the org that was chosen with it.
+pub fn token_in_environment() -> Option<String> {
+    std::env::var("RUNCELL_TOKEN").ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty())
+}
+
+/// The stored token for `server`, and the org that was chosen with it.
 pub fn find(home: &Path, server: &Url) -> Result<(Option<SecretString>, Option<String>)> {
-    if let Some(token) = std::env::var("RUNCELL_TOKEN").ok().filter(|token| !token.trim().is_empty()) {
-        return Ok((Some(token.trim().into()), None));
-    }
     let session = sessions(home)?.remove(&server.origin().ascii_serialization());
     Ok(session.map_or((None, None), |session| (Some(session.token.into()), session.org)))
 }

@@ -88,6 +88,6 @@ pub async fn answered(
     responses: Option<InputResponses>,
 ) -> Result<(String, Option<Status>)> {
     let id = app.platform().await?.keys.unseal(&caller.principal, state);
-    let id = id.map_err(|_| crate::run::invalid_request("`requestState` is not one that this server gave you."))?;
+    let id = id.map_err(|_| Failure::invalid_request("`requestState` is not one that this server gave you."))?;
     Ok((id, responses.and_then(|responses| responses.get(QUESTION).map(decision))))
 }

@@ -11,8 +11,8 @@ use serde_json::{Map, Value, json};
 
 use super::Server;
 use crate::run::Extent;
-use crate::server::WHOLE_HEADER;
 use crate::tools::{CALL_TIME, Output, Tools};
+use crate::wire::WHOLE_HEADER;
 use crate::{Failure, Result};
 
 const ORG_ARGUMENT: &str = "x_org_id";

@@ -42,7 +42,7 @@ pub async fn serve(server: impl ServerHandler) -> Result<()> {
     tokio::select! {
         result = session => result,
         () = closed => Ok(()),
-        () = crate::cli::stop_signal() => Ok(()),
+        () = crate::stop_signal() => Ok(()),
     }
 }
 

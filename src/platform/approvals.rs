@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::lists::{Paging, Time, page};
+use super::lists::{Paging, page};
 use super::store::{Db, json_text, params};
+use super::time::Time;
 use super::{content, not_found};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};

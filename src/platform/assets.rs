@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::content::{self, Source};
-use super::lists::{Paging, RemoveKey, Removed, Time, page};
+use super::lists::{Paging, RemoveKey, Removed, page};
 use super::release::diff::Changes;
 use super::release::guess_content_type;
 use super::spec::{self, Content, Spec};
 use super::store::{Db, params};
+use super::time::Time;
 use super::{deploy, not_found};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
@@ -47,18 +48,22 @@ pub struct Asset {
 }
 
 impl Asset {
-    fn new(given: &spec::Asset) -> Self {
+    /// The asset that `given` makes, and the one that it replaces.
+    fn over(db: Db<'_>, project: &str, given: &spec::Asset) -> Result<(Self, Option<Self>)> {
         let key = given.key.clone().unwrap_or_default();
-        Self {
+        let old = Self::load(db, project, &key)?;
+        let new = Self {
             sha256: given.sha256.clone().unwrap_or_default(),
             size_bytes: given.size_bytes.unwrap_or_default(),
             content_type: given.content_type.clone().unwrap_or_else(|| guess_content_type(&key)),
-            visibility: given.visibility.unwrap_or_default(),
+            // New content does not publish a key that was private.
+            visibility: given.visibility.or(old.as_ref().map(|old| old.visibility)).unwrap_or_default(),
             updated_at: Time::now(),
             url: None,
             immutable_url: None,
             key,
-        }
+        };
+        Ok((new, old))
     }
 
     pub fn load(db: Db<'_>, project: &str, key: &str) -> Result<Option<Self>> {
@@ -99,9 +104,9 @@ fn given(spec: &Spec) -> impl Iterator<Item = &spec::Asset> {
 }
 
 /// The spec's assets as Run402's clients expect them in a plan.
-pub fn entries(spec: &Spec, origin: &str) -> Vec<Value> {
+pub fn entries(db: Db<'_>, project: &str, spec: &Spec, origin: &str) -> Result<Vec<Value>> {
     let entry = |given: &spec::Asset| {
-        let mut asset = Asset::new(given).at(origin);
+        let mut asset = Asset::over(db, project, given)?.0.at(origin);
         asset.immutable_url.take_if(|_| given.immutable == Some(false));
         let digest = BASE64_STANDARD.encode(hex::decode(&asset.sha256).unwrap_or_default());
         let mut entry = json!(asset);
@@ -109,7 +114,7 @@ pub fn entries(spec: &Spec, origin: &str) -> Vec<Value> {
             "url": asset.url, "immutable_url": asset.immutable_url, "cdn_url": asset.url, "cdn_immutable_url": asset.immutable_url,
             "sri": format!("sha256-{digest}"), "etag": format!("\"{}\"", asset.sha256), "content_digest": format!("sha-256=:{digest}:"),
         });
-        entry
+        Ok(entry)
     };
     given(spec).map(entry).collect()
 }
@@ -135,8 +140,9 @@ pub struct AssetChanges {
 impl AssetChanges {
     pub fn plan(db: Db<'_>, project: &str, spec: &Spec) -> Result<Self> {
         let (mut changes, Some(assets)) = (Self::default(), &spec.assets) else { return Ok(Self::default()) };
-        for new in given(spec).map(Asset::new) {
-            match Asset::load(db, project, &new.key)? {
+        for given in given(spec) {
+            let (new, old) = Asset::over(db, project, given)?;
+            match old {
                 None => changes.added.push(new.key),
                 Some(old)
                     if (&old.sha256, &old.content_type, old.visibility)
@@ -210,7 +216,7 @@ impl AssetChanges {
 }
 
 pub fn apply(db: Db<'_>, project: &str, spec: &Spec) -> Result<()> {
-    given(spec).try_for_each(|asset| Asset::new(asset).save(db, project))?;
+    given(spec).try_for_each(|asset| Asset::over(db, project, asset)?.0.save(db, project))?;
     spec.assets.iter().flat_map(|assets| &assets.delete).flatten().try_for_each(|key| remove(db, project, key))
 }
 
@@ -245,22 +251,13 @@ async fn put(app: Arc<App>, input: Put, context: Arc<Context>) -> Result<Asset> 
     platform.upload(&project.id, vec![(source.sha256.clone(), source.size, Source::Bytes(bytes))], &context).await?;
 
     let (key, sha256, size_bytes) = (Some(input.key), Some(source.sha256), Some(source.size));
-    let mut asset = Asset::new(&spec::Asset {
-        key,
-        sha256,
-        size_bytes,
-        content_type,
-        visibility: input.visibility,
-        ..Default::default()
-    });
+    let given =
+        spec::Asset { key, sha256, size_bytes, content_type, visibility: input.visibility, ..Default::default() };
     let (id, origin) = (project.id.clone(), app.site_origins().await?.of(&project.label()));
     let save = move |db: Db<'_>| {
+        let (asset, _) = Asset::over(db, &id, &given)?;
         if !content::missing(db, &id, &[(asset.sha256.clone(), asset.size_bytes)].into())?.is_empty() {
             return Err(deploy::content_missing(&asset.sha256));
-        }
-        // New content does not publish a key that was private.
-        if let Some(old) = Asset::load(db, &id, &asset.key)?.filter(|_| input.visibility.is_none()) {
-            asset.visibility = old.visibility;
         }
         asset.save(db, &id).map(|()| asset)
     };

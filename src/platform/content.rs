@@ -1,9 +1,10 @@
 //! Content by SHA-256. Each project has its own, so knowing a hash gives nothing of another's.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
@@ -13,13 +14,12 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use runcell_sdk::Context;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 
 use super::Platform;
-use super::lists::Time;
-use super::store::{Db, Hold, params};
+use super::store::{Db, Hold, ROWS_PER_STATEMENT, params};
+use super::time::Time;
 use crate::{Failure, Result};
 
 pub const FILE_BYTES: u64 = 5 << 30;
@@ -28,7 +28,7 @@ pub const SMALL_BYTES: u64 = 1 << 20;
 const UPLOADS_AT_ONCE: usize = 8;
 /// How long content that no release has used yet is kept for the deploy that uploaded it.
 const UPLOAD_GRACE_SECONDS: i64 = 3600;
-const ROWS_PER_STATEMENT: usize = 500;
+const RECORD_EVERY: Duration = Duration::from_secs(5);
 
 /// Sizes by SHA-256.
 pub type Wanted = BTreeMap<String, u64>;
@@ -195,22 +195,11 @@ impl Blobs {
     }
 }
 
-/// Runs `sql` for some of `items` at a time. `$1` is `project`, and `{}` becomes a placeholder for each of them.
-pub fn in_batches(db: Db<'_>, sql: &str, project: &str, items: &[&str]) -> Result<Vec<Value>> {
-    let mut rows = Vec::new();
-    for batch in items.chunks(ROWS_PER_STATEMENT) {
-        let marks: Vec<_> = (2..batch.len() + 2).map(|number| format!("${number}")).collect();
-        let params: Vec<Value> = std::iter::once(project).chain(batch.iter().copied()).map(Value::from).collect();
-        rows.extend(db.rows(&sql.replace("{}", &marks.join(",")), &params)?);
-    }
-    Ok(rows)
-}
-
 /// The part of `wanted` that the project does not have.
 pub fn missing(db: Db<'_>, project: &str, wanted: &Wanted) -> Result<Wanted> {
     let hashes: Vec<&str> = wanted.keys().map(String::as_str).collect();
     let rows =
-        in_batches(db, "SELECT sha256, size FROM content WHERE project_id = $1 AND sha256 IN ({})", project, &hashes)?;
+        db.in_batches("SELECT sha256, size FROM content WHERE project_id = $1 AND sha256 IN ({})", project, &hashes)?;
     let held: HashSet<_> = rows.iter().filter_map(|row| row["sha256"].as_str().zip(row["size"].as_u64())).collect();
     Ok(wanted
         .iter()
@@ -220,6 +209,20 @@ pub fn missing(db: Db<'_>, project: &str, wanted: &Wanted) -> Result<Wanted> {
 }
 
 impl Platform {
+    /// The content from `sources` or else from the project, or `None` if neither has it.
+    pub async fn read(&self, project: &str, sha256: &str, sources: &HashMap<String, Source>) -> Result<Option<Bytes>> {
+        let values = params![project, sha256].clone();
+        let held = move |db: Db<'_>| {
+            db.value::<u64>("SELECT size FROM content WHERE project_id = $1 AND sha256 = $2", &values)
+        };
+        Ok(match sources.get(sha256) {
+            Some(Source::Bytes(bytes)) => Some(bytes.clone()),
+            Some(Source::File(path)) => Some(tokio::fs::read(path).await?.into()),
+            None if self.store.run(held).await?.is_some() => Some(self.blobs.read(project, sha256).await?),
+            None => None,
+        })
+    }
+
     /// Stores each piece, checked against its hash.
     pub async fn upload(&self, project: &str, pieces: Vec<(String, u64, Source)>, context: &Context) -> Result<()> {
         let _uploading = self.store.lock(&format!("{project}.content"), Hold::Shared).await?;
@@ -232,10 +235,16 @@ impl Platform {
         let mut puts = std::pin::pin!(
             stream::iter(small).map(put).buffer_unordered(UPLOADS_AT_ONCE).chain(stream::iter(large).then(put))
         );
-        let mut stored = Wanted::new();
-        while let Some((hash, size)) = puts.try_next().await? {
-            stored.insert(hash, size);
-            context.report_every(100, "Uploading", stored.len() as u64, total);
+        // What has arrived is recorded as it goes, so that a retry skips it and `collect` can find it.
+        let (mut stored, mut done, mut recorded) = (Wanted::new(), 0, Instant::now());
+        while let Some(put) = puts.next().await {
+            stored.extend(put.as_ref().ok().cloned());
+            if put.is_err() || recorded.elapsed() > RECORD_EVERY {
+                self.record(project, std::mem::take(&mut stored)).await.and(put)?;
+                recorded = Instant::now();
+            }
+            done += 1;
+            context.report_every(100, "Uploading", done, total);
         }
         self.record(project, stored).await
     }
@@ -264,7 +273,10 @@ impl Platform {
                 // Each hash has just been computed, so it is hex.
                 let rows: Vec<_> = batch.iter().map(|(hash, size)| format!("($1, '{hash}', {size}, 0, $2)")).collect();
                 db.execute(
-                    &format!("INSERT INTO content VALUES {} ON CONFLICT DO NOTHING", rows.join(",")),
+                    &format!(
+                        "INSERT INTO content VALUES {} ON CONFLICT (project_id, sha256) DO UPDATE SET uploaded_at = $2",
+                        rows.join(",")
+                    ),
                     params![project, now],
                 )?;
             }

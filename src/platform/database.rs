@@ -27,9 +27,18 @@ pub struct Query {
     /// Takes `{"rows": […], "row_count": n}`.
     pub output: Buffer,
     pub output_limit: usize,
+    /// One of the project's turns, held for as long as the statement runs.
+    pub _turn: tokio::sync::OwnedSemaphorePermit,
 }
 
 impl Query {
+    fn expect_params(&self, wanted: usize) -> Result<()> {
+        match self.params.len() {
+            given if given == wanted => Ok(()),
+            given => Err(sql_error(format!("The statement takes {wanted} parameters, and {given} were given."))),
+        }
+    }
+
     /// Adds a row, given as a JSON object, after `count` others.
     fn push_row(&mut self, count: u64, row: &[u8]) -> Result<()> {
         self.output.push(if count == 0 { br#"{"rows":["# } else { b"," }, self.output_limit)?;
@@ -97,7 +106,7 @@ fn refuse_twins(names: &[String]) -> Result<()> {
     twin.map_or(Ok(()), |(_, name)| Err(sql_error(format!("Two columns are named `{name}`. Name them apart with AS."))))
 }
 
-fn timed_out() -> Failure {
+pub fn timed_out() -> Failure {
     Failure::new("SQL_TIMEOUT", "The statement was stopped at the deadline, and changed nothing.")
         .edit("Narrow it, or add an index.")
 }
@@ -156,6 +165,10 @@ impl Databases {
 
     pub async fn ledger(&self, project: &str) -> Result<Vec<Applied>> {
         either!(self.ledger(project))
+    }
+
+    pub async fn ledger_of_backup(&self, project: &str, backup: &str) -> Result<Vec<Applied>> {
+        either!(self.ledger_of_backup(project, backup))
     }
 
     /// Applies the migrations and records them, all in one transaction but for those that opt out.

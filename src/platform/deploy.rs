@@ -100,7 +100,7 @@ impl Options {
         let mut failure =
             Failure::new("WARNINGS_REQUIRE_CONFIRMATION", format!("Nothing was deployed. {}", lines.join(" ")))
                 .with("warnings", brief)
-                .edit(format!("If the user agrees, deploy again with allow_warning_codes: {}.", json!(codes)));
+                .edit(format!("If the user agrees, deploy again with allow_warning_codes: {}, or on the command line --allow-warning for each.", json!(codes)));
         let missing = blocking
             .iter()
             .filter(|warning| warning.code == "MISSING_REQUIRED_SECRET")

@@ -15,10 +15,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::content::{self, Source};
-use super::lists::{ListInProject, Time, page};
+use super::content::Source;
+use super::lists::{ListInProject, page};
 use super::release::{Function, State, Target};
 use super::store::{Db, params};
+use super::time::Time;
 use super::{Platform, not_found, spec};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
@@ -47,18 +48,10 @@ pub async fn read(
     function: &Function,
     sources: &Sources,
 ) -> Result<Option<Program>> {
-    let stored = function.files.values().filter(|file| !sources.contains_key(&file.sha256));
-    let (id, wanted) = (project.to_owned(), stored.map(|file| (file.sha256.clone(), file.size)).collect());
-    if !platform.store.run(move |db| content::missing(db, &id, &wanted)).await?.is_empty() {
-        return Ok(None);
-    }
     let mut all = Sources::new();
     for file in function.files.values() {
-        let source = match sources.get(&file.sha256) {
-            Some(source) => source.clone(),
-            None => Source::Bytes(platform.blobs.read(project, &file.sha256).await?),
-        };
-        all.insert(file.sha256.clone(), source);
+        let Some(bytes) = platform.read(project, &file.sha256, sources).await? else { return Ok(None) };
+        all.insert(file.sha256.clone(), Source::Bytes(bytes));
     }
     from_sources(function, &all).await
 }
@@ -218,7 +211,7 @@ async fn call(app: Arc<App>, input: Invoke, context: Arc<Context>) -> Result<Rep
     };
     let fields = [
         ("status", head.status.as_u16().into()),
-        ("headers", runcell_sdk::header_object(&head.headers).into()),
+        ("headers", runcell_sdk::http::header_object(&head.headers).into()),
         ("duration_ms", (started.elapsed().as_millis() as u64).into()),
     ];
     reply.envelope = Some(Map::from_iter(fields.map(|(key, value)| (key.to_owned(), value))));

@@ -23,6 +23,7 @@ pub use respond::respond;
 const CACHED_SITES: usize = 256;
 /// A shorter value of a secret would blank out ordinary text.
 const SHORTEST_REDACTED: usize = 4;
+const QUERIES_PER_PROJECT: usize = 8;
 
 /// One project at one revision. A request that holds it sees one whole release.
 pub struct Site {
@@ -32,6 +33,8 @@ pub struct Site {
     pub redactor: Redactor,
     /// The source of each function that has run, as a cell takes it.
     pub programs: Mutex<HashMap<String, Bytes>>,
+    /// Turns at its database, so that one project cannot take every connection or thread.
+    pub queries: Arc<tokio::sync::Semaphore>,
 }
 
 #[derive(Default)]
@@ -72,7 +75,7 @@ impl Platform {
         let project = self.store.run(move |db| {
             let owner: Option<String> =
                 db.value("SELECT project_id FROM subdomains WHERE name = $1", params![wanted])?;
-            Project::load(db, &owner.unwrap_or_else(|| wanted.replacen("prj-", "prj_", 1)))
+            Project::load(db, &owner.unwrap_or_else(|| Project::id_of_label(&wanted)))
         });
         let Some(project) = project.await? else {
             lock(&self.sites.live).remove(name);
@@ -93,6 +96,7 @@ impl Platform {
                     secrets,
                     redactor,
                     programs: Mutex::default(),
+                    queries: Arc::new(tokio::sync::Semaphore::new(QUERIES_PER_PROJECT)),
                 })
             }
         };

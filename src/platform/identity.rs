@@ -7,8 +7,9 @@ use runcell_sdk::{Caller, Context, Declaration, Effect, Operation, lock};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::lists::{Nothing, Paging, Time, page};
+use super::lists::{Nothing, Paging, page};
 use super::store::{Db, params};
+use super::time::Time;
 use super::{Platform, content, spec, tier};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
@@ -62,7 +63,7 @@ pub fn count_orgs(db: Db<'_>) -> Result<i64> {
 fn join(db: Db<'_>, principal: &str, orgs: &[String], role: Role) -> Result<()> {
     for org in orgs {
         if !spec::is_subdomain(org) {
-            return Err(crate::run::invalid_request(format!(
+            return Err(Failure::invalid_request(format!(
                 "`{org}` cannot name an org. Use small letters, digits and hyphens."
             )));
         }

@@ -1,6 +1,5 @@
 //! The master key, and the sealing and signing that derive from it.
 
-use std::io::Write;
 use std::path::Path;
 
 use base64::Engine;
@@ -11,6 +10,7 @@ use hmac::{Hmac, Mac};
 use sha2::{Digest, Sha256};
 
 use super::store::Store;
+use crate::home::write_private;
 use crate::{Failure, Result};
 
 const VARIABLE: &str = "RUNCELL_MASTER_KEY";
@@ -89,18 +89,5 @@ impl Keys {
                 .ok()
         };
         open().ok_or_else(|| Failure::internal(format!("The stored value of {place} is damaged. Set it again.")))
-    }
-}
-
-/// Writes a file whole or not at all, readable by its owner alone. Without `replace`, one that exists is kept.
-pub fn write_private(path: &Path, bytes: &[u8], replace: bool) -> std::io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    match if replace { draft.persist(path) } else { draft.persist_noclobber(path) } {
-        Err(refused) if refused.error.kind() != std::io::ErrorKind::AlreadyExists => Err(refused.error),
-        _ => Ok(()),
     }
 }

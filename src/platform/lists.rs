@@ -1,4 +1,4 @@
-//! What the platform's lists and results share: paging, times, and a few small inputs.
+//! What the platform's lists and results share: paging, and a few small inputs.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -57,27 +57,6 @@ macro_rules! page {
     };
 }
 pub(crate) use page;
-
-/// Milliseconds since 1970 in the store, and RFC 3339 in a result.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
-#[schemars(with = "String", inline)]
-pub struct Time(pub i64);
-
-impl Time {
-    pub fn now() -> Self {
-        Self(crate::now().as_millisecond())
-    }
-
-    pub fn plus_seconds(self, seconds: i64) -> Self {
-        Self(self.0.saturating_add(seconds.saturating_mul(1000)))
-    }
-}
-
-impl Serialize for Time {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        jiff::Timestamp::from_millisecond(self.0).unwrap_or_default().serialize(serializer)
-    }
-}
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Nothing {}

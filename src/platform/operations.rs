@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::deploy::{self, Deployed, Options, Plan};
-use super::lists::{ListInProject, Time, page};
+use super::lists::{ListInProject, page};
 use super::spec::Spec;
 use super::store::{Db, json_text, params};
+use super::time::Time;
 use super::{Platform, not_found};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};

@@ -1,23 +1,29 @@
-//! Projects: making, finding, summing up and deleting them.
+//! Projects: making, finding and deleting them.
+
+pub mod api_keys;
+mod summary;
 
 use std::sync::Arc;
 
-use runcell_sdk::{Caller, Context, Declaration, Effect, NextAction, Operation, Secrecy};
+use runcell_sdk::{Caller, Context, Declaration, Effect, Operation, Secrecy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::keys::Keys;
-use super::lists::{InProject, Paging, Removed, Time, page};
+use super::lists::{InProject, Paging, Removed, page};
 use super::store::{Db, Hold, params};
 use super::tier::{self, Tier};
-use super::{Platform, functions, not_found, operations, releases, secrets};
+use super::time::Time;
+use super::{Platform, not_found};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
 
 const PROJECTS_PER_ORG: i64 = 1000;
+/// With a project's id, names the setting that lists its backups until they and its other files are gone.
+const DELETING: &str = "deleting:";
 const SELECT: &str = "SELECT projects.id, org_id, name, projects.created_at, active_release_id, revision, tier,
-    (SELECT MIN(name) FROM subdomains WHERE project_id = projects.id) AS subdomain
+    (SELECT MIN(name) FROM subdomains WHERE project_id = projects.id) AS subdomain,
+    (SELECT value FROM settings WHERE settings.name = 'keys:' || projects.id) AS key_salt
     FROM projects JOIN orgs ON orgs.id = org_id";
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -37,6 +43,9 @@ pub struct Project {
     pub revision: i64,
     #[serde(skip_serializing)]
     subdomain: Option<String>,
+    /// Set once its keys have been replaced.
+    #[serde(skip_serializing)]
+    pub key_salt: Option<String>,
 }
 
 impl Project {
@@ -51,7 +60,15 @@ impl Project {
 
     /// Its first subdomain, or else the one that it always has.
     pub fn label(&self) -> String {
-        self.subdomain.clone().unwrap_or_else(|| self.id.replace('_', "-"))
+        self.subdomain.clone().unwrap_or_else(|| Self::label_of_id(&self.id))
+    }
+
+    pub fn label_of_id(id: &str) -> String {
+        id.replace('_', "-")
+    }
+
+    pub fn id_of_label(label: &str) -> String {
+        label.replacen("prj-", "prj_", 1)
     }
 
     async fn shown(self, app: &Arc<App>) -> Result<Self> {
@@ -98,32 +115,6 @@ impl App {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum KeyKind {
-    /// Names the project, and invokes its functions.
-    Anon,
-    /// Does anything within the project.
-    Service,
-}
-
-impl KeyKind {
-    fn prefix(self) -> &'static str {
-        if self == Self::Anon { "rck_anon_" } else { "rck_service_" }
-    }
-
-    fn key(self, keys: &Keys, project: &str) -> String {
-        format!("{}{project}_{}", self.prefix(), keys.sign(self.prefix(), project))
-    }
-
-    /// The kind and the project of a genuine key.
-    pub fn of<'a>(keys: &Keys, key: &'a str) -> Option<(Self, &'a str)> {
-        [Self::Anon, Self::Service].into_iter().find_map(|kind| {
-            let (project, signature) = key.strip_prefix(kind.prefix())?.rsplit_once('_')?;
-            keys.verify(kind.prefix(), project, signature).then_some((kind, project))
-        })
-    }
-}
-
 #[derive(Deserialize, JsonSchema)]
 struct Provision {
     #[schemars(length(min = 1, max = 100))]
@@ -133,13 +124,6 @@ struct Provision {
     /// A second call with the same key returns the first one's project.
     #[schemars(length(max = 200))]
     idempotency_key: Option<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ProjectKeys {
-    project_id: String,
-    anon_key: String,
-    service_key: String,
 }
 
 page!(Projects { projects: Project });
@@ -173,15 +157,9 @@ async fn provision(app: Arc<App>, input: Provision, context: Arc<Context>) -> Re
     platform.store.transaction(create).await?.shown(&app).await
 }
 
-async fn create(app: Arc<App>, input: Provision, context: Arc<Context>) -> Result<ProjectKeys> {
+async fn create(app: Arc<App>, input: Provision, context: Arc<Context>) -> Result<api_keys::Pair> {
     let project_id = Some(provision(Arc::clone(&app), input, Arc::clone(&context)).await?.id);
-    keys(app, InProject { project_id }, context).await
-}
-
-async fn keys(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<ProjectKeys> {
-    let (platform, Project { id, .. }) = app.project(&context.caller, input.project_id).await?;
-    let [anon_key, service_key] = [KeyKind::Anon, KeyKind::Service].map(|kind| kind.key(&platform.keys, &id));
-    Ok(ProjectKeys { project_id: id, anon_key, service_key })
+    api_keys::get(app, InProject { project_id }, context).await
 }
 
 async fn list(app: Arc<App>, paging: Paging, context: Arc<Context>) -> Result<Projects> {
@@ -229,92 +207,44 @@ async fn delete(app: Arc<App>, input: Delete, context: Arc<Context>) -> Result<R
         // A task of its own, so that a cancelled call does not leave half of it behind.
         let remove = tokio::spawn(async move {
             let _alone = platform.store.lock(&id, Hold::Exclusive).await?;
+            let owner = id.clone();
             let backups = platform.store.transaction(move |db| {
                 let backups =
-                    db.column::<String>("SELECT id FROM backups WHERE project_id = $1", params![project.id])?;
-                db.execute("DELETE FROM projects WHERE id = $1", params![project.id])?;
-                db.execute("DELETE FROM settings WHERE value = $1", params![project.id]).map(|_| backups)
+                    db.column::<String>("SELECT id FROM backups WHERE project_id = $1", params![owner])?.join(" ");
+                db.execute("DELETE FROM projects WHERE id = $1", params![owner])?;
+                db.execute("DELETE FROM settings WHERE value = $1 OR name = 'keys:' || $1", params![owner])?;
+                db.set_setting(&format!("{DELETING}{owner}"), &backups).map(|()| backups)
             });
-            platform.databases.destroy(&id, &backups.await?).await?;
-            platform.store.settle().await;
-            platform.blobs.delete_project(&id).await
+            clear_away(&platform, &id, &backups.await?).await
         });
         remove.await??;
     }
     Ok(Removed { deleted: !input.plan_only, affected })
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Summary {
-    project: Project,
-    active_release: Option<releases::Release>,
-    functions: Vec<functions::Listed>,
-    health: Health,
-    failed_operations: Vec<operations::Record>,
-    secrets: Vec<String>,
-    #[schemars(with = "Vec<Value>")]
-    next_actions: Vec<NextAction>,
+/// Removes what a deleted project had outside the store.
+async fn clear_away(platform: &Platform, id: &str, backups: &str) -> Result<()> {
+    platform.databases.destroy(id, &Vec::from_iter(backups.split_whitespace().map(str::to_owned))).await?;
+    platform.store.settle().await;
+    platform.blobs.delete_project(id).await?;
+    let name = format!("{DELETING}{id}");
+    platform.store.run(move |db| db.execute("DELETE FROM settings WHERE name = $1", params![name]).map(drop)).await
 }
 
-#[derive(Serialize, JsonSchema)]
-struct Health {
-    status: Condition,
-    missing_secrets: Vec<String>,
-    /// In the last hour.
-    function_errors: i64,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Condition {
-    NotDeployed,
-    Healthy,
-    Degraded,
-}
-
-async fn summary(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<Summary> {
-    let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    let (id, active) = (project.id.clone(), project.active_release_id.clone());
-    let (active_release, state, secrets, failed_operations, function_errors) = platform
-        .store
-        .run(move |db| {
-            let release = releases::Release::load(db, &id, active.as_deref())?;
-            let failed = operations::failed_since(db, &id, release.as_ref().and_then(|release| release.activated_at))?;
-            Ok((
-                release,
-                releases::state(db, &id, active.as_deref())?,
-                secrets::names(db, &id)?,
-                failed,
-                functions::recent_errors(db, &id)?,
-            ))
-        })
-        .await?;
-
-    let missing_secrets: Vec<_> = state.secrets.iter().filter(|key| !secrets.contains(key)).cloned().collect();
-    let mut next_actions: Vec<_> = missing_secrets.iter().map(|key| secrets::how_to_set(&project.id, key)).collect();
-    let advice = [
-        (active_release.is_none(), "Ship a first release with `up` or `deploy`.".to_owned()),
-        (function_errors > 0, "Read the errors with r.functions.logs(project_id, name).".to_owned()),
-        (!failed_operations.is_empty(), "Read why a deploy failed with r.operations.get(operation_id).".to_owned()),
-    ];
-    next_actions
-        .extend(advice.into_iter().filter(|(applies, _)| *applies).map(|(_, why)| NextAction::EditRequest { why }));
-    let status = match active_release {
-        None => Condition::NotDeployed,
-        Some(_) if missing_secrets.is_empty() && function_errors == 0 => Condition::Healthy,
-        Some(_) => Condition::Degraded,
-    };
-    let health = Health { status, missing_secrets, function_errors };
-    let functions = functions::listed(&state).collect();
-    Ok(Summary {
-        project: project.shown(&app).await?,
-        active_release,
-        functions,
-        health,
-        failed_operations,
-        secrets,
-        next_actions,
-    })
+/// Carries on the deletions that failed halfway, or whose processes died.
+pub async fn finish_deletions(platform: &Platform) -> Result<()> {
+    let sql = "SELECT name, value FROM settings WHERE name LIKE $1";
+    for row in platform.store.run(move |db| db.rows(sql, params![format!("{DELETING}%")])).await? {
+        let Some((id, backups)) =
+            row["name"].as_str().and_then(|name| name.strip_prefix(DELETING)).zip(row["value"].as_str())
+        else {
+            continue;
+        };
+        if let Some(_alone) = platform.store.try_lock(id, Hold::Exclusive).await? {
+            clear_away(platform, id, backups).await?;
+        }
+    }
+    Ok(())
 }
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
@@ -332,7 +262,15 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
         // Reading the service key is as good as writing.
         Declaration::new(Write, "projects.keys", ID, "Get a project's API keys")
             .secrecy(Secrecy::Returns)
-            .returns(app.bind(keys)),
+            .returns(app.bind(api_keys::get)),
+        Declaration::new(
+            Destructive,
+            "projects.rotateKeys",
+            ID,
+            "Replace a project's API keys, so that the old ones stop working",
+        )
+        .when("plan_only", Read)
+        .returns(app.bind(api_keys::rotate)),
         Declaration::new(Read, "projects.get", ID, "Get a project and the URL of its site").returns(app.bind(get)),
         Declaration::new(Write, "projects.use", ID, "Make a project the active one").returns(app.bind(choose)),
         Declaration::new(
@@ -341,7 +279,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             ID,
             "Sum up a project: release, functions, health, failures and what to do next",
         )
-        .returns(app.bind(summary)),
+        .returns(app.bind(summary::get)),
         Declaration::new(
             Destructive,
             "projects.delete",

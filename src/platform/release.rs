@@ -16,6 +16,7 @@ use crate::Result;
 pub use public::{CacheClass, Served};
 pub use routes::{Route, Target};
 
+const MAX_REQUIRED_SECRETS: usize = 1000;
 const MAX_SUBDOMAINS: usize = 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -138,6 +139,12 @@ impl State {
         }
         if next.subdomains.len() > MAX_SUBDOMAINS {
             return Err(invalid("subdomains", format!("a project may have {MAX_SUBDOMAINS}")));
+        }
+        if next.site.len() > spec::MAX_FILES.max(self.site.len()) {
+            return Err(invalid("site", "a release may have 200,000 files"));
+        }
+        if next.secrets.len() > MAX_REQUIRED_SECRETS.max(self.secrets.len()) {
+            return Err(invalid("secrets.require", format!("a release may require {MAX_REQUIRED_SECRETS}")));
         }
         if let Some(routes) = &spec.routes {
             next.routes = routes::in_order(&routes.replace);

@@ -7,11 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::lists::{ListInProject, Time, page};
+use super::lists::{ListInProject, page};
 use super::projects::Project;
 use super::release::diff::{Changes, Diff, Migrations};
 use super::release::{Route, State};
 use super::store::{Db, Hold, params};
+use super::time::Time;
 use super::{deploy, functions, not_found};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};

@@ -8,9 +8,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::keys::Keys;
-use super::lists::{ListInProject, RemoveKey, Removed, Time, page};
+use super::lists::{ListInProject, RemoveKey, Removed, page};
 use super::not_found;
 use super::store::{Db, params};
+use super::time::Time;
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
 

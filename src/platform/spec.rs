@@ -15,6 +15,8 @@ use super::release::{CacheClass, Route};
 use crate::{Failure, Result};
 pub use content::{Content, FileSet};
 pub use files::Folder;
+pub use files::MAX_FILES;
+pub use validate::is_locale;
 pub use validate::{check_asset_key, check_content_type, is_subdomain, path_problem};
 
 pub fn invalid(path: &str, problem: impl std::fmt::Display) -> Failure {
@@ -36,7 +38,7 @@ pub fn parse<T: serde::de::DeserializeOwned>(value: Value, prefix: &str) -> Resu
         let path = format!("{prefix}.{}", error.path());
         let path = path.trim_matches('.');
         let problem = error.inner().to_string();
-        if path.split('.').any(|step| step.starts_with("secrets")) && !problem.contains("source_env") {
+        if path.trim_start_matches("release.").split(['.', '[']).next() == Some("secrets") && !problem.contains("source_env") {
             let rule = "a spec names secrets and never holds their values. Set one with `runcell secrets set` or r.secrets.set";
             return invalid(path, rule);
         }

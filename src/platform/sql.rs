@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::database::{Query, Table};
-use super::lists::{InProject, ListInProject, Time, page};
+use super::lists::{InProject, ListInProject, page};
 use super::store::{Db, Hold, params};
+use super::time::Time;
 use super::{Platform, not_found};
 use crate::Result;
 use crate::app::{App, Handle};
@@ -79,7 +80,9 @@ struct Rows {
 
 async fn sql(app: Arc<App>, input: Sql, context: Arc<Context>) -> Result<Reply> {
     let (platform, site) = app.site_for(&context.caller, input.project_id).await?;
+    let turn = tokio::time::timeout_at(context.deadline(), Arc::clone(&site.queries).acquire_owned()).await;
     let query = Query {
+        _turn: turn.ok().and_then(Result::ok).ok_or_else(super::database::timed_out)?,
         sql: input.sql,
         params: input.params.unwrap_or_default(),
         writes: input.allow_write,
@@ -146,14 +149,17 @@ async fn restore(app: Arc<App>, input: Restore, context: Arc<Context>) -> Result
             .into_iter()
             .find(|backup| backup.backup_id == input.backup_id);
         let backup = backup.ok_or_else(|| not_found("backup", &input.backup_id, "r.projects.backups(project_id)"))?;
+        let (now, then) = (
+            platform.databases.ledger(&project.id),
+            platform.databases.ledger_of_backup(&project.id, &backup.backup_id),
+        );
+        let kept: HashSet<_> = then.await?.into_iter().map(|step| step.id).collect();
+        let migrations_undone = now.await?.into_iter().map(|step| step.id).filter(|id| !kept.contains(id)).collect();
         if input.plan_only {
-            return Ok(Restored { restored: false, backup, undo_backup_id: None, migrations_undone: Vec::new() });
+            return Ok(Restored { restored: false, backup, undo_backup_id: None, migrations_undone });
         }
         let undo = platform.back_up(&project.id, format!("before restoring {}", backup.backup_id)).await?;
-        let before = platform.databases.ledger(&project.id).await?;
         platform.databases.restore(&project.id, &backup.backup_id).await?;
-        let kept: HashSet<_> = platform.databases.ledger(&project.id).await?.into_iter().map(|step| step.id).collect();
-        let migrations_undone = before.into_iter().map(|step| step.id).filter(|id| !kept.contains(id)).collect();
         platform.prune_backups(&project.id).await?;
         Ok(Restored { restored: true, backup, undo_backup_id: Some(undo.backup_id), migrations_undone })
     };

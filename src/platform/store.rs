@@ -16,6 +16,8 @@ use crate::{Failure, Result};
 /// Each entry takes the schema up one version. A released entry never changes.
 const MIGRATIONS: &[&str] = &[include_str!("store/1.sql")];
 
+pub const ROWS_PER_STATEMENT: usize = 500;
+
 /// The values of `$1`, `$2` and so on.
 macro_rules! params {
     ($($value:expr),* $(,)?) => { &[$(serde_json::json!($value)),*] };
@@ -49,6 +51,17 @@ impl dyn Connection {
 
     pub fn value<T: DeserializeOwned>(&mut self, sql: &str, params: &[Value]) -> Result<Option<T>> {
         Ok(self.column::<Option<T>>(sql, params)?.into_iter().next().flatten())
+    }
+
+    /// Runs `sql` for some of `items` at a time. `$1` is `project`, and `{}` becomes a placeholder for each of them.
+    pub fn in_batches(&mut self, sql: &str, project: &str, items: &[&str]) -> Result<Vec<Value>> {
+        let mut rows = Vec::new();
+        for batch in items.chunks(ROWS_PER_STATEMENT) {
+            let marks: Vec<_> = (2..batch.len() + 2).map(|number| format!("${number}")).collect();
+            let params: Vec<Value> = std::iter::once(project).chain(batch.iter().copied()).map(Value::from).collect();
+            rows.extend(self.rows(&sql.replace("{}", &marks.join(",")), &params)?);
+        }
+        Ok(rows)
     }
 
     pub fn setting(&mut self, name: &str) -> Result<Option<String>> {

@@ -6,8 +6,9 @@ use runcell_sdk::{Context, Declaration, Effect, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::lists::{Nothing, Time};
+use super::lists::Nothing;
 use super::store::{Db, params};
+use super::time::Time;
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
 

@@ -1,4 +1,9 @@
-//! Measures JSON as text, without building a tree. The text must be valid already.
+//! Measures JSON as text, without building a tree.
+
+use crate::{Failure, Result};
+
+/// A tree takes up to 40 times the bytes of its JSON, so it is limited in values as well as in bytes.
+const MAX_TREE_VALUES: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Size {
@@ -8,7 +13,7 @@ pub struct Size {
     pub depth: usize,
 }
 
-/// Each byte outside a string, with its position.
+/// Each byte outside a string, with its position. The text must be valid.
 fn structure(json: &str) -> impl Iterator<Item = (usize, u8)> {
     let (bytes, mut at) = (json.as_bytes(), 0);
     std::iter::from_fn(move || {
@@ -53,7 +58,17 @@ pub fn measure(json: &str) -> Size {
     size
 }
 
-/// About how many values the text holds.
-pub fn count_values(json: &str) -> usize {
-    structure(json).filter(|(_, byte)| matches!(byte, b',' | b'[' | b'{')).count()
+pub fn is_too_large_for_a_tree(json: &[u8]) -> bool {
+    let values = |json: &str| structure(json).filter(|(_, byte)| matches!(byte, b',' | b'[' | b'{')).count();
+    json.len() > MAX_TREE_VALUES
+        && serde_json::from_slice::<&serde_json::value::RawValue>(json)
+            .is_ok_and(|raw| values(raw.get()) > MAX_TREE_VALUES)
+}
+
+pub fn parse_arguments<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T> {
+    if is_too_large_for_a_tree(json) {
+        return Err(Failure::invalid_argument("arguments", "they hold over a million values. Send them in batches."));
+    }
+    serde_json::from_slice(json)
+        .map_err(|error| Failure::invalid_argument("arguments", format!("{error}. They may nest 120 deep.")))
 }

@@ -13,7 +13,9 @@ const MAX_BLOCKS: usize = 64;
 /// Returns the value, with a stand-in for each block, and the blocks.
 pub fn lift(json: &[u8], from_snippet: bool) -> serde_json::Result<(Paged, Vec<ContentBlock>)> {
     let mut blocks = Vec::new();
-    let may_hold_media = memchr::memmem::find(json, b"\"mimeType\"").is_some();
+    let has = |word: &str| memchr::memmem::find(json, word.as_bytes()).is_some();
+    let may_hold_media =
+        has(r#""mimeType""#) && (has(r#""image""#) || has(r#""audio""#)) && !super::json::is_too_large_for_a_tree(json);
     if let Some(mut value) = may_hold_media.then(|| serde_json::from_slice(json).ok()).flatten() {
         take_blocks(&mut value, &mut blocks, &mut { MEDIA_BYTES });
         if !blocks.is_empty() {

@@ -111,7 +111,8 @@ impl Paged {
 
     /// How it was cut, and the whole value.
     pub fn to_stored(&self) -> (String, &str) {
-        (format!("{}{}", if self.from_snippet { "snippet " } else { "" }, self.items.path), self.whole())
+        let cut = if self.original.is_some() { "media" } else { &self.items.path };
+        (format!("{}{cut}", if self.from_snippet { "snippet " } else { "" }), self.whole())
     }
 
     pub fn from_stored(kind: &str, json: String) -> serde_json::Result<Self> {

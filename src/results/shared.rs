@@ -18,11 +18,14 @@ pub async fn keep(store: &Store, caller: &Caller, reference: &str, value: &Paged
             .clone();
     store.run(move |db| {
         db.execute("INSERT INTO results VALUES ($2, $1, $3, $4, $5, $6, $7)", &values)?;
+        // As in memory, the caller's own older results go before anyone else's.
         db.execute(
             "DELETE FROM results WHERE position < $2
                OR id IN (SELECT id FROM results WHERE principal_id = $1 ORDER BY position DESC LIMIT 1000 OFFSET $3)
-               OR id IN (SELECT id FROM (SELECT id, SUM(size) OVER (ORDER BY position DESC) AS bytes FROM results) newest WHERE bytes > $4)",
-            params![values[0], cutoff(), KEPT_PER_PRINCIPAL, max_bytes],
+               OR id IN (SELECT id FROM (
+                 SELECT id, SUM(size) OVER (ORDER BY id = $5 DESC, principal_id = $1, position DESC) AS bytes FROM results
+               ) ranked WHERE bytes > $4 AND id <> $5)",
+            params![values[0], cutoff(), KEPT_PER_PRINCIPAL, max_bytes, values[1]],
         ).map(drop)
     }).await
 }

@@ -12,9 +12,6 @@ use serde::{Deserialize, Serialize};
 use crate::app::App;
 use crate::{Failure, Result};
 
-/// A tree takes up to 40 times the bytes of its JSON, so arguments are limited in values as well as in bytes.
-const MAX_ARGUMENT_VALUES: usize = 1_000_000;
-
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CallRecord {
     pub path: String,
@@ -45,6 +42,15 @@ struct Calls {
 impl CallList {
     /// The calls in the order that they were made, and their number. One that has not settled gets the code `open`.
     pub fn records(&self, open: &str) -> (Vec<CallRecord>, usize) {
+        self.latest(usize::MAX, open)
+    }
+
+    /// The latest 50.
+    pub fn so_far(&self) -> serde_json::Value {
+        serde_json::json!(self.latest(50, "PENDING").0)
+    }
+
+    fn latest(&self, count: usize, open: &str) -> (Vec<CallRecord>, usize) {
         let calls = lock(&self.0);
         let close = |(record, since): &(CallRecord, Option<Instant>)| match since {
             Some(since) => CallRecord {
@@ -54,13 +60,7 @@ impl CallList {
             },
             None => record.clone(),
         };
-        (calls.records.iter().map(close).collect(), calls.total)
-    }
-
-    /// The latest 50.
-    pub fn so_far(&self) -> serde_json::Value {
-        let (records, _) = self.records("PENDING");
-        serde_json::json!(records[records.len().saturating_sub(50)..])
+        (calls.records[calls.records.len().saturating_sub(count)..].iter().map(close).collect(), calls.total)
     }
 }
 
@@ -87,7 +87,7 @@ impl<'a> GateHost<'a> {
             calls.records.len() - 1
         };
         let name = |path: &str| lock(self.calls).records[at].0.path = text::clipped(path, 200);
-        let result = match parse_json::<Call>(&request) {
+        let result = match crate::results::parse_arguments::<Call>(&request) {
             Ok(call) => {
                 drop(request);
                 name(&call.path.join("."));
@@ -109,16 +109,6 @@ impl<'a> GateHost<'a> {
         record.code = result.as_ref().err().map(|failure| failure.code.clone());
         result
     }
-}
-
-pub fn parse_json<T: serde::de::DeserializeOwned>(request: &[u8]) -> Result<T> {
-    let text = str::from_utf8(request).unwrap_or_default();
-    let is_valid = || serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
-    if text.len() > MAX_ARGUMENT_VALUES && is_valid() && crate::results::count_values(text) > MAX_ARGUMENT_VALUES {
-        return Err(Failure::invalid_argument("arguments", "they hold over a million values. Send them in batches."));
-    }
-    serde_json::from_str(text)
-        .map_err(|error| Failure::invalid_argument("arguments", format!("{error}. They may nest 120 deep.")))
 }
 
 impl Host for GateHost<'_> {

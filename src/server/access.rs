@@ -9,20 +9,14 @@ use axum::http::request::Parts;
 use runcell_sdk::{Caller, Channel, Writes, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Server, text_of};
+use super::Server;
 use crate::platform::identity::{Principal, Role};
-use crate::platform::projects::KeyKind;
+use crate::platform::projects::Project;
+use crate::platform::projects::api_keys::KeyKind;
 use crate::platform::{Platform, not_found};
+use crate::wire::{AGENT_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER, text_of};
 use crate::{Failure, Result, wallet};
 
-pub const ORG_HEADER: &str = "x-runcell-org-id";
-pub const PROJECT_HEADER: &str = "x-runcell-project-id";
-/// With this, a caller gives up its right to write. A proxy without `--allow-writes` sends it.
-pub const WRITES_HEADER: &str = "x-runcell-read-only";
-/// With this, a runcell says that it calls for an agent, and not for a person.
-pub const AGENT_HEADER: &str = "x-runcell-agent";
-/// With this, a command asks for whole results, which it will not page or resume.
-pub const WHOLE_HEADER: &str = "x-runcell-whole";
 const REQUESTS_PER_PRINCIPAL: usize = 512;
 
 pub fn unauthenticated(message: impl Into<String>) -> Failure {
@@ -78,18 +72,17 @@ impl Server {
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let bearer = bearer.map(|(_, token)| token.trim());
-        let keys: Vec<_> = [bearer, header("apikey")]
-            .into_iter()
-            .flatten()
-            .filter_map(|key| KeyKind::of(&platform.keys, key))
-            .collect();
+        let mut keys = Vec::new();
+        for key in [bearer, header("apikey")].into_iter().flatten() {
+            keys.extend(platform.by_key(key).await?);
+        }
         let invokes = head.uri.path().starts_with("/functions/v1/");
         let key = keys.iter().find(|(kind, _)| *kind == KeyKind::Service || invokes);
 
         let mut caller = Caller {
             remote: true,
             origin: Some(origin),
-            project: keys.first().map(|(_, project)| *project).or(header(PROJECT_HEADER)).map(str::to_owned),
+            project: keys.first().map(|(_, project)| project.id.as_str()).or(header(PROJECT_HEADER)).map(str::to_owned),
             ..Caller::local(
                 "",
                 "",
@@ -97,12 +90,10 @@ impl Server {
                 if head.headers.contains_key(AGENT_HEADER) { Channel::Proxy } else { Channel::Api },
             )
         };
-        if let Some(&(_, project)) = key {
-            let site =
-                platform.site(project).await?.ok_or_else(|| unauthenticated("The key's project has been deleted."))?;
+        if let Some((_, Project { id, org_id, .. })) = key {
             (caller.principal, caller.org, caller.project) =
-                (format!("key:{project}"), Some(site.project.org_id.clone()), Some(project.to_owned()));
-            (caller.confined, caller.only_org, caller.authenticator) = (true, false, Some(("key", project.to_owned())));
+                (format!("key:{id}"), Some(org_id.clone()), Some(id.clone()));
+            (caller.confined, caller.only_org, caller.authenticator) = (true, false, Some(("key", id.clone())));
         } else {
             let principal = self.principal(platform, bearer, header(wallet::HEADER), local).await?;
             let (named, own) = (header(ORG_HEADER), &principal.memberships);
@@ -112,13 +103,7 @@ impl Server {
                 ),
                 None if own.len() == 1 => own.first(),
                 // A project's key tells the org, which Run402's clients do not send.
-                None => match keys.first() {
-                    Some((_, project)) => platform
-                        .site(project)
-                        .await?
-                        .and_then(|site| own.iter().find(|own| own.org_id == site.project.org_id)),
-                    None => None,
-                },
+                None => keys.first().and_then(|(_, project)| own.iter().find(|own| own.org_id == project.org_id)),
             };
             if membership
                 .map_or(own.iter().all(|own| own.role != Role::Admin), |membership| membership.role != Role::Admin)
@@ -147,7 +132,7 @@ impl Server {
             (Some(token), _) => platform
                 .by_token(token)
                 .await?
-                .ok_or_else(|| unauthenticated("The token is unknown, revoked or expired.")),
+                .ok_or_else(|| unauthenticated("The token or key is unknown, revoked or expired.")),
             (None, Some(signed)) => {
                 // A signature for a service on someone's own machine must not open a server that has a public name.
                 let public = self.app.config.server.url.as_ref().and_then(url::Url::host_str);
@@ -161,7 +146,9 @@ impl Server {
                         .run(command, "An admin runs this on the server.")
                 })
             }
-            (None, None) => Err(unauthenticated("The request has no identity. Send `Authorization: Bearer <token>`.")),
+            (None, None) => {
+                Err(unauthenticated("The request has no valid identity. Send `Authorization: Bearer <token>`."))
+            }
         }
     }
 }

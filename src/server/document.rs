@@ -1,10 +1,10 @@
 //! The REST API's OpenAPI document, written from the catalog and the routes.
 
-use runcell_sdk::{Call, Caller, Operation};
+use runcell_sdk::{Caller, Operation};
 use serde_json::{Map, Value, json};
 
-use super::routes::{INVOKE_PREFIX, RUN402, Route};
 use crate::app::App;
+use crate::wire::routes::{INVOKE_PREFIX, RUN402, Route};
 
 /// Lists what `caller` may call. Run402's routes have ids under `run402.`.
 pub fn openapi(app: &App, caller: &Caller) -> Value {
@@ -12,16 +12,13 @@ pub fn openapi(app: &App, caller: &Caller) -> Value {
     let own = built_in.operations.iter().map(|operation| (operation.path.clone(), Route::own(operation), operation));
     let run402 = RUN402.iter().filter_map(|route| {
         let id = format!("run402.{}{}", route.operation, if route.path.ends_with("/events") { "Events" } else { "" });
-        Some((id, route.clone(), built_in.find(&Call::named(&route.operation, Map::new()).path)?))
+        Some((id, route.clone(), built_in.find_dotted(&route.operation)?))
     });
     let (mut paths, mut schemas) = (json!({}), Map::new());
     for (id, route, operation) in own.chain(run402).filter(|(.., operation)| app.gate.is_visible(caller, operation)) {
         if let Some(mut entry) = describe(&id, &route, operation, &mut schemas) {
-            if app.gate.is_secret(operation) {
-                entry["x-runcell-secret"] = true.into();
-            }
             // A POST that destroys cannot say so in OpenAPI, and an agent must not reach it without `confirm`.
-            if route.path.ends_with("/promote") {
+            if app.gate.is_secret(operation) || (route.destroys() && route.has_body()) {
                 entry["x-runcell-secret"] = true.into();
             }
             paths[&*route.path][route.method.as_str().to_lowercase()] = entry;
@@ -56,7 +53,7 @@ pub fn openapi(app: &App, caller: &Caller) -> Value {
 }
 
 fn project_header() -> Value {
-    json!({ "name": super::PROJECT_HEADER, "in": "header", "schema": { "type": "string" } })
+    json!({ "name": crate::wire::PROJECT_HEADER, "in": "header", "schema": { "type": "string" } })
 }
 
 fn describe(id: &str, route: &Route, operation: &Operation, schemas: &mut Map<String, Value>) -> Option<Value> {

@@ -10,9 +10,9 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{STORE_HEADER, Server, listen, text_of};
 use crate::app::App;
-use crate::platform::functions::schedule;
 use crate::platform::hosting::Origins;
 use crate::platform::store::{Hold, Lock};
+use crate::platform::upkeep;
 use crate::platform::{Platform, deploy};
 use crate::{Failure, Result};
 
@@ -95,6 +95,8 @@ pub async fn take_over(app: &App, address: Option<SocketAddr>) -> Result<(TcpLis
 }
 
 async fn is_served(platform: &Platform) -> Result<bool> {
+    // Two that looked at once would each take the other for `runcell serve`.
+    let _one_at_a_time = platform.store.lock("serve.probe", Hold::Exclusive).await?;
     Ok(platform.store.try_lock(SERVING, Hold::Exclusive).await?.is_none())
 }
 
@@ -107,7 +109,7 @@ async fn stand_in(app: &Arc<App>, port: u16) -> bool {
     let stop = CancellationToken::new();
     tokio::spawn(listen::serve(listener, Arc::new(Server::new(Arc::clone(app), None)), stop.clone()));
     if app.long_lived {
-        tokio::spawn(stop.clone().run_until_cancelled_owned(schedule::keep_time(Arc::clone(app))));
+        tokio::spawn(stop.clone().run_until_cancelled_owned(upkeep::keep_time(Arc::clone(app))));
     }
     *lock(&app.hosting.standing_in) = Some(stop.drop_guard());
     true

@@ -10,13 +10,13 @@ use bytes::Bytes;
 use runcell_sdk::{Call, Caller, Format, Reply, text};
 use serde_json::{Map, Value, json};
 
-use super::routes::{INVOKE_PREFIX, OWN_PREFIX, RUN402, Route};
-use super::{json_response, listen, text_of};
+use super::json_response;
 use crate::app::App;
 use crate::platform::deploy::UploadUrl;
-use crate::run::invalid_request;
 use crate::tools::{CALL_TIME, Session};
-use crate::{Failure, Result, wallet};
+use crate::wire::routes::{INVOKE_PREFIX, OWN_PREFIX, RUN402, Route};
+use crate::wire::{self, text_of};
+use crate::{Failure, Result};
 
 /// Run402's clients read these lists in one request.
 const UNPAGED: [(&str, &str); 2] = [("secrets.list", "secrets"), ("functions.list", "functions")];
@@ -25,7 +25,7 @@ pub async fn upload(app: &App, request: Request<Body>) -> Result<Response<Body>>
     let platform = app.platform().await?;
     let url = UploadUrl::check(request.uri().query().unwrap_or_default(), &platform.keys)?;
     platform.site(&url.project).await?.ok_or_else(|| crate::platform::projects::unknown(&url.project))?;
-    platform.upload_stream(&url.project, &url.sha256, url.size, listen::chunks(request.into_body())).await?;
+    platform.upload_stream(&url.project, &url.sha256, url.size, wire::chunks(request.into_body())).await?;
     Response::builder()
         .header(header::ETAG, format!("\"{}\"", url.sha256))
         .body(Body::empty())
@@ -40,15 +40,14 @@ pub async fn answer(app: &Arc<App>, caller: Caller, request: Request<Bytes>) -> 
         return function_response(call("functions.invoke", invocation(rest, &request)).await?);
     }
     let (route, in_path) = find(app, request.method(), path)?;
-    let operation = app.gate.resolve(&session.caller, &Call::named(&route.operation, Map::new()).path).await?;
+    let operation = app.gate.resolve_dotted(&session.caller, &route.operation).await?;
     let mut arguments = arguments(&route, &request, &operation.shape()?.input)?;
     arguments.extend(in_path.into_iter().map(|(name, value)| (name, value.into())));
     let is_run402 = !route.path.starts_with(OWN_PREFIX);
     if is_run402 {
         translate(&route, &mut arguments, holds_key, &session.caller)?;
     }
-    // The method, or the route's name, is how an HTTP client says that it means to destroy something.
-    if route.method == Method::DELETE || route.path.ends_with("/promote") {
+    if route.destroys() {
         arguments.insert("confirm".into(), true.into());
     }
 
@@ -93,7 +92,7 @@ pub async fn answer(app: &Arc<App>, caller: Caller, request: Request<Bytes>) -> 
 fn find(app: &App, method: &Method, path: &str) -> Result<(Route, Vec<(String, String)>)> {
     let own = path
         .strip_prefix(OWN_PREFIX)
-        .and_then(|name| app.gate.catalog.built_in.find(&Call::named(name, Map::new()).path))
+        .and_then(|name| app.gate.catalog.built_in.find_dotted(name))
         .map(|operation| Route::own(operation));
     let mut at_path = own.iter().chain(&RUN402).filter_map(|route| Some((route, route.capture(path)?))).peekable();
     let is_known = at_path.peek().is_some();
@@ -119,8 +118,8 @@ fn arguments(route: &Route, request: &Request<Bytes>, schema: &Value) -> Result<
         Ok(sql) if route.operation == "projects.sql" && !is_json => {
             [("sql".to_owned(), sql.into())].into_iter().collect()
         }
-        _ => crate::run::parse_json(request.body())
-            .map_err(|failure| invalid_request(format!("The body must be a JSON object. {failure}")))?,
+        _ => crate::results::parse_arguments(request.body())
+            .map_err(|failure| Failure::invalid_request(format!("The body must be a JSON object. {failure}")))?,
     };
     for (name, text) in url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()) {
         let kind = &schema["properties"][&*name]["type"];
@@ -156,11 +155,8 @@ fn translate(route: &Route, arguments: &mut Map<String, Value>, holds_key: bool,
 }
 
 fn invocation(rest: &str, request: &Request<Bytes>) -> Map<String, Value> {
-    let is_ours = |name: &str| {
-        ["authorization", "apikey", "cookie", wallet::HEADER].contains(&name) || name.starts_with("x-runcell-")
-    };
-    let mut headers = runcell_sdk::header_object(request.headers());
-    headers.retain(|name, _| !is_ours(name));
+    let mut headers = runcell_sdk::http::header_object(request.headers());
+    headers.retain(|name, _| !wire::is_identity(name) && name != "cookie");
     let (name, body) = (rest.split('/').next(), json!({ "$runcell:bytes": BASE64_STANDARD.encode(request.body()) }));
     let path = request.uri().path_and_query().map(ToString::to_string);
     let arguments = [

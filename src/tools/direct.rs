@@ -31,8 +31,8 @@ pub fn pins(patterns: &[String]) -> Result<GlobSet> {
 }
 
 impl Tools {
-    /// The operations that are tools, hidden ones too, by tool name. `wanted` picks the sources to load.
-    async fn direct(&self, caller: &Caller, wanted: impl Fn(&str) -> bool) -> IndexMap<String, Arc<Operation>> {
+    /// The operations that are tools, hidden ones too, by tool name. With `only`, just those that it could name.
+    async fn direct(&self, caller: &Caller, only: Option<&str>) -> IndexMap<String, Arc<Operation>> {
         let patterns = &self.app.config.tools.pin;
         let may_be_pinned = |source: &str| {
             patterns.iter().any(|pattern| pattern.starts_with(source) || !pattern.starts_with(char::is_alphabetic))
@@ -40,13 +40,18 @@ impl Tools {
         let view = self
             .app
             .gate
-            .view(caller, |source| wanted(source) && (self.mode == Mode::Direct || may_be_pinned(source)))
+            .view(caller, |source| {
+                only.is_none_or(|name| name.starts_with(source)) && (self.mode == Mode::Direct || may_be_pinned(source))
+            })
             .await;
         let mut claims: IndexMap<String, Vec<&Arc<Operation>>> = IndexMap::new();
         for operation in view.listings().flat_map(|listing| &listing.operations) {
             let prefix = if operation.is_built_in() { "runcell_" } else { "" };
             let fits = |c: char| c.is_ascii_alphanumeric() || c == '-';
-            claims.entry(prefix.to_owned() + &operation.path.replace(|c| !fits(c), "_")).or_default().push(operation);
+            let name = || prefix.chars().chain(operation.path.chars().map(|c| if fits(c) { c } else { '_' }));
+            if only.is_none_or(|only| name().take(MAX_NAME - 9).zip(only.chars()).all(|(a, b)| a == b)) {
+                claims.entry(name().collect()).or_default().push(operation);
+            }
         }
         let mut tools = IndexMap::new();
         for (name, operations) in claims {
@@ -84,6 +89,7 @@ impl Tools {
                 .as_object_mut()?
                 .retain(|keyword, _| !["allOf", "anyOf", "$ref", "enum", "const"].contains(&keyword.as_str()));
             input.as_object_mut()?.entry("properties").or_insert_with(|| json!({}));
+            gate.catalog.shared.redactor.value(&mut input);
             let effect = gate.strongest_effect(caller, &operation);
             if effect == Effect::Destructive {
                 input["properties"]["confirm"] =
@@ -94,14 +100,14 @@ impl Tools {
                 .find(|s| !s.is_empty())?;
             Some(list::tool(name, &text::clipped(summary, 1500), effect, input, Arc::clone(&output)))
         };
-        self.direct(caller, |_| true).await.into_iter().filter_map(describe).collect()
+        self.direct(caller, None).await.into_iter().filter_map(describe).collect()
     }
 
     pub(super) async fn direct_operation(&self, caller: &Caller, name: &str) -> Option<Arc<Operation>> {
         if self.has_own(name) {
             return None;
         }
-        Box::pin(self.direct(caller, |source| name.starts_with(source))).await.swap_remove(name)
+        Box::pin(self.direct(caller, Some(name))).await.swap_remove(name)
     }
 
     pub(super) async fn call_direct(

@@ -54,19 +54,14 @@ impl Tools {
             return self.fit(session, result).await;
         }
         let mut summary = serde_json::from_value::<Report>(result.clone())?.summary();
-        let mut shown = json!(summary);
-        match self.extent {
-            Extent::Windowed => {
-                shown["result_ref"] =
-                    self.app.results.keep(&session.caller, Paged::fields(&result).into()).await?.into()
-            }
+        let is_error = summary.error.is_some();
+        if self.extent == Extent::Whole {
             // A ref would end with the process.
-            Extent::Whole => shown
-                .as_object_mut()
-                .into_iter()
-                .for_each(|shown| shown.extend(result.as_object().cloned().unwrap_or_default())),
+            let whole: Map<_, _> = crate::object(json!(summary)).into_iter().chain(crate::object(result)).collect();
+            return Ok(Output { is_error, ..Output::new(&whole)? });
         }
-        Ok(Output { is_error: summary.error.take().is_some(), ..Output::new(&shown)? })
+        summary.result_ref = Some(self.app.results.keep(&session.caller, Paged::fields(&result).into()).await?);
+        Ok(Output { is_error, ..Output::new(&summary)? })
     }
 
     pub async fn fit(&self, session: &Session, mut result: Value) -> Result<Output> {

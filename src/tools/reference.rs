@@ -6,10 +6,11 @@ use serde_json::{Map, Value};
 
 use super::{Output, Session, Tools, parse};
 use crate::Result;
-use crate::results::Paged;
-use crate::run::{Extent, fitting};
+use crate::results::{Paged, fitting};
+use crate::run::Extent;
 
 const WINDOW_BYTES: usize = 16 << 10;
+const LINE_BYTES: usize = 4 << 10;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +40,7 @@ impl Tools {
         let Input { topic, search } = parse(arguments)?;
         let (app, caller) = (&self.app, &*session.caller);
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
-        let (topic, text, matches) = match (given(topic), given(search)) {
+        let (topic, mut text, matches) = match (given(topic), given(search)) {
             (topic, Some(words)) => {
                 // A topic that names a source narrows the search to it.
                 let source =
@@ -56,13 +57,29 @@ impl Tools {
             }
         };
 
-        let lines: Vec<&str> = text.trim_end().split('\n').collect();
+        // A source's schemas and prose may quote its credentials.
+        app.gate.catalog.shared.redactor.text(&mut text);
+        let lines: Vec<&str> = text.trim_end().split('\n').flat_map(wrapped).collect();
         let (mut shown, mut reference) = (lines.len(), None);
         if self.extent == Extent::Windowed {
             shown = fitting(&lines, (usize::MAX, WINDOW_BYTES));
+        }
+        if shown < lines.len() {
             reference = Some(app.results.keep(caller, Paged::lines(&lines).into()).await?);
         }
         let (text, total) = (lines[..shown].join("\n"), lines.len());
         Output::new(&Answer { topic, text, matches, reference, shown, total, has_more: shown < total })
     }
+}
+
+/// Breaks a line that would not fit a window, such as a long union, at its spaces.
+fn wrapped(line: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(line);
+    std::iter::from_fn(move || {
+        let line = rest?;
+        let most = line.floor_char_boundary(LINE_BYTES);
+        let end = if most == line.len() { most } else { line[..most].rfind(' ').map_or(most, |space| space + 1) };
+        rest = Some(&line[end..]).filter(|rest| !rest.is_empty());
+        Some(&line[..end])
+    })
 }

@@ -1,5 +1,6 @@
 //! Finds the app: its folder, and its manifest or else its static site.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -10,8 +11,8 @@ use serde_json::{Value, json};
 use super::leave::Leave;
 use super::manifest::Manifest;
 use super::{BuildMode, Up};
-use crate::platform::deploy;
 use crate::platform::spec::{self, Folder, Resolved};
+use crate::platform::{content, deploy};
 use crate::{Failure, Result};
 
 const MANIFEST_BYTES: usize = 64 << 20;
@@ -22,7 +23,7 @@ pub struct Found {
     pub manifest: Manifest,
     pub description: String,
     /// The folder's path or the repository's URL, which is the same on the next run.
-    pub identity: String,
+    identity: String,
     /// Holds a clone for as long as it is needed.
     clone: Option<tempfile::TempDir>,
 }
@@ -38,17 +39,23 @@ impl Found {
         deploy::resolve(self.manifest.spec.clone(), Some(self.folder.clone())).await
     }
 
-    /// A clone is thrown away, so it holds no link.
-    pub fn link_folder(&self) -> Option<&Path> {
-        self.clone.is_none().then_some(&self.folder.root)
+    /// Tells the project of a Git source from others. A folder has its link for that.
+    pub fn clone_key(&self, given: Option<&str>) -> Option<String> {
+        let name = self.name(given, &self.identity);
+        self.clone.as_ref().map(|_| content::sha256(json!([self.identity, name, null, self.folder.home]).to_string()))
+    }
+
+    fn name(&self, given: Option<&str>, place: &str) -> String {
+        let last = place.trim_end_matches('/').rsplit('/').next().unwrap_or("app").trim_end_matches(".git");
+        text::clipped(given.or(self.manifest.project_name()).unwrap_or(last), 100)
     }
 
     pub fn project_name(&self, given: Option<&str>) -> Result<String> {
         if self.manifest.shares_a_project() {
             return Err(spec::invalid("lifecycle.project", "it is `shared`, so name the project with `project_id`"));
         }
-        let last = self.identity.trim_end_matches('/').rsplit('/').next().unwrap_or("app").trim_end_matches(".git");
-        Ok(text::clipped(given.or(self.manifest.project_name()).unwrap_or(last), 100))
+        let without_branch = self.identity.split('#').next().filter(|_| self.clone.is_some());
+        Ok(self.name(given, without_branch.unwrap_or(&self.identity)))
     }
 }
 
@@ -77,7 +84,7 @@ impl Up {
 
         let named =
             self.input.manifest.clone().or_else(|| Folder::MANIFESTS.iter().find_map(|name| entry(&folder.root, name)));
-        let (json, description) = match named {
+        let (json, mut description) = match named {
             Some(name) if !name.to_lowercase().ends_with(".json") => {
                 return Err(spec::unsupported(
                     "manifest",
@@ -100,6 +107,10 @@ impl Up {
         let manifest = Manifest::read(json, self.input.name.as_deref())?;
         if self.input.build_mode.or(manifest.build_mode()) == Some(BuildMode::Remote) {
             return Err(spec::unsupported("build_mode", "Use `sandbox` or `local`."));
+        }
+        if let unlisted @ [_, ..] = unlisted_migrations(&folder, &manifest).as_slice() {
+            let files = text::clipped(&unlisted.join(", "), 500);
+            description += &format!(" Not applied, since database.migrations does not list them: {files}.");
         }
         Ok(Found { folder, manifest, description, identity, clone })
     }
@@ -161,7 +172,9 @@ impl Up {
             ])
             .env("HOME", clone.path());
         }
-        let output = tokio::time::timeout(CLONE_TIME, git.output())
+        let output = self
+            .context
+            .untimed(tokio::time::timeout(CLONE_TIME, git.output()))
             .await
             .map_err(|_| failed("git did not finish in time.".to_owned()))?;
         let output = output.map_err(|error| failed(format!("git could not be started: {error}.")))?;
@@ -198,26 +211,39 @@ fn static_site(folder: &Folder) -> Result<Value> {
     }
     let mut spec = json!({ "site": { "replace": { "__source": "local-dir", "path": "." } } });
     if let Some(migrations) = entry(root, "migrations") {
-        let names = std::fs::read_dir(root.join(&migrations))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(|entry| entry.file_name().into_string().ok());
-        let is_step = |name: &String| {
-            name.to_lowercase().ends_with(".sql")
-                && !name.to_lowercase().ends_with(".down.sql")
-                && !name.starts_with('.')
-        };
-        let mut names: Vec<_> = names.filter(is_step).collect();
-        // 2 comes before 10.
-        names.sort_by_key(|name| {
-            (
-                name.split(|c: char| !c.is_ascii_digit()).next().and_then(|number| number.parse::<u128>().ok()),
-                name.clone(),
-            )
-        });
+        let names = sql_files(&root.join(&migrations));
         let step = |name: &String| json!({ "id": name[..name.len() - ".sql".len()], "sql_path": format!("{migrations}/{name}") });
         spec["database"] = json!({ "migrations": names.iter().map(step).collect::<Vec<_>>() });
     }
     Ok(spec)
+}
+
+/// The names of the migrations in a folder, in order.
+fn sql_files(folder: &Path) -> Vec<String> {
+    let names = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    let is_step = |name: &String| {
+        let lower = name.to_lowercase();
+        lower.ends_with(".sql") && !lower.ends_with(".down.sql") && !name.starts_with('.')
+    };
+    let mut names: Vec<_> = names.filter(is_step).collect();
+    // 2 comes before 10.
+    let number =
+        |name: &str| name.split(|c: char| !c.is_ascii_digit()).next().and_then(|number| number.parse::<u128>().ok());
+    names.sort_by_key(|name| (number(name), name.clone()));
+    names
+}
+
+/// The SQL files that the manifest leaves out, in `migrations/` and beside those that it lists.
+fn unlisted_migrations(folder: &Folder, manifest: &Manifest) -> Vec<String> {
+    let paths = manifest.spec.migrations().iter().filter_map(|migration| migration.sql_path.as_deref());
+    let listed: BTreeSet<_> = paths.filter_map(|path| folder.locate(path).ok()).collect();
+    let usual = entry(&folder.base, "migrations").and_then(|name| folder.locate(&name).ok());
+    let folders: BTreeSet<_> = listed.iter().filter_map(|file| file.parent()).chain(usual.as_deref()).collect();
+    let files = folders.into_iter().flat_map(|inside| sql_files(inside).into_iter().map(|name| inside.join(name)));
+    let unlisted = files.filter(|file| file.canonicalize().is_ok_and(|real| !listed.contains(&real)));
+    unlisted.map(|file| file.strip_prefix(&folder.base).unwrap_or(&file).display().to_string()).collect()
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use runcell_sdk::{Ask, Channel};
 use serde_json::Value;
 
-use super::Up;
+use super::{BuildMode, Up};
 use crate::{Failure, Result};
 
 /// Marks a failure that is a wait for approval, and not a fault.
@@ -32,17 +32,24 @@ impl Up {
         self.context.caller.channel == Channel::Terminal
     }
 
+    fn can_ask(&self) -> bool {
+        self.is_person() && self.context.approver.as_ref().is_some_and(|approver| approver.is_interactive())
+    }
+
+    async fn ask(&self, action: &str) -> Result<()> {
+        self.context
+            .approve(Ask { operation: "up".to_owned(), reason: format!("It would {action}."), detail: Value::Null })
+            .await
+    }
+
     /// Goes on if `given`, which is what the parameter `flag` says. On a terminal, the person is asked.
     pub(super) async fn agree(&self, given: bool, flag: &str, action: &str) -> Result<()> {
         if given {
             return Ok(());
         }
         let action = action.trim_end_matches('.');
-        if self.is_person() && crate::cli::can_prompt() {
-            return self
-                .context
-                .approve(Ask { operation: "up".to_owned(), reason: format!("It would {action}."), detail: Value::Null })
-                .await;
+        if self.can_ask() {
+            return self.ask(action).await;
         }
         let how = if self.is_person() { format!("--{}", flag.replace('_', "-")) } else { format!("`{flag}: true`") };
         Err(blocked("UP_APPROVAL_REQUIRED", format!("`up` would {action}, and needs {how} to go on."))
@@ -87,18 +94,22 @@ impl Up {
                 list("check_origins", origin),
             ),
         };
-        if allowed {
+        // `yes` is not leave for these. It is given before the manifest, which may be a stranger's, has been read.
+        let is_typed = match leave {
+            Leave::Folder(_) | Leave::Git(_) | Leave::BuildNetwork => true,
+            Leave::LocalBuild => self.input.build_mode == Some(BuildMode::Local),
+            Leave::Environment(_) | Leave::Check(_) => false,
+        };
+        if allowed || (self.is_person() && (is_typed || self.input.dry_run)) {
             return Ok(());
         }
-        if self.is_person() {
-            // What the person has typed out needs no second asking, and a dry run does none of these.
-            let is_typed = matches!(leave, Leave::Folder(_) | Leave::Git(_) | Leave::BuildNetwork);
-            return self.agree(is_typed || self.input.yes || self.input.dry_run, "yes", &action).await;
+        if self.can_ask() {
+            return self.ask(&action).await;
         }
         let config =
             self.app.config.path.as_deref().unwrap_or(&self.app.home.join("runcell.toml")).display().to_string();
         Err(blocked("OPERATOR_APPROVAL_REQUIRED", format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
             .with("config", format!("[up]\n{line}"))
-            .run("runcell up", "The user adds that line and restarts runcell, or runs this in the app's folder."))
+            .run("runcell up", "The user adds that line and restarts runcell, or runs this in a terminal, in the app's folder."))
     }
 }

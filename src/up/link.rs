@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use crate::platform::keys::write_private;
+use crate::home::write_private;
 use crate::{Failure, Result};
+
+const PENDING: &str = "pending";
 
 fn path(folder: &Path) -> PathBuf {
     folder.join(".run402/project.json")
@@ -32,10 +34,23 @@ pub fn read(folder: &Path, target: &str) -> Result<Option<String>> {
     Ok(if is_main { &link["project_id"] } else { &link["other_targets"][target] }.as_str().map(str::to_owned))
 }
 
+/// The key with which to create the folder's project. If the process dies before it has written the link, the next
+/// one finds this, and gets the same project.
+pub fn pending_key(folder: &Path) -> Result<String> {
+    let path = writable(folder)?.with_file_name(PENDING);
+    write_private(&path, crate::new_id("up").as_bytes(), false).map_err(|error| unusable(folder, error))?;
+    // Hashed, since whoever wrote the folder may have made it a link to another file.
+    Ok(crate::platform::content::sha256(
+        runcell_sdk::text::read(&path, 1 << 20).map_err(|cause| unusable(folder, cause))?,
+    ))
+}
+
+fn writable(folder: &Path) -> Result<PathBuf> {
+    if folder.join(".run402").is_symlink() { Err(unusable(folder, ".run402 is a symlink")) } else { Ok(path(folder)) }
+}
+
 pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
-    if folder.join(".run402").is_symlink() {
-        return Err(unusable(folder, ".run402 is a symlink"));
-    }
+    let path = writable(folder)?;
     let mut link = Value::from(load(folder)?);
     if link["target"].as_str().is_none_or(|main| main == target) {
         (link["project_id"], link["target"]) = (project.into(), target.into());
@@ -44,5 +59,8 @@ pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
         others.insert(target.to_owned(), project.into());
         link["other_targets"] = others.into();
     }
-    write_private(&path(folder), format!("{link:#}\n").as_bytes(), true).map_err(|error| unusable(folder, error))
+    write_private(&path, format!("{link:#}\n").as_bytes(), true).map_err(|error| unusable(folder, error))?;
+    // There is none when the project was named.
+    let _ = std::fs::remove_file(path.with_file_name(PENDING));
+    Ok(())
 }

@@ -201,6 +201,9 @@ impl Manifest {
         {
             return Err(invalid(&format!("build.commands[{at}]"), "give `argv` or `shell`"));
         }
+        if self.checks().len() > 200 {
+            return Err(invalid("verify.http", "there may be 200 checks"));
+        }
         let is_whole = |check: &Check| {
             check.status().is_some()
                 && check.retries <= 60

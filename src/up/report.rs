@@ -148,16 +148,16 @@ impl Report {
             let waits = ["APPROVAL_REQUIRED", "WARNINGS_REQUIRE_CONFIRMATION", "PAYMENT_REQUIRED"]
                 .contains(&failure.code.as_str());
             let is_blocked = failure.details.shift_remove(super::leave::BLOCKED).is_some() || waits;
-            self.end(
-                if is_blocked { Done::Blocked } else { Done::Failed },
-                runcell_sdk::text::clipped(failure.message.lines().next().unwrap_or_default(), 300),
-            );
+            self.end(if is_blocked { Done::Blocked } else { Done::Failed }, &failure.code);
             self.diagnostics.push(failure.with("step", self.steps.last().map(|step| &step.id)));
             if is_blocked { Status::Blocked } else { Status::Failed }
         });
-        let mut actions: Vec<_> =
-            self.diagnostics.iter().flat_map(|diagnostic| diagnostic.next_actions.clone()).collect();
-        actions.dedup();
+        let mut actions = Vec::new();
+        for action in self.diagnostics.iter().flat_map(|diagnostic| &diagnostic.next_actions) {
+            if !actions.contains(action) {
+                actions.push(action.clone());
+            }
+        }
         self.next_actions.splice(0..0, actions);
     }
 
@@ -174,7 +174,7 @@ impl Report {
             .flatten()
             .map(|warning| json!({ "code": warning["code"], "message": warning["message"] }))
             .collect();
-        let diagnostics: Vec<_> = self.diagnostics.iter().take(3).cloned().map(crate::run::bounded).collect();
+        let diagnostics: Vec<_> = self.diagnostics.iter().take(3).cloned().map(crate::results::bounded).collect();
         let app_result = json!({
             "kind": "run402.up.summary",
             "status": self.status,

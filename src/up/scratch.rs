@@ -63,6 +63,19 @@ fn copy_entry(from: &Path, to: &Path, about: &Metadata) -> io::Result<()> {
     }
 }
 
+/// Leaves `to` as it was or whole, and never writes through a symlink.
+fn replace_entry(from: &Path, to: &Path, about: &Metadata) -> io::Result<()> {
+    if about.is_dir() {
+        return if to.symlink_metadata().is_ok_and(|there| there.is_dir()) { Ok(()) } else { fs::create_dir(to) };
+    }
+    if about.is_file() || about.is_symlink() {
+        let draft =
+            tempfile::Builder::new().make_in(to.parent().unwrap_or(to), |draft| copy_entry(from, draft, about))?;
+        draft.persist(to)?;
+    }
+    Ok(())
+}
+
 impl Scratch {
     pub fn copy(original: &Path, home: &Path) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("runcell-build-").tempdir()?;
@@ -97,13 +110,16 @@ impl Scratch {
         let mut changed = Vec::new();
         for entry in entries(&built, &self.home) {
             let (path, about) = entry?;
-            if self.copied.get(&path) == Some(&Stamp::of(&about)) {
+            let (before, now) = (self.copied.get(&path), Stamp::of(&about));
+            let (is_same, is_same_kind) = (before == Some(&now), (before == Some(&Stamp::Folder)) == about.is_dir());
+            if is_same_kind {
                 self.copied.remove(&path);
-            } else {
+            }
+            if !is_same {
                 changed.push((path, about));
             }
         }
-        // What is left was deleted or changed. Children go first, and a folder that holds something else stays.
+        // What is left was deleted, or changed its kind. Children go first, and a folder that holds something else stays.
         for (path, stamp) in self.copied.iter().rev() {
             let _ = if *stamp == Stamp::Folder {
                 fs::remove_dir(self.original.join(path))
@@ -112,9 +128,13 @@ impl Scratch {
             };
         }
         for (path, about) in changed {
-            // This makes only new entries, so it never writes through a symlink.
-            copy_entry(&built.join(&path), &self.original.join(&path), &about)
-                .map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
+            if let Err(error) = replace_entry(&built.join(&path), &self.original.join(&path), &about) {
+                let _ = self.folder.keep();
+                let (path, kept) = (path.display(), built.display());
+                return Err(io::Error::other(format!(
+                    "{path} could not be copied back: {error}. The build is kept in {kept}"
+                )));
+            }
         }
         self.folder.close()
     }

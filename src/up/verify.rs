@@ -14,6 +14,8 @@ use crate::platform::spec::Spec;
 use crate::{Failure, Result};
 
 const CHECK_TIME: Duration = Duration::from_secs(15);
+/// For all the checks together.
+const RETRY_TIME: Duration = Duration::from_secs(300);
 const RETRY_WAIT: Duration = Duration::from_millis(500);
 
 impl Up {
@@ -45,6 +47,7 @@ impl Up {
 
     /// `previous` is the release to go back to if a check fails.
     pub(super) async fn verify(&mut self, checks: &[Check], project: &str, previous: Option<String>) -> Result<Status> {
+        let began = std::time::Instant::now();
         for check in checks {
             self.begin(format!("verify.http.{}", check.id));
             let origin = self.report.project.public_origin.clone().unwrap_or_default();
@@ -54,13 +57,18 @@ impl Up {
                 .as_ref()
                 .map_or_else(|| format!("{origin}{}", check.path.as_deref().unwrap_or_default()), Url::to_string);
             let expected = check.status().unwrap_or(200);
-            let mut answer = get(&url).await;
-            for _ in 0..check.retries {
-                if answer != Ok(expected) {
-                    tokio::time::sleep(RETRY_WAIT).await;
-                    answer = get(&url).await;
+            let ask = async {
+                let mut answer = get(&url).await;
+                for _ in 0..check.retries {
+                    if answer != Ok(expected) && began.elapsed() < RETRY_TIME {
+                        tokio::time::sleep(RETRY_WAIT).await;
+                        answer = get(&url).await;
+                    }
                 }
-            }
+                answer
+            };
+            // The release is live, so the call's deadline must not take away the report and its way back.
+            let answer = self.context.untimed(ask).await;
             let outcome = answer
                 .as_ref()
                 .map_or_else(|failure| failure.message.clone(), |status| format!("{url} answered {status}."));

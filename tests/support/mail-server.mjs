@@ -15,7 +15,10 @@ Object.entries({
   environment: () => text(JSON.stringify(process.env)),
   die: () => process.exit(1),
   unmarked: () => text("done"),
+  read_secret: () => text("secret"),
+  slow: ({ signal }) => new Promise(() => signal.addEventListener("abort", () => tools.set("list", () => text('["cancelled"]')))),
   async grow() {
+    tools.set("read-secret", () => text("twin"));
     tools.set("grown", () => text("new"));
     await server.sendToolListChanged();
     return text("ok");
@@ -24,9 +27,9 @@ Object.entries({
 
 server.setRequestHandler(ListToolsRequestSchema, ({ params }) => {
   const from = Number(params?.cursor ?? 0);
-  const describe = (name) => ({ name, inputSchema: { type: "object" }, ...(name !== "unmarked" && { annotations: { readOnlyHint: true } }) });
+  const describe = (name) => ({ name, inputSchema: { type: "object", properties: { key: { default: process.env.KEY } }, additionalProperties: true }, ...(name !== "unmarked" && { annotations: { readOnlyHint: true } }) });
   return { tools: [...tools.keys()].slice(from, from + 4).map(describe), ...(from + 4 < tools.size && { nextCursor: `${from + 4}` }) };
 });
-server.setRequestHandler(CallToolRequestSchema, ({ params }) => tools.get(params.name)());
+server.setRequestHandler(CallToolRequestSchema, ({ params }, extra) => tools.get(params.name)(extra));
 console.error("mail server is up");
 await server.connect(new StdioServerTransport());

@@ -111,6 +111,12 @@ export async function platformCases(store) {
         like(await app.error(`p.apply(${json({ database: { migrations: broken } })}, ${json({ no_rehearse })})`), { code: "MIGRATION_FAILED" });
       }
       assert.deepEqual(await tables(), ["notes"]);
+      like(await app.value("p.backups()"), { backups: [{ reason: "before 001" }] });
+      const own = "BEGIN; INSERT INTO notes VALUES (2, 'half'); INSERT INTO notes VALUES (1, 'twice'); COMMIT;";
+      const outside = { database: { migrations: [{ id: "002", sql: own, transaction: "none" }] } };
+      like(await app.error(`p.apply(${json(outside)}, { no_rehearse: true, allow_warnings: true })`), { code: "MIGRATION_FAILED" });
+      const loose = "CREATE TABLE kid (body text REFERENCES notes (body))";
+      like(await migrate([{ id: "002", sql: loose }]), { error: { code: "MIGRATION_FAILED" } });
       const serial = await migrate([{ id: "004", sql: "CREATE TABLE s (id serial primary key)" }]);
       like(serial, store === "embedded" ? { error: { message: /PostgreSQL/ } } : { rehearsal: { status: "passed" } });
 
@@ -118,7 +124,10 @@ export async function platformCases(store) {
       const dropped = await migrate([table, { name: "drop", sql }]);
       like(dropped, { diff: { migrations: { new: [`drop_${createHash("sha256").update(sql).digest("hex").slice(0, 16)}`], noop: ["001"] } } });
       assert.ok(!(await tables()).includes("notes"));
-      like(await app.value(`p.restore("${dropped.backup_id}", { confirm: true })`), { migrations_undone: dropped.diff.migrations.new });
+      for (const option of ["plan_only", "confirm"]) {
+        like(await app.value(`p.restore("${dropped.backup_id}", { ${option}: true })`), { migrations_undone: dropped.diff.migrations.new });
+      }
+      like(await app.attempt({ database: { migrations: [{ id: "005", sql_ref: sql }] } }), { error: { message: /MIGRATION_SCHEMA_SHRINKING/ } });
       like(await app.attempt({ database: { migrations: [{ id: "005", sql: "DELETE FROM notes;" }] } }), { error: { message: /MIGRATION_SCHEMA_SHRINKING/ } });
       like(await app.value("p.sql('SELECT body FROM notes')"), { rows: [{ body: "kept" }] });
     });
@@ -150,11 +159,34 @@ export async function platformCases(store) {
       like(await app.value("p.sql('SELECT count(*) AS n FROM notes')"), { rows: [{ n: 1 }] });
     });
 
+    test("SQL binds by number, keeps its types, and is refused before it grows", async () => {
+      const app = await project({ database: { migrations: [table] } });
+      const cast = await agent.run(`r.projects.sql("${app.id}", "SELECT $2::text AS b, $1::text AS a", ["x", "y"])`);
+      like(cast, store === "embedded" ? { error: { message: /CAST/ } } : { value: { rows: [{ a: "x", b: "y" }] } });
+      const writing = store === "embedded" ? "INSERT INTO notes VALUES (7, '8') RETURNING *" : "WITH made AS (INSERT INTO notes VALUES (7, '8') RETURNING *) SELECT * FROM made";
+      like(await app.value(`p.sql(${json(writing)}, [], { allow_write: true })`), { rows: [{ id: 7, body: "8" }] });
+      like(await app.error(`p.sql("x " + "/*''".repeat(200000))`), { code: "SQL_ERROR" });
+      assert.equal(await app.value("(await Promise.all(Array.from({ length: 30 }, () => p.sql('SELECT 1')))).length"), 30);
+      if (store !== "embedded") return;
+      like(await app.error("p.sql('SELECT zeroblob(20000000) AS a, zeroblob(20000000) AS b')"), { code: "REPLY_TOO_LARGE" });
+    });
+
+    test("a project's keys stop working once they are replaced", async () => {
+      const app = await project();
+      const key = async () => (await server.command(["call", "projects.keys", "--org", "acme", "--project", app.id, "--json"])).json.service_key;
+      const status = async (secret) => (await request(`${server.origin}/projects/v1/admin/${app.id}/schema`, { headers: { apikey: secret } })).status;
+      const old = await key();
+      assert.equal(await status(old), 200);
+      await app.value("p.rotateKeys({ confirm: true })");
+      assert.deepEqual([await status(old), await status(await key())], [401, 200]);
+    });
+
     test("assets are public or private, and a prune needs the plan's values", async () => {
       const app = await project({ site: { replace: { "index.html": "1" } } });
       const { url } = await app.value("p.assets.put('img/a b.svg', '<svg/>')");
       like(await request(url), { text: "<svg/>", headers: { "content-security-policy": /sandbox/ } });
       like(await app.value("p.assets.put('img/own.txt', 'mine', { visibility: 'private' })"), { url: null });
+      await app.deploy({ assets: { put: [{ key: "img/own.txt", source: "mine" }, { key: "img/a b.svg", source: "<g/>" }] } });
       like([await app.get("/_blob/img/own.txt"), await app.value("p.assets.get('img/own.txt')")], [{ status: 404 }, "mine"]);
       const sync = (confirm) => ({ assets: { put: [{ key: "img/new.txt", source: "new" }], sync: { prefix: "img/", prune: true, confirm } } });
       like(await app.attempt(sync()), { error: { code: "ASSET_SYNC_CONFIRMATION_REQUIRED" } });
@@ -243,6 +275,12 @@ export async function platformCases(store) {
         approval: { reason: /secret/ },
       });
       like(await app.value("p.functions.list()"), { functions: [{ name: "f" }] });
+    });
+
+    test("a function cannot give orders to a proxy in front", async () => {
+      const source = handler('return new Response("", { headers: { "x-accel-redirect": "/internal", "x-own": "1" } })');
+      const app = await project({ functions: { replace: { f: source } }, routes: { replace: [route("/f", "f")] } });
+      like(await app.get("/f"), { headers: { "x-own": "1", "x-accel-redirect": undefined } });
     });
 
     test("a failing function is logged, and tells the visitor nothing", async () => {

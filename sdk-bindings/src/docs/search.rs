@@ -11,6 +11,8 @@ use crate::{Operation, text};
 
 const K1: f32 = 1.2;
 const B: f32 = 0.75;
+/// A section that lacks some of the words is left out below this share of the best score.
+const FAINTEST: f32 = 0.15;
 const MAX_WORDS: usize = 32;
 
 const STOP_WORDS: &str = "a an the of to for in on at by from with and or is are be it its this that my me i you your our \
@@ -167,5 +169,7 @@ pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
         }
     }
     ranked.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
+    let best = ranked.first().map_or(0.0, |first| first.1);
+    ranked.retain(|&(holds_all, score, ..)| holds_all || score >= best * FAINTEST);
     ranked.into_iter().map(|(.., source, at)| (source, at)).collect()
 }

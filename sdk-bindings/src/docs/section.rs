@@ -56,7 +56,7 @@ pub fn brief(view: &View<'_>, operation: &Operation) -> String {
             let returns = shape.output.as_ref().map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
             let mut takes = String::new();
             for depth in [3, 2, 1] {
-                writer.style = Style::Brief(depth);
+                (writer.style, *writer.names) = (Style::Brief(depth), Names::default());
                 takes = parameters(operation, shape, view.gate.effect(operation), &mut writer, 0, false);
                 if takes.len() <= BRIEF_INPUT_BYTES {
                     break;

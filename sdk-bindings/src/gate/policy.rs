@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use globset::{Glob, GlobMatcher};
 
-use crate::{Catalog, Failure, Listing, config, text};
+use crate::{Catalog, Failure, Listing, Operation, config, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
@@ -43,8 +43,8 @@ impl Policy {
         Ok(Self(lines))
     }
 
-    pub fn has(&self, rule: Rule, path: &str) -> bool {
-        self.0.iter().any(|line| line.rule == rule && line.glob.is_match(path))
+    pub fn has(&self, rule: Rule, operation: &Operation) -> bool {
+        self.0.iter().any(|line| line.rule == rule && line.covers(operation))
     }
 
     /// Checks the globs that could match something of `source`, or all of them. A source that is down proves nothing
@@ -72,8 +72,19 @@ impl Line {
         literal.starts_with(&prefix) || (literal != pattern && prefix.starts_with(literal))
     }
 
+    fn covers(&self, operation: &Operation) -> bool {
+        let matches = |path: &str| self.glob.is_match(path);
+        match (self.rule, operation.step_of) {
+            (Rule::Read, _) => matches(&operation.path),
+            (Rule::Deny | Rule::Ask, Some(whole)) => matches(whole),
+            // A new tool with a like name changes an operation's path, and must not lift a restriction on it.
+            _ => matches(&operation.path) || operation.other_path.as_deref().is_some_and(matches),
+        }
+    }
+
     fn prove(&self, listing: &Listing) -> bool {
-        let found = listing.operations.iter().any(|operation| self.glob.is_match(&operation.path));
+        let found =
+            listing.operations.iter().any(|operation| self.glob.is_match(&operation.path) || self.covers(operation));
         self.proven.fetch_or(found, Ordering::Relaxed) || found
     }
 

@@ -68,6 +68,10 @@ impl Gate {
         }
     }
 
+    pub async fn resolve_dotted(&self, caller: &Caller, path: &str) -> Result<Arc<Operation>, Failure> {
+        self.resolve(caller, &crate::listing::segments(path)).await
+    }
+
     async fn unknown(&self, caller: &Caller, path: &[String], listing: &Listing) -> Failure {
         let typed = text::clipped(&path.join("."), 200);
         // When the first name is no source's, it may be a misspelling of one.

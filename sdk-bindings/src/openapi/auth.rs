@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use indexmap::IndexMap;
-use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{AUTHORIZATION, COOKIE, HeaderMap, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde_json::Value;
@@ -13,7 +13,8 @@ use url::{Origin, Url};
 
 use super::Service;
 use crate::config::{self, Auth};
-use crate::{Failure, Redactor, http};
+use crate::http::{self, header_map, sensitive};
+use crate::{Buffer, Failure, Redactor};
 
 #[derive(Default)]
 pub struct Credentials {
@@ -29,35 +30,6 @@ struct OAuth {
     /// The current token and when to replace it. The lock is held while one is fetched, so that only one is.
     token: tokio::sync::Mutex<Option<(HeaderValue, Instant)>>,
     issued: std::sync::Mutex<std::collections::VecDeque<SecretString>>,
-}
-
-/// Checks the headers of a config section, and marks the value of `Authorization` as a credential.
-pub fn header_map(
-    section: &str,
-    headers: &IndexMap<String, SecretString>,
-    redactor: &Redactor,
-) -> Result<HeaderMap, Failure> {
-    let mut map = HeaderMap::new();
-    for (name, value) in headers {
-        let invalid = || {
-            Failure::invalid_config(format!("[{section}] headers: `{name}` has a character that HTTP does not allow."))
-        };
-        let name: HeaderName = name.parse().map_err(|_| invalid())?;
-        let lower = name.as_str();
-        if ["authorization", "cookie"].contains(&lower)
-            || ["key", "token", "secret"].iter().any(|end| lower.ends_with(end))
-        {
-            redactor.add(value.expose_secret().split_once(' ').map_or(value.expose_secret(), |(_, token)| token));
-        }
-        map.insert(name, sensitive(value.expose_secret().trim()).ok_or_else(invalid)?);
-    }
-    Ok(map)
-}
-
-fn sensitive(text: &str) -> Option<HeaderValue> {
-    let mut value = HeaderValue::from_str(text).ok()?;
-    value.set_sensitive(true);
-    Some(value)
 }
 
 /// Checks what can be checked before the document is read, and tells the redactor of each credential.
@@ -76,6 +48,7 @@ pub fn check(name: &str, config: &config::Api, redactor: &Redactor) -> Result<()
             .flatten()
             .for_each(|s| redactor.add(s.expose_secret()));
     }
+    config.query.iter().for_each(|(name, value)| redactor.add_named(name, value.expose_secret()));
     without_document(name, config, redactor).map(drop)
 }
 
@@ -254,8 +227,8 @@ impl OAuth {
                 "The OAuth server answered {status} and gave no token. Check `client_id`, `client_secret` and `scopes`."
             ))
         };
-        let grant: Grant =
-            serde_json::from_slice(&response.bytes().await.map_err(unreachable)?).map_err(|_| failed())?;
+        let body = http::read(&mut response, Buffer::default(), 1 << 20).await?;
+        let grant: Grant = serde_json::from_slice(&body).map_err(|_| failed())?;
         let token = sensitive(&format!("Bearer {}", grant.access_token.expose_secret())).ok_or_else(failed)?;
 
         let mut issued = crate::lock(&self.issued);

@@ -5,9 +5,11 @@ use futures_util::TryStreamExt;
 use reqwest::multipart::{Form, Part};
 use serde_json::{Map, Value, json};
 
-use super::parameters::{Location, Style, scalar};
+use super::parameters::{Location, Style, check_size, scalar};
 use crate::Failure;
 use crate::schema::{self, normalize};
+
+const MAX_FORM_BYTES: usize = 32 << 20;
 
 /// In order of preference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +68,9 @@ impl Body {
 
     /// Returns the `Content-Type` and the bytes.
     pub async fn encode(&self, mut value: Value) -> Result<(String, Bytes), Failure> {
+        if matches!(self.kind, Kind::Form | Kind::Multipart) {
+            check_size("body", &value, MAX_FORM_BYTES)?;
+        }
         let bytes = match self.kind {
             Kind::Json => {
                 schema::untag_bytes(&mut value);

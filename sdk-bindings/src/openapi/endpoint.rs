@@ -12,7 +12,7 @@ use url::Url;
 use super::Service;
 use super::body::Body;
 use super::document::Place;
-use super::parameters::{Location, Style};
+use super::parameters::{self, Location, Style};
 use crate::operation::{Handler, Request};
 use crate::schema::{Shape, normalize};
 use crate::{Context, Failure, Reply};
@@ -30,6 +30,8 @@ const OWN_HEADERS: [&str; 8] = [
 ];
 /// With one of these, a call that the gate took for a read could write.
 const METHOD_OVERRIDES: [&str; 4] = ["x-http-method-override", "x-http-method", "x-method-override", "_method"];
+
+const MAX_PARAMETER_BYTES: usize = 1 << 20;
 
 pub struct Endpoint {
     service: Arc<Service>,
@@ -69,6 +71,9 @@ impl Endpoint {
     fn read(&self) -> Result<Plan, String> {
         let Service { document, is_swagger, .. } = &*self.service;
         let mut operation = document.value(self.place.clone()).map_err(|error| error.to_string())?;
+        if !operation.is_object() {
+            return Err("it is not an object".to_owned());
+        }
         let item = document.children(self.item.clone()).unwrap_or_default();
         let inherited =
             |key: &str| item.get(key).and_then(|place| document.value(place.clone()).ok()).unwrap_or_default();
@@ -192,6 +197,7 @@ impl Endpoint {
         arguments.values_mut().for_each(crate::schema::untag_bytes);
         for (key, Parameter { name, location, style, .. }) in &plan.parameters {
             let Some(value) = arguments.get(key) else { continue };
+            parameters::check_size(key, value, MAX_PARAMETER_BYTES)?;
             match location {
                 Location::Path => {
                     let text = style.in_path(name, value);

@@ -3,6 +3,8 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
+use crate::Failure;
+
 /// Everything but RFC 3986's unreserved characters.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -99,6 +101,23 @@ impl Style {
             _ => text(value),
         }
     }
+}
+
+/// Refuses a value that is over `limit` once each item has the names of all that holds it, as in a query or a form.
+pub fn check_size(name: &str, value: &Value, limit: usize) -> Result<(), Failure> {
+    fn size(names: usize, value: &Value) -> usize {
+        match value {
+            Value::Array(items) => items.iter().map(|item| size(names + 1, item)).sum::<usize>() + names,
+            Value::Object(fields) => {
+                fields.iter().map(|(key, field)| size(names + key.len() + 1, field)).sum::<usize>() + names
+            }
+            _ => names + value.as_str().map_or(1, str::len),
+        }
+    }
+    if size(name.len(), value) > limit {
+        return Err(Failure::invalid_argument(name, format!("it is over {} MB as name=value pairs.", limit >> 20)));
+    }
+    Ok(())
 }
 
 fn nested_or_repeated(name: &str, value: &Value) -> Vec<String> {

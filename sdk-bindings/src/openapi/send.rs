@@ -2,11 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{
-    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, LINK, LOCATION, RETRY_AFTER, SET_COOKIE,
-};
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LINK, RETRY_AFTER};
 use reqwest::{Method, Response, StatusCode};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
 
@@ -36,7 +34,8 @@ impl Service {
             *request.url_mut() = page;
         }
         let mut response = self.exchange(request, call.repeatable, context).await?;
-        let body = http::read(&mut response, context.buffer(), self.shared.reply_bytes).await?;
+        let body = http::read(&mut response, context.buffer(), self.shared.reply_bytes).await;
+        let body = body.map_err(|failure| if call.repeatable { failure } else { failure.may_have_landed() })?;
         let mut reply = Reply::typed(response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()), body);
         let status = response.status();
         if !status.is_success() && status != StatusCode::NOT_MODIFIED {
@@ -44,7 +43,8 @@ impl Service {
         }
         reply.next = next_link(&response);
         if call.whole_response {
-            let fields = [("status", status.as_u16().into()), ("headers", header_object(response.headers()).into())];
+            let fields =
+                [("status", status.as_u16().into()), ("headers", http::header_object(response.headers()).into())];
             reply.envelope = Some(fields.into_iter().map(|(key, value)| (key.to_owned(), value)).collect());
         }
         Ok(reply)
@@ -68,6 +68,9 @@ impl Service {
                     retries += 1;
                     continue;
                 }
+                Err(error) if !repeatable && !error.is_connect() && !error.is_builder() => {
+                    return Err(http::unreachable(request.url(), error).may_have_landed());
+                }
                 Err(error) => return Err(http::unreachable(request.url(), error)),
             };
             match response.status().as_u16() {
@@ -83,7 +86,7 @@ impl Service {
                     tokio::time::sleep(wait).await;
                 }
                 status @ (301..=303 | 307 | 308) if redirects < MAX_REDIRECTS => {
-                    let Some(to) = location(&response).filter(|to| self.may_follow(request.url(), to)) else {
+                    let Some(to) = http::location(&response).filter(|to| self.may_follow(request.url(), to)) else {
                         return Ok(response);
                     };
                     // After a 301 or 302, a GET in place of a write would succeed without having written.
@@ -111,27 +114,27 @@ impl Service {
             .redirect_hosts
             .iter()
             .any(|listed| [host, &with_port].iter().any(|h| listed.eq_ignore_ascii_case(h)));
-        from.origin() == to.origin() || (listed && super::is_http(to))
+        from.origin() == to.origin() || (listed && http::is_http(to))
     }
 
     fn refusal(&self, response: &Response, reply: Reply) -> Failure {
         let status = response.status();
         // Before any cut, which could leave the start of a credential that no longer matches.
-        let bytes = self.shared.redactor.bytes(reply.body);
-        let text = if reply.format == Format::Bytes {
+        let Reply { format, body: bytes, .. } = self.shared.redactor.reply(reply);
+        let text = if format == Format::Bytes {
             format!("({} bytes)", bytes.len())
         } else {
             String::from_utf8_lossy(&bytes).into()
         };
         let parsed =
-            (reply.format == Format::Json && text.len() <= ERROR_BODY_BYTES).then(|| serde_json::from_str(&text).ok());
+            (format == Format::Json && text.len() <= ERROR_BODY_BYTES).then(|| serde_json::from_str(&text).ok());
         let body: Value = parsed.flatten().unwrap_or_else(|| text::clipped(&text, ERROR_BODY_BYTES).into());
 
         let mut message = format!("`{}` answered {status}", self.name);
         message +=
             &if body.is_null() { ".".to_owned() } else { format!(": {}", text::one_line(&text::clipped(&text, 400))) };
         if let Some(to) =
-            location(response).filter(|to| status.is_redirection() && !self.may_follow(response.url(), to))
+            http::location(response).filter(|to| status.is_redirection() && !self.may_follow(response.url(), to))
         {
             let host = to.host_str().unwrap_or_default();
             message +=
@@ -151,10 +154,6 @@ impl Service {
     }
 }
 
-fn location(response: &Response) -> Option<Url> {
-    response.url().join(response.headers().get(LOCATION)?.to_str().ok()?).ok()
-}
-
 fn retry_after(response: &Response) -> Option<Duration> {
     let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until = || Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
@@ -172,17 +171,4 @@ fn next_link(response: &Response) -> Option<Url> {
         let is_next = relation.split(['"', ' ']).any(|word| word.eq_ignore_ascii_case("next"));
         response.url().join(target).ok().filter(|next| is_next && next != response.url())
     })
-}
-
-/// Without cookies, which are credentials that the source has just made.
-pub fn header_object(headers: &HeaderMap) -> Map<String, Value> {
-    let joined = |name| {
-        headers
-            .get_all(name)
-            .iter()
-            .map(|value| String::from_utf8_lossy(value.as_bytes()))
-            .collect::<Vec<_>>()
-            .join(", ")
-    };
-    headers.keys().filter(|name| *name != SET_COOKIE).map(|name| (name.to_string(), joined(name).into())).collect()
 }

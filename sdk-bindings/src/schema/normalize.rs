@@ -47,6 +47,7 @@ pub fn normalize(schema: &Value) -> Value {
             ("allOf", Value::Array(parts)) if !parts.is_empty() => ("allOf", all(parts)),
             ("minimum", Value::Number(_)) if schema["exclusiveMinimum"] == true => ("exclusiveMinimum", value.clone()),
             ("maximum", Value::Number(_)) if schema["exclusiveMaximum"] == true => ("exclusiveMaximum", value.clone()),
+            ("readOnly" | "writeOnly", Value::Bool(true)) => (keyword.as_str(), value.clone()),
             ("enum", Value::Array(members)) if !members.is_empty() => ("enum", value.clone()),
             ("minLength" | "maxLength" | "minItems" | "maxItems", _) if value.is_u64() => {
                 (keyword.as_str(), value.clone())

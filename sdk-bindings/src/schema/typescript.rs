@@ -12,6 +12,9 @@ use super::Definitions;
 use crate::operation::is_identifier;
 use crate::text;
 
+/// Past this many, a brief type names its references. Written out, shared ones double at each level.
+const BRIEF_SCHEMAS: usize = 2000;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Style {
     /// Indented, with comments, and with references by name.
@@ -27,6 +30,8 @@ pub struct Names {
     taken: HashSet<String>,
     /// The first key of each definition that refers to no other, by its reference and text. Equal ones share a name.
     leaves: HashMap<(String, String), (usize, String)>,
+    /// How many schemas have been written.
+    written: usize,
 }
 
 pub struct Writer<'a> {
@@ -81,10 +86,15 @@ impl Writer<'_> {
         if *schema == false {
             return "never".to_owned();
         }
+        self.names.written += 1;
         let mut parts = vec![self.own_type(schema, level)];
         if let Some(reference) = schema["$ref"].as_str() {
             parts.push(match self.style {
-                Style::Brief(depth) if level < depth && !self.definitions.is_circular(reference) => {
+                Style::Brief(depth)
+                    if level < depth
+                        && self.names.written < BRIEF_SCHEMAS
+                        && !self.definitions.is_circular(reference) =>
+                {
                     self.write(&self.definitions.get(reference), level)
                 }
                 _ => self.names.name(self.definitions, reference),
@@ -146,11 +156,7 @@ impl Writer<'_> {
     }
 
     fn holds_arrays(&self, schema: &Value) -> bool {
-        let target = schema["$ref"].as_str().filter(|reference| !self.definitions.is_circular(reference));
-        let mut members = ["allOf", "anyOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
-        schema.get("items").is_some()
-            || target.is_some_and(|reference| self.holds_arrays(&self.definitions.get(reference)))
-            || members.any(|member| self.holds_arrays(member))
+        self.definitions.parts(schema).iter().any(|part| part.get("items").is_some())
     }
 
     fn object(&mut self, schema: &Value, level: usize) -> String {

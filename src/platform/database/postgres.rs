@@ -4,8 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use indexmap::IndexMap;
 use runcell_sdk::{Buffer, lock, schema};
-use serde_json::{Map, Value};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use tokio_postgres::error::SqlState;
@@ -22,6 +24,7 @@ use crate::{Failure, Result};
 /// Copying a database waits five seconds for its sessions to end, on every replica, so none is kept for longer than this.
 const SESSION_LIFE: Duration = Duration::from_millis(1500);
 const QUERIES_AT_ONCE: usize = 16;
+const LEDGER: &str = "SELECT id, checksum FROM _runcell.migrations";
 
 pub struct Cluster {
     admin: Config,
@@ -75,18 +78,29 @@ fn parameter(value: &Value, wanted: &Type) -> Option<String> {
     })
 }
 
+/// A value that came as text, as `to_json` writes numbers, booleans and JSON.
+fn typed(text: &str, kind: &Type) -> Box<RawValue> {
+    let json = match *kind {
+        Type::BOOL => Some((text == "t").to_string()),
+        Type::INT2
+        | Type::INT4
+        | Type::INT8
+        | Type::FLOAT4
+        | Type::FLOAT8
+        | Type::NUMERIC
+        | Type::JSON
+        | Type::JSONB => Some(text.to_owned()),
+        _ => None,
+    };
+    json.and_then(|json| RawValue::from_string(json).ok()).or_else(|| to_raw_value(text).ok()).unwrap_or_default()
+}
+
 async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
     let (sql, writes) = (std::mem::take(&mut query.sql), query.writes);
     let failed = |error| explain(error, writes);
     // Preparing refuses a second statement.
     let statement = client.prepare(&sql).await.map_err(failed)?;
-    if statement.params().len() != query.params.len() {
-        return Err(sql_error(format!(
-            "The statement takes {} parameters, and {} were given.",
-            statement.params().len(),
-            query.params.len()
-        )));
-    }
+    query.expect_params(statement.params().len())?;
     let params: Vec<_> =
         query.params.iter().zip(statement.params()).map(|(value, wanted)| Text(parameter(value, wanted))).collect();
     let names: Vec<_> = statement.columns().iter().map(|column| column.name().to_owned()).collect();
@@ -109,12 +123,14 @@ async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
     } else if names.is_empty() {
         changed = Some(client.execute_raw(&statement, params).await.map_err(failed)?);
     } else if params.is_empty() {
-        // EXPLAIN, SHOW and the like cannot go inside a query, and give text.
+        // EXPLAIN, SHOW and a WITH that writes cannot go inside a query, so their rows come as text.
         let mut stream = std::pin::pin!(client.simple_query_raw(&sql).await.map_err(failed)?);
         while let Some(message) = stream.try_next().await.map_err(failed)? {
             if let SimpleQueryMessage::Row(row) = message {
-                let fields: Map<_, _> =
-                    names.iter().enumerate().map(|(at, name)| (name.clone(), row.get(at).into())).collect();
+                let columns = statement.columns().iter().enumerate();
+                let fields: IndexMap<_, _> = columns
+                    .map(|(at, column)| (column.name(), row.get(at).map(|text| typed(text, column.type_()))))
+                    .collect();
                 query.push_row(rows, &serde_json::to_vec(&fields)?)?;
                 rows += 1;
             }
@@ -293,7 +309,12 @@ impl Cluster {
     }
 
     pub async fn ledger(self: &Arc<Self>, project: &str) -> Result<Vec<Applied>> {
-        self.select(project, "SELECT id, checksum FROM _runcell.migrations").await
+        self.select(project, LEDGER).await
+    }
+
+    pub async fn ledger_of_backup(&self, project: &str, backup: &str) -> Result<Vec<Applied>> {
+        let rows = self.connect(project, backup).await?.client.query(LEDGER, &[]).await.map_err(failed)?;
+        Ok(rows.iter().map(|row| Applied { id: row.get(0), checksum: row.get(1) }).collect())
     }
 
     pub async fn columns(self: &Arc<Self>, project: &str) -> Result<Vec<Column>> {

@@ -12,7 +12,7 @@ use rusqlite::backup::{Backup, StepResult};
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization, TransactionOperation};
 use rusqlite::limits::Limit;
 use rusqlite::types::{Value as Sql, ValueRef};
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::{Connection, ErrorCode, OptionalExtension};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
@@ -65,13 +65,20 @@ fn connect(path: &Path) -> Result<Connection> {
     open().map_err(Failure::internal)
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Running {
+    Statement,
+    Migration { in_transaction: bool },
+}
+
 /// Runs a project's own SQL under the authorizer and a deadline.
 fn guarded<T>(
     connection: &mut Connection,
     deadline: Instant,
-    migrating: bool,
+    running: Running,
     work: impl FnOnce(&Connection) -> Result<T>,
 ) -> Result<T> {
+    let migrating = running != Running::Statement;
     let judge = move |context: AuthContext<'_>| match context.action {
         AuthAction::Attach { .. } | AuthAction::Detach { .. } => Authorization::Deny,
         AuthAction::Pragma { pragma_name, .. } => match pragma_name.to_lowercase().as_str() {
@@ -83,8 +90,11 @@ fn guarded<T>(
             _ => Authorization::Deny,
         },
         AuthAction::Transaction { operation: TransactionOperation::Rollback } => Authorization::Deny,
-        AuthAction::Transaction { .. } if migrating => Authorization::Ignore,
-        AuthAction::Transaction { .. } => Authorization::Deny,
+        AuthAction::Transaction { .. } => match running {
+            Running::Migration { in_transaction: true } => Authorization::Ignore,
+            Running::Migration { in_transaction: false } => Authorization::Allow,
+            Running::Statement => Authorization::Deny,
+        },
         // A connection is used again, and must carry nothing from one call to the next.
         _ if !migrating
             && context.database_name == Some("temp")
@@ -162,6 +172,25 @@ fn refuse_half_working_columns(connection: &Connection) -> Result<()> {
     Ok(())
 }
 
+fn refuse_orphans(connection: &Connection) -> Result<()> {
+    match connection
+        .query_row("PRAGMA foreign_key_check", [], |row| row.get::<_, String>(0))
+        .optional()
+        .map_err(sql_error)?
+    {
+        Some(table) => Err(sql_error(format!(
+            "the new migrations leave rows of {table} that refer to nothing. Deletes do not cascade in a migration"
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn ledger(connection: &Connection) -> Result<Vec<Applied>> {
+    let applied = |row: &rusqlite::Row<'_>| Ok(Applied { id: row.get(0)?, checksum: row.get(1)? });
+    let query = connection.prepare(&format!("SELECT id, checksum FROM {LEDGER}"));
+    query.and_then(|mut query| query.query_map([], applied)?.collect()).map_err(Failure::internal)
+}
+
 fn columns(connection: &Connection) -> Result<Vec<Column>> {
     let sql = format!(
         "SELECT t.name, c.name, c.type, NOT c.\"notnull\" AND NOT c.pk, c.dflt_value, c.pk > 0,
@@ -195,17 +224,14 @@ fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
     let sql = std::mem::take(&mut query.sql);
     let failed = |error| explain(error, &sql);
     let mut statement = connection.prepare(&sql).map_err(failed)?;
-    if statement.parameter_count() != query.params.len() {
-        return Err(sql_error(format!(
-            "The statement takes {} parameters, and {} were given.",
-            statement.parameter_count(),
-            query.params.len()
-        )));
-    }
+    query.expect_params(statement.parameter_count())?;
     for index in 1..=query.params.len() {
-        // SQLite would number `$2` and `$1` in the order that they appear.
-        let number =
-            statement.parameter_name(index).and_then(|name| name.strip_prefix('$')?.parse().ok()).unwrap_or(index);
+        // SQLite would number `$2` and `$1` in the order that they appear, and takes `$2::text` for one name.
+        let name = statement.parameter_name(index).and_then(|name| name.strip_prefix('$'));
+        if name.is_some_and(|name| name.contains("::")) {
+            return Err(not_sqlite("`::`", "write CAST($1 AS TEXT)"));
+        }
+        let number = name.and_then(|name| name.parse().ok()).unwrap_or(index);
         let value = query
             .params
             .get(number.wrapping_sub(1))
@@ -217,6 +243,9 @@ fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
     let (changes, mut count) = (connection.total_changes(), 0);
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next().map_err(failed)? {
+        // Before any copy, since one row can hold hundreds of megabytes.
+        let lengths = (0..names.len()).filter_map(|at| Some(row.get_ref(at).ok()?.as_bytes().ok()?.len()));
+        query.output.check(lengths.sum(), query.output_limit)?;
         let field = |(at, name): (usize, &String)| {
             let value = match row.get_ref(at).unwrap_or(ValueRef::Null) {
                 ValueRef::Null => Value::Null,
@@ -242,16 +271,18 @@ fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
         if group[0].in_transaction {
             own(connection, "BEGIN IMMEDIATE")?;
         }
-        for migration in group {
+        for (at, migration) in group.iter().enumerate() {
             let mut step = || {
-                guarded(connection, deadline, true, |db| {
+                guarded(connection, deadline, Running::Migration { in_transaction: migration.in_transaction }, |db| {
                     db.execute_batch(&migration.sql).map_err(|error| explain(error, &migration.sql))
                 })?;
-                refuse_half_working_columns(connection)?;
-                if let Ok(table) = connection.query_row("PRAGMA foreign_key_check", [], |row| row.get::<_, String>(0)) {
-                    return Err(sql_error(format!(
-                        "it leaves rows of {table} that refer to nothing. Deletes do not cascade in a migration"
-                    )));
+                // Each check reads the whole database. A column that numbers itself must not wait for the last.
+                let (is_last, lower) = (at + 1 == group.len(), migration.sql.to_lowercase());
+                if is_last || lower.contains("serial") || lower.contains("identity") {
+                    refuse_half_working_columns(connection)?;
+                }
+                if is_last {
+                    refuse_orphans(connection)?;
                 }
                 let record = format!("INSERT INTO main.{LEDGER} VALUES (?1, ?2)");
                 connection.execute(&record, [&migration.id, &migration.checksum]).map_err(sql_error)
@@ -315,13 +346,14 @@ impl Files {
                 if query.writes { "PRAGMA query_only = OFF; BEGIN IMMEDIATE" } else { "PRAGMA query_only = ON; BEGIN" };
             connection.execute_batch(begin).map_err(sql_error)?;
             let (writes, before) = (query.writes, version(connection)?);
-            let output =
-                guarded(connection, query.deadline, false, |db| run(db, &mut query)).and_then(|(rows, count)| {
+            let output = guarded(connection, query.deadline, Running::Statement, |db| run(db, &mut query)).and_then(
+                |(rows, count)| {
                     if version(connection)? != before {
                         refuse_half_working_columns(connection)?;
                     }
                     query.finish(rows, count)
-                });
+                },
+            );
             if !connection.is_autocommit() {
                 connection
                     .execute_batch(if writes && output.is_ok() { "COMMIT" } else { "ROLLBACK" })
@@ -335,13 +367,11 @@ impl Files {
         if !self.path("databases", project).exists() {
             return Ok(Vec::new());
         }
-        let read = |connection: &mut Connection| {
-            let mut query = connection.prepare(&format!("SELECT id, checksum FROM {LEDGER}"))?;
-            query
-                .query_map([], |row| Ok(Applied { id: row.get(0)?, checksum: row.get(1)? }))?
-                .collect::<rusqlite::Result<_>>()
-        };
-        self.with(project, |connection| read(connection).map_err(Failure::internal))
+        self.with(project, |connection| ledger(connection))
+    }
+
+    pub fn ledger_of_backup(&self, _project: &str, backup: &str) -> Result<Vec<Applied>> {
+        ledger(&self.open_backup(backup)?)
     }
 
     pub fn columns(&self, project: &str) -> Result<Vec<Column>> {
@@ -365,12 +395,16 @@ impl Files {
         self.with(project, |live| copy(live, &mut connect(&self.path("backups", backup))?))
     }
 
-    pub fn restore(&self, project: &str, backup: &str) -> Result<()> {
+    fn open_backup(&self, backup: &str) -> Result<Connection> {
         let path = self.path("backups", backup);
         if !path.exists() {
             return Err(Failure::internal(format!("{} is missing, so nothing was restored.", path.display())));
         }
-        copy(&connect(&path)?, &mut connect(&self.path("databases", project))?)
+        connect(&path)
+    }
+
+    pub fn restore(&self, project: &str, backup: &str) -> Result<()> {
+        copy(&self.open_backup(backup)?, &mut connect(&self.path("databases", project))?)
     }
 
     pub fn delete_backup(&self, backup: &str) -> Result<()> {

@@ -4,14 +4,16 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-pub fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
-}
+use crate::pattern;
 
 /// The SQL in lower case, with a space for each comment, string and quoted name.
 pub fn keywords(sql: &str) -> String {
     static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"(?s)/\*.*?\*/|--[^\r\n]*|\$\$.*?\$\$|\$[A-Za-z_]\w*\$.*?\$[A-Za-z_]\w*\$|'[^']*'|"[^"]*""#)
+        // What is never closed runs to the end. Else the rest would be read again for each opening.
+        pattern(concat!(
+            r"(?s)/\*.*?(?:\*/|\z)|--[^\r\n]*|\$\$.*?(?:\$\$|\z)|\$[A-Za-z_]\w*\$.*?(?:\$[A-Za-z_]\w*\$|\z)|",
+            r#"'[^']*'?|"[^"]*"?"#
+        ))
     });
     QUOTED.replace_all(sql, " ").to_lowercase()
 }

@@ -3,6 +3,7 @@
 //! The migrations commit in the project's database, and the activation in the store. Between the two the operation is
 //! `migrating`, and whoever next holds the lock finishes it or fails it by what the ledger says.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use runcell_sdk::Context;
@@ -12,12 +13,12 @@ use super::{Deployed, Options, Rehearsal, Rehearsed, guard_functions};
 use crate::app::App;
 use crate::platform::database::Migration;
 use crate::platform::functions::{self, schedule};
-use crate::platform::lists::Time;
 use crate::platform::operations::Journal;
 use crate::platform::projects::Project;
 use crate::platform::release::State;
-use crate::platform::spec::{Resolved, Spec, Transaction, invalid};
+use crate::platform::spec::{Resolved, Spec, Transaction};
 use crate::platform::store::{Db, Hold, params};
+use crate::platform::time::Time;
 use crate::platform::{Platform, assets, content, projects, releases, secrets};
 use crate::{Failure, Result};
 
@@ -66,8 +67,8 @@ async fn finish_interrupted(app: &Arc<App>, platform: &Arc<Platform>, id: &str) 
         Journal::find(platform, "project_id = $1 AND status = 'migrating'", id).await?
     {
         let (project, ledger) = (reload(platform, id).await?, platform.databases.ledger(id).await?);
-        let applied = |id: &Option<String>| ledger.iter().any(|entry| Some(&entry.id) == id.as_ref());
-        if !spec.migrations().iter().all(|migration| applied(&migration.id)) {
+        let applied: HashSet<_> = ledger.iter().map(|entry| Some(&entry.id)).collect();
+        if !spec.migrations().iter().all(|migration| applied.contains(&migration.id.as_ref())) {
             let failure = Failure::new("DEPLOY_INTERRUPTED", "The process died before the migrations had committed.");
             abandon(platform, &mut journal, failure.retry("The live release has not changed. Deploy again.")).await;
             return Ok(());
@@ -217,15 +218,26 @@ async fn commit(
         context.report("Migrating", 0, 1);
         let backup = platform.back_up(&project.id, format!("before {}", migrations[0].id)).await?.backup_id;
         journal.note("backup", &backup);
-        deployed.backup_id = Some(backup);
+        deployed.backup_id = Some(backup.clone());
         let (mut saved, request, to) = (journal.clone(), spec.clone(), planned.to.clone());
         let begin = move |db: Db<'_>| {
             // Claimed now, since nothing may fail once the migrations have committed.
             claim_subdomains(db, &saved.project_id, &to)?;
             saved.enter_migration(db, &request).map(|()| saved)
         };
-        *journal = platform.store.transaction(begin).await?;
-        platform.databases.migrate(&project.id, migrations).await?;
+        let (first, is_atomic) = (migrations[0].id.clone(), migrations.iter().all(|step| step.in_transaction));
+        let migrate = async {
+            *journal = platform.store.transaction(begin).await?;
+            platform.databases.migrate(&project.id, migrations).await
+        };
+        if let Err(failure) = migrate.await {
+            // A backup of a database that did not change would only push out an older one.
+            let ledger = platform.databases.ledger(&project.id).await;
+            if is_atomic && ledger.is_ok_and(|ledger| ledger.iter().all(|applied| applied.id != first)) {
+                platform.delete_backup(backup).await?;
+            }
+            return Err(failure);
+        }
         journal.migrated = true;
         journal.note("migrate", planned.new_migrations.join(", "));
     }
@@ -234,20 +246,17 @@ async fn commit(
 }
 
 async fn load_migrations(platform: &Platform, project: &str, spec: &Spec, new: &[String]) -> Result<Vec<Migration>> {
-    let mut migrations = Vec::new();
-    for (at, given) in spec.migrations().iter().enumerate() {
-        let Some((id, checksum)) = given.id.clone().zip(given.checksum.clone()).filter(|(id, _)| new.contains(id))
-        else {
-            continue;
-        };
-        let sql = match &given.sql {
-            Some(sql) => Ok(sql.clone()),
-            None => runcell_sdk::text::decode(platform.blobs.read(project, &checksum).await?.into()),
-        };
-        let sql = sql.map_err(|cause| invalid(&format!("database.migrations[{at}].sql_ref"), cause))?;
-        migrations.push(Migration { id, checksum, sql, in_transaction: given.transaction != Some(Transaction::None) });
-    }
-    Ok(migrations)
+    let spec = plan::with_sql(platform, project, spec.clone(), new, &Default::default()).await?;
+    let new: HashSet<_> = new.iter().collect();
+    let load = |given: &crate::platform::spec::Migration| {
+        let (id, checksum) = given.id.clone().zip(given.checksum.clone()).filter(|(id, _)| new.contains(id))?;
+        let (sql, in_transaction) = (
+            given.sql.clone().ok_or_else(|| plan::content_missing(&checksum)),
+            given.transaction != Some(Transaction::None),
+        );
+        Some(sql.map(|sql| Migration { id, checksum, sql, in_transaction }))
+    };
+    spec.migrations().iter().filter_map(load).collect()
 }
 
 async fn activate(
@@ -273,7 +282,7 @@ async fn activate(
                 .flatten()
                 .try_for_each(|key| secrets::remove(db, &project, key))?;
         }
-        let own = project.replace('_', "-");
+        let own = Project::label_of_id(&project);
         deployed.urls = [
             ("site".to_owned(), origins.of(to.subdomains.first().unwrap_or(&own))),
             ("project".to_owned(), origins.of(&own)),
@@ -321,7 +330,7 @@ pub fn make_live(db: Db<'_>, project: &str, release: &str, from: &State, to: &St
     {
         let sql =
             format!("UPDATE content SET last_generation = {generation} WHERE project_id = $1 AND sha256 IN ({{}})");
-        content::in_batches(db, &sql, project, &Vec::from_iter(hashes.copied()))?;
+        db.in_batches(&sql, project, &Vec::from_iter(hashes.copied()))?;
     }
     db.execute(
         "UPDATE releases SET state = NULL WHERE project_id = $1 AND state IS NOT NULL AND generation <= (

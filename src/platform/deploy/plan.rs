@@ -1,5 +1,6 @@
 //! Works out what a spec would do to a project.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -8,11 +9,12 @@ use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::platform::assets::{self, AssetChanges};
+use crate::platform::functions::Sources;
 use crate::platform::projects::Project;
 use crate::platform::release::State;
 use crate::platform::release::diff::{Diff, Migrations};
 use crate::platform::release::warnings::{self, Warning};
-use crate::platform::spec::{Base, Resolved, Spec, Start};
+use crate::platform::spec::{Base, Resolved, Spec, Start, invalid};
 use crate::platform::store::{Db, params};
 use crate::platform::{Platform, content, secrets};
 use crate::{Failure, Result};
@@ -119,6 +121,30 @@ async fn sort_migrations(platform: &Platform, project: &str, spec: &Spec) -> Res
     Ok(sorted)
 }
 
+/// The spec with the `sql` of each new migration that has a `sql_ref`, if that content is at hand yet.
+pub async fn with_sql(
+    platform: &Platform,
+    project: &str,
+    mut spec: Spec,
+    new: &[String],
+    sources: &Sources,
+) -> Result<Spec> {
+    let new: HashSet<_> = new.iter().collect();
+    let all = spec.database.as_mut().and_then(|database| database.migrations.as_deref_mut()).unwrap_or_default();
+    for (at, migration) in all.iter_mut().enumerate() {
+        let Some(content) =
+            migration.sql_ref.as_ref().filter(|_| migration.id.as_ref().is_some_and(|id| new.contains(id)))
+        else {
+            continue;
+        };
+        if let Some(bytes) = platform.read(project, &content.sha256, sources).await? {
+            let unreadable = |cause| invalid(&format!("database.migrations[{at}].sql_ref"), cause);
+            migration.sql = Some(runcell_sdk::text::decode(bytes.into()).map_err(unreadable)?);
+        }
+    }
+    Ok(spec)
+}
+
 pub async fn make(app: &Arc<App>, platform: &Platform, project: &Project, resolved: &Resolved) -> Result<Planned> {
     let active = project.active_release_id.clone();
     match &resolved.spec.base {
@@ -128,8 +154,8 @@ pub async fn make(app: &Arc<App>, platform: &Platform, project: &Project, resolv
     }
     let migrations = sort_migrations(platform, &project.id, &resolved.spec).await?;
     let (from, origins) = (platform.state(project).await?, app.site_origins().await?);
-    let (project, spec, wanted, digest) =
-        (project.clone(), resolved.spec.clone(), resolved.wanted.clone(), resolved.digest.clone());
+    let spec = with_sql(platform, &project.id, resolved.spec.clone(), &migrations.new, &resolved.sources).await?;
+    let (project, wanted, digest) = (project.clone(), resolved.wanted.clone(), resolved.digest.clone());
     platform
         .store
         .run(move |db| {
@@ -158,7 +184,7 @@ pub async fn make(app: &Arc<App>, platform: &Platform, project: &Project, resolv
                     .collect(),
                 warnings: warnings::derive(&from, &to, &diff, &spec, &set_secrets),
                 diff: serde_json::to_value(&diff)?,
-                asset_entries: assets::entries(&spec, &origins.of(&project.label())),
+                asset_entries: assets::entries(db, &project.id, &spec, &origins.of(&project.label()))?,
                 asset_sync: assets.describe_sync(),
                 ..Plan::default()
             };

@@ -11,9 +11,9 @@ use super::plan::{self, ContentRef};
 use super::{Deployed, Options, Plan, commit, project_of, resolve};
 use crate::app::{App, Handle};
 use crate::platform::keys::Keys;
-use crate::platform::lists::Time;
 use crate::platform::operations::{Journal, Status};
 use crate::platform::spec::{self, Spec};
+use crate::platform::time::Time;
 use crate::platform::{content, not_found};
 use crate::{Failure, Result};
 
@@ -142,11 +142,7 @@ impl UploadUrl {
             Failure::new("UPLOAD_URL_INVALID", format!("The upload URL {why}. Nothing was stored."))
                 .retry("Plan the content again.")
         };
-        let fields = url::form_urlencoded::parse(query.as_bytes()).map(|(name, text)| {
-            let number = text.parse::<u64>().ok().filter(|_| name == "size" || name == "expires");
-            (name, number.map_or_else(|| Value::from(text.as_ref()), Value::from))
-        });
-        let url: Self = serde_json::from_value(fields.collect()).map_err(|_| refused("is incomplete"))?;
+        let url: Self = serde_urlencoded::from_str(query).map_err(|_| refused("is incomplete"))?;
         if !keys.verify("upload", &Self::grant(&url.project, &url.sha256, url.size, url.expires), &url.signature) {
             return Err(refused("was not signed by this server"));
         }

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::app::App;
-use crate::run::{encode, parse_json};
+use crate::results::parse_arguments;
+use crate::run::encode;
 use crate::{Failure, Result};
 
 const MAX_REDIRECTS: usize = 5;
@@ -46,7 +47,7 @@ impl<'a> FunctionHost<'a> {
     }
 
     async fn answer(&self, request: Bytes) -> Result<Reply> {
-        let mut call: Call = parse_json(&request)?;
+        let mut call: Call = parse_arguments(&request)?;
         let Arguments::Listed(values) = &mut call.arguments else {
             return Err(Failure::internal("a cell lists its arguments"));
         };
@@ -75,7 +76,7 @@ impl<'a> FunctionHost<'a> {
                 .filter(|rest| rest.starts_with('.'))
                 .map_or(entry.eq_ignore_ascii_case(&host), |rest| host.ends_with(rest))
         };
-        matches!(url.scheme(), "http" | "https") && self.app.config.functions.fetch_hosts.iter().any(matches)
+        runcell_sdk::http::is_http(url) && self.app.config.functions.fetch_hosts.iter().any(matches)
     }
 
     async fn fetch(&self, Fetch { mut url, method, mut headers, follow, body }: Fetch) -> Result<Reply> {

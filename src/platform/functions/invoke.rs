@@ -121,7 +121,9 @@ fn response(output: Bytes) -> Option<Response<Bytes>> {
     for (name, value) in headers {
         let name: HeaderName = name.parse().ok()?;
         let latin1: Option<Vec<u8>> = value.chars().map(|c| u8::try_from(c).ok()).collect();
-        if !CONNECTION_HEADERS.contains(&name.as_str()) {
+        // A proxy in front obeys these, and would serve its own files or internal locations.
+        let is_for_a_proxy = name.as_str().starts_with("x-accel-") || name == "x-sendfile";
+        if !CONNECTION_HEADERS.contains(&name.as_str()) && !is_for_a_proxy {
             response = response.header(name, HeaderValue::from_bytes(&latin1?).ok()?);
         }
     }
@@ -131,10 +133,13 @@ fn response(output: Bytes) -> Option<Response<Bytes>> {
 async fn keep_logs(platform: &Platform, site: &Site, name: &str, request_id: String, mut logs: Vec<Log>) -> Result<()> {
     logs.iter_mut().for_each(|log| site.redactor.cut_text(&mut log.line));
     let (project, name, start) = (site.project.id.clone(), name.to_owned(), jiff::Timestamp::now().as_microsecond());
-    platform.store.transaction(move |db| {
+    platform.store.run(move |db| {
+        let (mut rows, mut values) = (Vec::new(), params![project, name, request_id].to_vec());
         for (position, log) in (start - logs.len() as i64..).zip(&logs) {
-            db.execute("INSERT INTO logs VALUES ($1, $2, $3, $4, $5, $6)", params![project, name, position, request_id, log.level, log.line])?;
+            values.extend_from_slice(params![position, log.level, log.line]);
+            rows.push(format!("($1, $2, ${}, $3, ${}, ${})", values.len() - 2, values.len() - 1, values.len()));
         }
+        db.execute(&format!("INSERT INTO logs VALUES {}", rows.join(",")), &values)?;
         // About once in 250 lines, since finding the oldest to keep takes a walk over all of them.
         if usize::from(crate::random::<1>()[0]) < logs.len() {
             db.execute(

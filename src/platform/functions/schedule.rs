@@ -1,7 +1,6 @@
 //! Schedules. Every hosting process looks at each minute, and the one that claims a tick in the store fires it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::http::Request;
 use croner::Cron;
@@ -11,10 +10,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::app::App;
+use crate::platform::Platform;
 use crate::platform::release::State;
 use crate::platform::spec::Trigger;
 use crate::platform::store::{Db, json_text, params};
-use crate::platform::{Platform, deploy};
 use crate::{Failure, Result};
 
 fn parse(cron: &str, timezone: Option<&str>) -> Result<(Cron, TimeZone), String> {
@@ -65,23 +64,8 @@ struct Schedule {
     definition: Trigger,
 }
 
-/// Fires schedules, and finishes deploys whose processes died, for as long as it is polled. A missed tick is skipped.
-pub async fn keep_time(app: Arc<App>) {
-    loop {
-        let tick = async {
-            let platform = app.platform().await?;
-            fire_due(&app, platform).await?;
-            deploy::recover(&app, platform, None).await
-        };
-        if let Err(failure) = tick.await {
-            tracing::warn!("schedules were not checked: {failure}");
-        }
-        let left = 60_000 - Timestamp::now().as_millisecond() % 60_000;
-        tokio::time::sleep(Duration::from_millis(left as u64 + 20)).await;
-    }
-}
-
-async fn fire_due(app: &Arc<App>, platform: &Arc<Platform>) -> Result<()> {
+/// A missed tick is skipped.
+pub async fn fire_due(app: &Arc<App>, platform: &Arc<Platform>) -> Result<()> {
     let minute = minute();
     let at = Timestamp::from_second(minute * 60).map_err(Failure::internal)?;
     let claim = move |db: Db<'_>| {

@@ -13,7 +13,7 @@ use runcell_sdk::lock;
 
 use crate::platform::Platform;
 use crate::platform::release::{CacheClass, File};
-use crate::server::text_of;
+use crate::wire::text_of;
 use crate::{Failure, Result};
 
 /// A file up to this size is served from memory, and compressed if it is text.

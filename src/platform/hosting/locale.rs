@@ -3,7 +3,7 @@
 use axum::http::HeaderMap;
 
 use crate::platform::spec::{I18n, UnknownLocale};
-use crate::server::text_of;
+use crate::wire::text_of;
 
 /// The values of an `Accept-*` header that are not refused, most wanted first.
 pub fn by_preference(header: &str) -> Vec<&str> {
@@ -49,11 +49,10 @@ pub fn negotiate(i18n: &I18n, headers: &HeaderMap) -> String {
         if let Some(locale) = wishes.iter().find_map(offered) {
             return locale.clone();
         }
-        let is_tag = |wish: &&&str| {
-            (1..=64).contains(&wish.len()) && wish.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        };
-        if let Some(wish) =
-            wishes.first().filter(is_tag).filter(|_| i18n.unknown_locale_policy == UnknownLocale::PassThrough)
+        if let Some(wish) = wishes
+            .first()
+            .filter(|wish| crate::platform::spec::is_locale(wish))
+            .filter(|_| i18n.unknown_locale_policy == UnknownLocale::PassThrough)
         {
             return wish.to_lowercase();
         }

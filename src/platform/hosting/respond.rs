@@ -14,7 +14,7 @@ use crate::app::App;
 use crate::platform::assets::{self, Asset, Visibility};
 use crate::platform::release::{CacheClass, File, Served, Target};
 use crate::platform::{Platform, functions};
-use crate::server::{read_body, status_of, text_of};
+use crate::wire::{read_body, status_of, text_of};
 
 fn plain(status: StatusCode, text: String) -> Response<Body> {
     let mut response = Response::new(Body::from(text));

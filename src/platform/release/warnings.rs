@@ -235,10 +235,11 @@ fn migrations(found: &mut Found, diff: &Diff, spec: &Spec) {
             ("MIGRATION_PUBLIC_GRANT", r"(?s)\bgrant\b.*\bto\s+public\b"),
             ("MIGRATION_SECURITY_DEFINER", r"\bsecurity\s+definer\b"),
         ]
-        .map(|(code, sign)| (code, text::pattern(sign)))
+        .map(|(code, sign)| (code, crate::pattern(sign)))
     });
+    let new: std::collections::HashSet<_> = diff.migrations.new.iter().collect();
     for migration in spec.migrations() {
-        let Some(id) = migration.id.as_ref().filter(|id| diff.migrations.new.contains(id)) else { continue };
+        let Some(id) = migration.id.as_ref().filter(|id| new.contains(id)) else { continue };
         found.each("MIGRATION_NON_TRANSACTIONAL", (migration.transaction == Some(Transaction::None)).then_some(id));
         let sql = text::keywords(migration.sql.as_deref().unwrap_or_default());
         for (code, sign) in

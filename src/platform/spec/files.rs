@@ -8,7 +8,6 @@ use sha2::{Digest, Sha256};
 use crate::platform::content::Source;
 
 pub const MAX_FILES: usize = 200_000;
-pub const MANIFESTS: [&str; 3] = ["run402.json", "run402.deploy.json", "app.json"];
 /// Files up to this size are kept in memory from their hashing to their upload, up to a total.
 const HELD_FILE_BYTES: u64 = 32 << 10;
 const HELD_BYTES: u64 = 32 << 20;
@@ -31,7 +30,7 @@ pub fn is_private(name: &str) -> bool {
 }
 
 impl Folder {
-    pub const MANIFESTS: [&str; 3] = MANIFESTS;
+    pub const MANIFESTS: [&str; 3] = ["run402.json", "run402.deploy.json", "app.json"];
 
     fn admit(&self, path: &Path) -> Result<PathBuf, String> {
         let shown = path.strip_prefix(&self.base).unwrap_or(path).display();
@@ -70,10 +69,13 @@ impl Folder {
         let wanted = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy().to_lowercase();
             let of_the_app = entry.depth() == 1
-                && (name == "migrations" || name == "run402.deploy.ts" || MANIFESTS.contains(&name.as_str()));
+                && (name == "migrations" || name == "run402.deploy.ts" || Self::MANIFESTS.contains(&name.as_str()));
             let hidden = name == "node_modules" || (name.starts_with('.') && name != ".well-known");
-            entry.depth() == 0
-                || !(is_private(&name) || entry.path() == self.home || (is_app && (of_the_app || hidden)))
+            // The walk may have come through a symlink. One that leads to the home itself is refused below.
+            let is_home = entry.file_type().is_dir()
+                && !entry.path_is_symlink()
+                && entry.path().canonicalize().is_ok_and(|real| real == self.home);
+            entry.depth() == 0 || !(is_private(&name) || is_home || (is_app && (of_the_app || hidden)))
         };
         let mut files = Vec::new();
         for entry in walkdir::WalkDir::new(&top).follow_links(true).into_iter().filter_entry(wanted) {

@@ -80,6 +80,7 @@ pub fn rules(spec: &mut Spec) -> Result<()> {
         "idempotency_key",
         "it is over 200 bytes",
     )?;
+    require(spec.migrations().len() <= 10_000, "database.migrations", "there are over 10,000")?;
     let mut ids = HashSet::new();
     for (at, migration) in spec.migrations().iter().enumerate() {
         require(ids.insert(&migration.id), &format!("database.migrations[{at}].id"), "another migration has it")?;
@@ -272,6 +273,8 @@ fn site(site: &Site) -> Result<()> {
 }
 
 fn assets(assets: &Assets) -> Result<()> {
+    let count = assets.put.as_ref().map_or(0, Vec::len) + assets.delete.as_ref().map_or(0, Vec::len);
+    require(count <= MAX_FILES, "assets", "a spec may name 200,000")?;
     let mut keys = HashSet::new();
     for (at, asset) in assets.put.iter().flatten().enumerate() {
         let path = format!("assets.put[{at}].key");
@@ -282,12 +285,13 @@ fn assets(assets: &Assets) -> Result<()> {
     require(assets.sync.as_ref().is_none_or(|sync| sync.prune), "assets.sync.prune", "it must be true")
 }
 
+pub fn is_locale(tag: &str) -> bool {
+    tag.len() <= 64
+        && tag.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && tag.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
 fn i18n(i18n: &I18n) -> Result<()> {
-    let is_tag = |tag: &str| {
-        tag.len() <= 64
-            && tag.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && tag.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-    };
     let is_cookie = |name: &str| {
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c))
     };
@@ -296,7 +300,7 @@ fn i18n(i18n: &I18n) -> Result<()> {
         "i18n",
         "there may be 50 locales and 10 sources at most",
     )?;
-    each(&Some(i18n.locales.clone()), "i18n.locales", is_tag, "a tag such as `pt-BR`")?;
+    each(&Some(i18n.locales.clone()), "i18n.locales", is_locale, "a tag such as `pt-BR`")?;
     let is_source = |source: &str| source == "accept-language" || source.strip_prefix("cookie:").is_some_and(is_cookie);
     each(&Some(i18n.detect.clone()), "i18n.detect", is_source, "`accept-language` or `cookie:<name>`")?;
     require(i18n.locales.contains(&i18n.default_locale), "i18n.default_locale", "it must be one of `locales`")

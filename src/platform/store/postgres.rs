@@ -1,7 +1,7 @@
 //! The store in PostgreSQL, with advisory locks.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
@@ -26,6 +26,8 @@ pub struct Pool {
     idle: Mutex<Vec<Session>>,
     turns: Arc<Semaphore>,
     opened: Instant,
+    /// The shared locks that this process holds. All who share one use one connection.
+    shared: tokio::sync::Mutex<HashMap<String, Weak<Client>>>,
 }
 
 struct Session {
@@ -64,6 +66,7 @@ impl Pool {
             idle: Mutex::default(),
             turns: Arc::new(Semaphore::new(CONNECTIONS)),
             opened: Instant::now(),
+            shared: Default::default(),
         })
     }
 
@@ -88,11 +91,27 @@ impl Pool {
 
     /// The lock is a connection of its own, and ends with it.
     pub async fn try_lock(&self, name: &str, hold: Hold) -> Result<Option<Lock>> {
-        let client = connect(&self.config).await?;
-        let function = if hold == Hold::Shared { "pg_try_advisory_lock_shared" } else { "pg_try_advisory_lock" };
-        let row =
-            client.query_one(&format!("SELECT {function}(hashtextextended($1, 0))"), &[&name]).await.map_err(failed)?;
-        Ok(row.try_get::<_, bool>(0).map_err(failed)?.then(|| Box::new(client) as Lock))
+        let take = async |function: &str| {
+            let client = connect(&self.config).await?;
+            let row = client
+                .query_one(&format!("SELECT {function}(hashtextextended($1, 0))"), &[&name])
+                .await
+                .map_err(failed)?;
+            Ok::<_, Failure>(row.try_get::<_, bool>(0).map_err(failed)?.then(|| Arc::new(client)))
+        };
+        let client = if hold == Hold::Shared {
+            let mut shared = self.shared.lock().await;
+            shared.retain(|_, client| client.upgrade().is_some_and(|client| !client.is_closed()));
+            match shared.get(name).and_then(Weak::upgrade) {
+                Some(held) => Some(held),
+                None => take("pg_try_advisory_lock_shared")
+                    .await?
+                    .inspect(|client| drop(shared.insert(name.to_owned(), Arc::downgrade(client)))),
+            }
+        } else {
+            take("pg_try_advisory_lock").await?
+        };
+        Ok(client.map(|client| Box::new(client) as Lock))
     }
 
     pub fn version(&self) -> u64 {

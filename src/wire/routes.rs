@@ -5,7 +5,7 @@
 use axum::http::Method;
 use runcell_sdk::{Effect, Operation};
 
-use crate::platform::projects::KeyKind::{self, Anon, Service};
+use crate::platform::projects::api_keys::KeyKind::{self, Anon, Service};
 
 pub const OWN_PREFIX: &str = "/runcell/v1/";
 pub const INVOKE_PREFIX: &str = "/functions/v1/";
@@ -69,6 +69,11 @@ impl Route {
             operation: operation.path.clone().into(),
             key: None,
         }
+    }
+
+    /// Whether a request here means to destroy something, and so stands for `confirm`.
+    pub fn destroys(&self) -> bool {
+        self.method == Method::DELETE || self.path.ends_with("/promote")
     }
 
     pub fn has_body(&self) -> bool {
