@@ -170,8 +170,21 @@ export function encodeValue(value) {
   }
 }
 
+/** Whether `JSON.stringify` writes it as the walk would: the usual arguments, a few plain values by name. @param {any} fields */
+function isFlat(fields) {
+  if (typeof fields !== "object" || fields === null || getPrototypeOf(fields) !== PLAIN) return false;
+  let room = 4096;
+  for (const key in fields) {
+    const field = fields[key];
+    const isPlain = typeof field === "string" ? field.isWellFormed() : typeof field === "number" ? field - field === 0 : typeof field === "boolean";
+    if (!isPlain || !key.isWellFormed() || (room -= key.length + (typeof field === "string" ? field.length : 8)) < 0) return false;
+  }
+  return true;
+}
+
 /** @param {unknown[]} args */
 export function encodeArguments(args) {
+  if (args.length === 1 && isFlat(args[0])) return `[${stringify(args[0])}]`;
   try {
     return stringify(new Walk(true).copyItems(args));
   } catch (error) {

@@ -6,7 +6,7 @@ import { defineGlobals } from "./main.js";
 import { limits, ops } from "./native.js";
 import { crypto } from "./random.js";
 import { start, turn } from "./run.js";
-import { call, settle } from "./sdk.js";
+import { call, headOf, settle } from "./sdk.js";
 import { subtle } from "./subtle.js";
 
 const { parse, stringify } = JSON;
@@ -16,7 +16,7 @@ const process = { env: {} };
 async function fetch(input, init) {
   const { url, method, headers, body, redirect } = new Request(input, init);
   const sent = { url, method, headers: [...headers], follow: redirect === "follow", body: body && ops.op_base64_encode(body) };
-  const reply = await call({ path: ["fetch"] }, [sent]);
+  const reply = await call(headOf({ path: ["fetch"] }), [sent]);
   return Object.assign(new Response(reply.body, reply), { url: reply.url });
 }
 

@@ -24,13 +24,15 @@ let lastId = 0;
 
 export const hasPendingCalls = () => pending.size > 0;
 
+/** A request up to its arguments. @param {Place & { page?: Page }} place */
+export const headOf = (place) => `${stringify(place).slice(0, -1)},"args":`;
+
 /**
  * An error thrown here has the line of the snippet that awaits the call.
- * @param {Place} place @param {unknown[]} args @param {Page} [page] @returns {Promise<any>}
+ * @param {string} head @param {unknown[]} args @returns {Promise<any>}
  */
-export async function call(place, args, page) {
-  const head = page ? stringify({ ...place, page }) : stringify(place);
-  const request = `${head.slice(0, -1)},"args":${encodeArguments(args)}}`;
+export async function call(head, args) {
+  const request = `${head}${encodeArguments(args)}}`;
   const id = ++lastId;
   if (!ops.op_call(id, request)) throw argumentsTooLarge();
   const { encoding, body, envelope } = await new NativePromise((resolve) => pending.set(id, resolve));
@@ -77,7 +79,7 @@ async function* paginate(operation, ...args) {
   let page = {};
   for (let reached = Number(Object(args.find((argument) => Object(argument).offset)).offset ?? 0); ; ) {
     /** @type {{ cursor?: number, body: any }} */
-    const { cursor, body } = await call(place, args, page).catch((error) => {
+    const { cursor, body } = await call(headOf({ ...place, page }), args).catch((error) => {
       throw page.offset !== undefined && error.field === "offset" ? stuck() : error;
     });
     const lists = Array.isArray(body) ? [body] : Object.values(body ?? { none: [] }).filter(Array.isArray);
@@ -119,8 +121,10 @@ function member(place) {
   const members = () => ops.op_members(stringify(path));
   /** @param {string | symbol} key */
   const has = (key) => typeof key === "string" && members().includes(key);
-  /** @type {Map<string, unknown>} */
+  /** @type {Map<string | symbol, unknown>} */
   const children = new Map();
+  const bindsProject = path.length === 1 && path[0] === "project";
+  let head = "";
 
   /** @param {string | symbol} key */
   function get(key) {
@@ -128,19 +132,19 @@ function member(place) {
     // `await` and `JSON.stringify` look for these on any object, so they exist only where a source has them.
     if ((key === "then" || key === "toJSON") && !has(key)) return undefined;
     if (path.length === 0 && key === "paginate") return paginate;
-    let child = children.get(key);
-    if (!child) children.set(key, (child = member({ path: [...path, key.toWellFormed()], project })));
+    const child = member({ path: [...path, key.toWellFormed()], project });
+    children.set(key, child);
     return child;
   }
 
   const proxy = new Proxy(() => {}, {
-    get: (_, key) => get(key),
+    get: (_, key) => children.get(key) ?? get(key),
     has: (_, key) => has(key),
     ownKeys: members,
     getOwnPropertyDescriptor: (_, key) =>
-      has(key) ? { value: get(key), enumerable: true, configurable: true } : undefined,
+      has(key) ? { value: children.get(key) ?? get(key), enumerable: true, configurable: true } : undefined,
     apply: (_, __, args) =>
-      path.length === 1 && path[0] === "project" ? member({ path, project: args[0] ?? null }) : call(place, args),
+      bindsProject ? member({ path, project: args[0] ?? null }) : call((head ||= headOf(place)), args),
     set: () => false,
   });
   places.set(proxy, place);

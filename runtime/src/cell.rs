@@ -71,9 +71,9 @@ fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
     let mut exact = None;
     if role == Role::Zygote {
         // Enough runs for V8 to compile the runtime's functions and learn their types.
-        (0..12).for_each(|_| engine.rehearse());
-        // One more shows which code a run uses.
-        exact = pages::map_code_exactly();
+        (0..10).for_each(|_| engine.rehearse());
+        // One more shows which pages a run uses.
+        exact = pages::map_all_exactly();
         engine.rehearse();
         pages::prepare_for_forks(exact.is_some())?;
     }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use deno_core::v8::script_compiler::{CompileOptions, NoCacheReason, Source};
 use deno_core::{Extension, ExtensionFileSource, JsRuntime, RuntimeOptions, ascii_str_include, v8};
 
 use super::ops::{self, Driver};
@@ -53,6 +54,7 @@ pub struct Engine {
     profile: Profile,
     runtime: JsRuntime,
     driver: Driver,
+    rehearsals: u32,
 }
 
 impl Engine {
@@ -83,14 +85,17 @@ impl Engine {
         runtime.v8_isolate().set_prepare_stack_trace_callback(stack::format);
         runtime.v8_isolate().set_host_import_module_with_phase_dynamically_callback(refuse_import);
         let driver = runtime.op_state().borrow_mut().take();
-        Self { profile, runtime, driver }
+        Self { profile, runtime, driver, rehearsals: 0 }
     }
 
     /// Runs a snippet of our own that takes the usual paths. It changes nothing that another snippet could see.
     pub fn rehearse(&mut self) {
-        link::rehearse(include_str!("../../js/rehearsal.json"), || {
+        // A real snippet brings names and shapes that V8 has not seen, which take other paths than known ones.
+        self.rehearsals += 1;
+        let suffix = format!("_{}", self.rehearsals);
+        link::rehearse(include_str!("../../js/rehearsal.json").replace("_0", &suffix), || {
             if !self.profile.functions {
-                return self.run_snippet(include_str!("../../js/rehearsal.ts"));
+                return self.run_snippet(&include_str!("../../js/rehearsal.ts").replace("_0", &suffix));
             }
             let files = [("index.ts".to_owned(), include_str!("../../js/rehearsal-function.ts").to_owned())].into();
             let head = br#"{"env":{},"method":"POST","url":"http://localhost/?id=1","headers":[["host","localhost"]]}"#;
@@ -123,7 +128,11 @@ impl Engine {
         v8::tc_scope!(let scope, scope);
         let (name, source) = (text(scope, SNIPPET.as_bytes()), text(scope, compiled.code.as_bytes()));
         let origin = v8::ScriptOrigin::new(scope, name.into(), 0, 0, false, 0, None, false, false, false, None);
-        match v8::Script::compile(scope, source, Some(&origin)).and_then(|script| script.run(scope)) {
+        // A snippet calls nearly every function that it has, and compiling one later means parsing it twice.
+        let (mut source, eager) = (Source::new(source, Some(&origin)), CompileOptions::EagerCompile);
+        match v8::script_compiler::compile(scope, &mut source, eager, NoCacheReason::NoReason)
+            .and_then(|script| script.run(scope))
+        {
             Some(body) => drive(scope, &self.driver, &[body]),
             // V8 knows early errors that swc leaves to it, such as a name declared twice.
             None => {

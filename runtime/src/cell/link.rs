@@ -22,7 +22,7 @@ type Frame = (Header, Vec<u8>);
 struct Link {
     socket: Option<BufReader<std::fs::File>>,
     /// While set, nothing is sent, and each call is answered with this.
-    rehearsed_reply: Option<&'static str>,
+    rehearsed_reply: Option<String>,
     /// Replies that arrived while the cell waited for another.
     arrived: VecDeque<Frame>,
     /// The id and size of each call that the server has.
@@ -43,7 +43,7 @@ pub fn connect(socket: UnixStream) {
 }
 
 /// Runs `work` cut off from the server.
-pub fn rehearse(reply: &'static str, work: impl FnOnce()) {
+pub fn rehearse(reply: String, work: impl FnOnce()) {
     LINK.with_borrow_mut(|link| link.rehearsed_reply = Some(reply));
     work();
     LINK.with_borrow_mut(|link| (link.rehearsed_reply, link.lines) = (None, 0));
@@ -148,9 +148,9 @@ impl Link {
             let Some((id, request)) = self.held_back.pop_front_if(|(_, request)| request.len() <= room) else { break };
             self.in_flight.push((id, request.len()));
             self.send(Header { id, ..Header::new(Kind::Call, request.len()) }, request.as_bytes());
-            if let Some(reply) = self.rehearsed_reply {
+            if let Some(reply) = &self.rehearsed_reply {
                 let header = Header { id, tag: Encoding::Json as u8, ..Header::new(Kind::Reply, reply.len()) };
-                self.arrived.push_back((header, reply.into()));
+                self.arrived.push_back((header, reply.clone().into()));
             }
         }
     }
