@@ -62,7 +62,6 @@ pub fn serve_if_cell() {
 fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
     system::prepare_process();
     let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    pages::keep_heap_together();
     let mut engine = Engine::new(profile);
     let parent = match role {
         Role::Zygote => Some(rustix::process::getpid()),

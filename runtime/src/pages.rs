@@ -5,7 +5,7 @@
 #![expect(unsafe_code)]
 
 #[cfg(target_os = "linux")]
-pub use linux::{keep_heap_together, map_all_exactly, map_code_exactly, prepare_for_forks};
+pub use linux::{map_all_exactly, map_code_exactly, prepare_for_forks};
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -66,15 +66,6 @@ mod linux {
             }
         }
         Ok(all)
-    }
-
-    /// V8 asks for a random address below 2^46 for each 256 KB of heap, and each then needs three page tables. With
-    /// that range taken, the kernel puts them side by side, from its own random base.
-    pub fn keep_heap_together() {
-        let (start, end) = (1usize << 32, 1usize << 46);
-        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::FIXED_NOREPLACE;
-        // SAFETY: the mapping replaces nothing, and is never used.
-        let _ = unsafe { rustix::mm::mmap_anonymous(start as *mut c_void, end - start, ProtFlags::empty(), flags) };
     }
 
     /// Unmaps the code that has run so far. While the result is held, code is mapped page by page as it runs.
@@ -162,9 +153,6 @@ mod linux {
         Ok(())
     }
 }
-
-#[cfg(not(target_os = "linux"))]
-pub fn keep_heap_together() {}
 
 #[cfg(not(target_os = "linux"))]
 pub fn map_all_exactly() -> Option<std::os::fd::OwnedFd> {
