@@ -85,3 +85,10 @@ test("a slow document is used from its copy, which it then replaces", async () =
   slow.close();
   await eventually(async () => /s\.second/.test((await cli(["docs", "s", ...args], { home })).stdout));
 });
+
+test("flat arguments get the same care as nested ones", async () => {
+  for (const wrap of [(fields) => fields, (fields) => `{ filter: ${fields} }`]) {
+    like(await error(`r.a.echo(${wrap("{ filter: NaN }")})`), { code: "RUN_ARGUMENT_NOT_CLONEABLE" });
+  }
+  like(await error("r.a.echo({ '\\ud800': 1 })"), { code: "INVALID_ARGUMENT", field: "\ufffd" });
+});

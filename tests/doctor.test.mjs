@@ -5,17 +5,22 @@ import { httpServer, openapi, operation, tool } from "./support/servers.mjs";
 
 const doctor = async (args, options) => (await cli(["doctor", "--json", ...args], options)).json;
 
-/** Runs doctor where the kernel seems to lack one system call. */
-async function doctorWithout(call) {
+/** A command line that runs runcell where the kernel seems to lack one system call. */
+function without(call) {
   const script = `import ctypes, os, platform, struct, sys
-number = {"x86_64": {"seccomp": 317, "landlock": 444}, "aarch64": {"seccomp": 277, "landlock": 444}}[platform.machine()][sys.argv[1]]
+number = {"x86_64": {"seccomp": 317, "landlock": 444, "userfaultfd": 323}, "aarch64": {"seccomp": 277, "landlock": 444, "userfaultfd": 282}}[platform.machine()][sys.argv[1]]
 steps = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50000 + 38), (6, 0, 0, 0x7FFF0000)]
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
 prctl, long = ctypes.CDLL(None).prctl, ctypes.c_long
 assert prctl(38, long(1), long(0), long(0), long(0)) == 0
 assert prctl(22, long(2), struct.pack("HP", len(steps), ctypes.addressof(code))) == 0
 os.execv(sys.argv[2], sys.argv[2:])`;
-  return (await execute(tool("python"), ["-c", script, call, binary, "doctor", "--json"], { env: { RUNCELL_HOME: folder() } })).json;
+  return [tool("python"), "-c", script, call, binary];
+}
+
+async function doctorWithout(call) {
+  const [python, ...args] = without(call);
+  return (await execute(python, [...args, "doctor", "--json"], { env: { RUNCELL_HOME: folder() } })).json;
 }
 
 test("the tools are the eight, or six when read-only", async () => {
@@ -37,6 +42,11 @@ for (const cells of ["fork", "spawn"]) {
 test("without seccomp nothing runs, and without Landlock it warns", async () => {
   like(await doctorWithout("seccomp"), { ok: false, blocking: [{ name: "cell" }, { name: "confinement" }] });
   like(await doctorWithout("landlock"), { ok: true, warnings: [{ name: "confinement", message: /lacks Landlock/ }] });
+});
+
+test("without userfaultfd, as in most containers, forked cells work all the same", async () => {
+  const agent = await connect([], { program: without("userfaultfd") });
+  like([await agent.value("6 * 7"), await agent.call("doctor", {})], [42, { ok: true, warnings: [] }]);
 });
 
 test("a store that does not open", async () => {

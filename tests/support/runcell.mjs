@@ -122,11 +122,11 @@ export async function wrap(client) {
 }
 
 /** Connects to `runcell mcp`, whose memory is capped so that a broken limit cannot take the machine. */
-export async function connect(args = [], { home = folder(), config, env, cwd = folder(), capabilities, prepare } = {}) {
+export async function connect(args = [], { home = folder(), config, env, cwd = folder(), capabilities, prepare, program = [binary] } = {}) {
   if (config) write(home, { "runcell.toml": config });
   const transport = new StdioClientTransport({
     command: "sh",
-    args: ["-c", 'ulimit -d 3000000; exec "$0" mcp "$@"', binary, ...args],
+    args: ["-c", 'ulimit -d 3000000; exec "$0" "$@"', ...program, "mcp", ...args],
     env: environment(home, env),
     cwd,
     stderr: "pipe",
