@@ -4,9 +4,10 @@ import { argumentsTooLarge, encodeArguments } from "./encode.js";
 import { coded } from "./errors.js";
 import { CUSTOM_INSPECT } from "./inspect.js";
 import { ops } from "./native.js";
+import { everyItem } from "./paging.js";
 
 /** @typedef {{ path: string[], project?: string | null }} Place */
-/** @typedef {{ cursor?: number, offset?: unknown }} Page */
+/** @typedef {import("./paging.js").Page} Page */
 
 /** As `Encoding` in src/host.rs. */
 const JSON_WITH_BIG_INTEGERS = 0;
@@ -63,55 +64,14 @@ export function settle(id, encoding, body, envelope) {
   pending.delete(id);
 }
 
-/** Yields the items of every page. @param {object} operation @param {unknown[]} args */
+/** @param {object} operation @param {unknown[]} args */
 async function* paginate(operation, ...args) {
   const place = places.get(operation);
   if (!place) {
     const message = "r.paginate takes the operation itself, then its arguments: r.paginate(r.api.list, { ... }).";
     throw coded({ code: "INVALID_ARGUMENT", message });
   }
-  const name = `r.${place.path.join(".")}`;
-  const stuck = () => {
-    const message = `${name} has more items but gives no next page that r.paginate can follow. Page it by hand.`;
-    return coded({ code: "UPSTREAM_ERROR", message });
-  };
-  /** @type {Page} */
-  let page = {};
-  for (let reached = Number(Object(args.find((argument) => Object(argument).offset)).offset ?? 0); ; ) {
-    /** @type {{ cursor?: number, body: any }} */
-    const { cursor, body } = await call(headOf({ ...place, page }), args).catch((error) => {
-      throw page.offset !== undefined && error.field === "offset" ? stuck() : error;
-    });
-    const lists = Array.isArray(body) ? [body] : Object.values(body ?? { none: [] }).filter(Array.isArray);
-    if (lists.length === 0) throw coded({ code: "UPSTREAM_ERROR", message: `${name} returned no list to page through.` });
-    const items = lists.reduce((longest, list) => (list.length > longest.length ? list : longest));
-    yield* items;
-    reached += items.length;
-    if (cursor !== undefined) {
-      page = { cursor };
-    } else if (page.cursor === undefined && hasMore(body, reached, items.length)) {
-      const offset = body.next_offset ?? reached;
-      if (offset === page.offset) throw stuck();
-      page = { offset };
-    } else return;
-  }
-}
-
-/**
- * Whether a page says that more follows, in any of the usual ways. Stopping early would give a wrong answer silently.
- * @param {any} body @param {number} reached @param {number} count @returns {boolean}
- */
-function hasMore(body, reached, count) {
-  const parts = [body, body?.meta, body?.pagination, body?.links].filter((part) => part && !Array.isArray(part));
-  const fields = parts.flatMap((part) => Object.entries(part));
-  const named = (/** @type {RegExp} */ pattern) => fields.filter(([key]) => pattern.test(key)).map(([, value]) => value);
-  const [stated] = named(/^has_?(more|next(_?page)?)$/i);
-  if (typeof stated === "boolean") return stated;
-  const isBeyond = (/** @type {unknown} */ total) => typeof total === "number" && total > reached;
-  return (
-    count > 0 &&
-    (named(/^total_?(count|items|results)?$/i).some(isBeyond) || named(/^next_?(page)?_?(cursor|token|offset|url|link)?$/i).some(Boolean))
-  );
+  yield* everyItem(`r.${place.path.join(".")}`, args, (page) => call(headOf({ ...place, page }), args));
 }
 
 /** @param {Place} place @returns {any} */

@@ -1,6 +1,7 @@
 //! The one place where a call is allowed or refused, whichever interface it came by.
 
 mod arguments;
+mod paging;
 mod policy;
 mod view;
 
@@ -13,6 +14,7 @@ use crate::operation::Request;
 use crate::{Ask, Caller, Catalog, Channel, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy, Writes};
 use crate::{config, text};
 pub use arguments::Arguments;
+use paging::{Page, Position};
 use policy::{Policy, Rule};
 pub use view::View;
 
@@ -32,13 +34,6 @@ pub struct Call {
     #[serde(default)]
     pub project: Value,
     pub page: Option<Page>,
-}
-
-/// Which page `r.paginate` wants. Both fields are empty for the first.
-#[derive(Debug, Deserialize)]
-pub struct Page {
-    cursor: Option<usize>,
-    offset: Option<Value>,
 }
 
 impl Call {
@@ -124,8 +119,9 @@ impl Gate {
             return Err(Failure::new("SECRET_REQUIRES_CLI", message)
                 .run(text::command(["runcell", "call", path, &arguments]), "A person runs this in a terminal."));
         }
-        if let Some(offset) = call.page.as_ref().and_then(|page| page.offset.clone()) {
-            arguments.insert("offset".into(), offset);
+        let position = if call.page.is_some() { Position::of(operation)? } else { None };
+        if let Some((position, at)) = position.as_ref().zip(call.page.as_ref().and_then(|page| page.at.clone())) {
+            arguments.insert(position.name.into(), at);
         }
         let arguments = operation.checker()?.check(arguments)?;
 
@@ -165,7 +161,8 @@ impl Gate {
         let mut reply = operation.handler.call(request, context).await?;
         if call.page.is_some() {
             let cursor = reply.next.take().map(|next| ("cursor".to_owned(), context.save_cursor(path, next).into()));
-            reply.envelope = Some(cursor.into_iter().collect());
+            let position = position.map(|position| ("position".to_owned(), serde_json::json!(position)));
+            reply.envelope = Some(cursor.into_iter().chain(position).collect());
         }
         Ok(reply)
     }
@@ -242,7 +239,7 @@ impl Gate {
         }
         let why = match caller.writes {
             _ if effect == Effect::Read || self.may_write(caller, &operation.segments[0]) => return Ok(()),
-            Writes::None if caller.remote => "It takes an admin's token, and --allow-writes on a proxy.",
+            Writes::None if caller.remote => "It takes an admin's token, and --allow-writes beside --server.",
             Writes::None => "The user must start runcell without --read-only.",
             _ => "The user must start runcell with --allow-writes, or set `writes = true` for this source.",
         };

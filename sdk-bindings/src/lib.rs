@@ -25,7 +25,7 @@ pub mod text;
 pub use catalog::{Catalog, SourceState};
 pub use context::{Approver, Ask, Buffer, Caller, Channel, Context, Progress, Writes};
 pub use failure::{Failure, NextAction};
-pub use gate::{Arguments, Audit, Call, Gate, Page, View};
+pub use gate::{Arguments, Audit, Call, Gate, View};
 pub use listing::Listing;
 pub use native::Declaration;
 pub use operation::{Effect, Operation, Secrecy};

@@ -30,7 +30,9 @@ impl View<'_> {
         let refusals = operations.filter_map(|op| self.gate.admit(self.caller, op, self.gate.weakest_effect(op)).err());
         let count = refusals.filter(|refusal| refusal.code == "WRITE_NOT_ALLOWED").count();
         let remedy = match self.caller.writes {
-            crate::Writes::None if self.caller.remote => "An admin's token shows them, with --allow-writes on a proxy",
+            crate::Writes::None if self.caller.remote => {
+                "An admin's token shows them, with --allow-writes beside --server"
+            }
             crate::Writes::None => "Starting runcell with --allow-writes in place of --read-only shows them",
             _ => "Starting runcell with --allow-writes shows them",
         };

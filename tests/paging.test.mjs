@@ -1,0 +1,48 @@
+// r.paginate against lists that page in each of the usual ways.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { connect, folder } from "./support/runcell.mjs";
+import { httpServer, openapi, operation, parameter } from "./support/servers.mjs";
+
+const slice = (size, from) => Array.from({ length: size }, (_, id) => ({ id })).slice(from, from + 10);
+const number = { type: "integer" };
+/** Each list's parameter, its schema, and its reply for a list of `size` at a value of that parameter. */
+const lists = {
+  offset: ["offset", number, (size, at = 0) => slice(size, +at)],
+  skip: ["$skip", { anyOf: [number, { type: "null" }] }, (size, at = 0) => ({ warnings: [], value: slice(size, +at) })],
+  fromOne: ["page", number, (size, at = 1) => slice(size, (at - 1) * 10)],
+  fromZero: ["page", number, (size, at = 0) => slice(size, at * 10)],
+  declared: ["page", { ...number, default: 1 }, (size, at = 1) => ({ data: slice(size, (at - 1) * 10), meta: { total: size } })],
+  clamped: ["page", number, (size, at = 1) => slice(size, (Math.min(at, Math.ceil(size / 10) || 1) - 1) * 10)],
+  gone: ["page", number, (size, at = 1) => (at > 1 && (at - 1) * 10 >= size ? 404 : slice(size, (at - 1) * 10))],
+  ownTotal: ["offset", number, (size, at = 0) => ({ items: slice(size, +at), total: slice(size, +at).length })],
+  ignored: ["offset", number, (size) => Array.from({ length: size }, (_, id) => ({ id }))],
+  token: ["offset", { type: "string" }, (size, at = "t0") => ({ records: slice(size, +at.slice(1)), ...(+at.slice(1) + 10 < size && { offset: `t${+at.slice(1) + 10}` }) })],
+  cursor: ["cursor", { type: "string" }, (size) => ({ members: slice(size, 0), response_metadata: { next_cursor: size > 10 ? "a" : "" } })],
+};
+const api = await httpServer(({ path, query, send }) => {
+  const [name, , reply] = lists[path.slice(1)];
+  const answer = reply(Number(query.get("size")), query.get(name) ?? undefined);
+  return answer === 404 ? send(404, {}) : answer;
+});
+const paths = Object.entries(lists).map(([id, [name, schema]]) => [`/${id}`, { get: operation(id, [parameter("size", "query", number), parameter(name, "query", schema)]) }]);
+const agent = await connect(["--api", `a=${folder({ "api.json": openapi(api.origin, Object.fromEntries(paths)) })}/api.json`]);
+const ids = (list, args) => `(await Array.fromAsync(r.paginate(r.a.${list}, ${JSON.stringify(args)}))).map((item) => item.id)`;
+const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + at);
+
+test("every item comes once, whatever the list's length", async () => {
+  for (const list of Object.keys(lists).filter((list) => list !== "cursor")) {
+    for (const size of [0, 1, 10, 11, 20, 27]) assert.deepEqual(await agent.value(ids(list, { size })), range(0, size), `${list} of ${size}`);
+  }
+});
+
+test("it starts where the arguments say", async () => {
+  assert.deepEqual(await agent.value(ids("offset", { size: 27, offset: 5 })), range(5, 27));
+  assert.deepEqual(await agent.value(ids("declared", { size: 35, page: 2 })), range(10, 35));
+  assert.deepEqual(await agent.value(ids("fromZero", { size: 27, page: 0 })), range(0, 27));
+});
+
+test("a cursor that it cannot follow is an error, and not a short list", async () => {
+  assert.deepEqual(await agent.value(ids("cursor", { size: 3 })), range(0, 3));
+  assert.match((await agent.error(ids("cursor", { size: 27 }))).message, /Page it by hand/);
+});
