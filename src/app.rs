@@ -159,7 +159,9 @@ impl App {
     }
 
     pub fn local_caller(&self, channel: Channel) -> Arc<Caller> {
-        let caller = Caller::local(LOCAL, self.org.as_deref().unwrap_or(LOCAL), self.writes, channel);
+        // With no org named, a gateway picks the caller's only one.
+        let org = self.org.as_deref().unwrap_or(if self.gateway.is_some() { "" } else { LOCAL });
+        let caller = Caller::local(LOCAL, org, self.writes, channel);
         Arc::new(Caller { project: self.project.clone(), ..caller })
     }
 

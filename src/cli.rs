@@ -47,7 +47,7 @@ struct Global {
     /// Refuse and hide every write. This wins over all else
     #[arg(long, global = true)]
     read_only: bool,
-    /// Allow writes to APIs and MCP sources
+    /// Allow writes to APIs and MCP sources. With --server, a snippet or an agent needs it for any write
     #[arg(long, global = true)]
     allow_writes: bool,
     /// The project that a call means when it names none
@@ -57,10 +57,10 @@ struct Global {
     #[arg(long, global = true, value_name = "ID")]
     org: Vec<String>,
     /// Use the platform of this runcell server or Run402 gateway. Snippets still run here
-    #[arg(long, global = true, value_name = "URL", conflicts_with = "server")]
+    #[arg(long, global = true, value_name = "URL", value_parser = base_url, conflicts_with = "server")]
     gateway: Option<url::Url>,
     /// Use this team server, signed in with `runcell login` or RUNCELL_TOKEN
-    #[arg(long, global = true, value_name = "URL")]
+    #[arg(long, global = true, value_name = "URL", value_parser = base_url)]
     server: Option<url::Url>,
     /// Also trust the PEM certificates in this folder, for --server or --gateway
     #[arg(long, global = true, value_name = "DIR")]
@@ -147,6 +147,12 @@ fn named(text: &str) -> Result<(String, String), &'static str> {
     parts.map(|(name, rest)| (name.to_owned(), rest.to_owned())).ok_or("put a name first, as in shop=openapi.json")
 }
 
+/// The address of a server's MCP endpoint stands for the server.
+fn base_url(text: &str) -> Result<url::Url, &'static str> {
+    let url = text.trim_end_matches('/').trim_end_matches("/mcp").parse().ok().filter(runcell_sdk::http::is_http);
+    url.or_else(|| text.parse().ok().filter(runcell_sdk::http::is_http)).ok_or("start it with http:// or https://")
+}
+
 fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
     std::net::ToSocketAddrs::to_socket_addrs(text)
         .ok()
@@ -170,6 +176,12 @@ impl Global {
         remote: Option<&url::Url>,
         token: Option<secrecy::SecretString>,
     ) -> Result<Arc<App>> {
+        if self.server.is_some() && !(self.api.is_empty() && self.mcp.is_empty()) {
+            let failure = crate::Failure::invalid_request("With --server, snippets run there and use its sources.");
+            return Err(
+                failure.instead("Add the source to the server's config, or use --gateway to run snippets here.")
+            );
+        }
         let (home, redactor) = (home::open()?, Redactor::default());
         let mut config = Config::load(self.config.as_deref(), &home, &redactor)?;
         let mut names = std::collections::HashSet::new();
@@ -197,7 +209,16 @@ impl Global {
             }
             token.iter().for_each(|token| redactor.add(secrecy::ExposeSecret::expose_secret(token)));
             org = org.take().or(usual_org);
-            Gateway::new(url.clone(), token, &home, self.ca_dir.as_deref())
+            let flags = [
+                (
+                    if self.gateway.is_some() { "--gateway" } else { "--server" },
+                    Some(url.as_str().trim_end_matches('/')),
+                ),
+                ("--org", org.as_deref()),
+                ("--ca-dir", self.ca_dir.as_deref().and_then(|folder| folder.to_str())),
+            ];
+            let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
+            Gateway::new(url.clone(), token, &home, self.ca_dir.as_deref(), runcell_sdk::text::command(flags))
         };
         let gateway = remote.map(connect).transpose()?;
         App::new(Settings { home, config, redactor, writes, org, project: self.project.clone(), gateway, long_lived })

@@ -217,6 +217,15 @@ pub fn is_url(text: &str) -> bool {
     text.split_once("://").is_some_and(|(scheme, _)| ["http", "https"].contains(&scheme.to_lowercase().as_str()))
 }
 
+/// The environment variables that a config names, outside its comment lines.
+pub fn variables(path: &Path) -> Vec<String> {
+    let source = text::read(path, MAX_BYTES).unwrap_or_default().replace("$${", "");
+    let lines = source.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let names =
+        lines.flat_map(|line| line.split("${").skip(1)).filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
+    std::collections::BTreeSet::from_iter(names).into_iter().collect()
+}
+
 const CREDENTIAL_TABLES: [&str; 4] = ["headers", "env", "query", "auth"];
 
 /// Replaces `${VAR}` in every string. `$${` stands for `${`.

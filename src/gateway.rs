@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
-use runcell_sdk::{Caller, Channel, Context, Reply, Writes, http, text};
+use runcell_sdk::{Caller, Channel, Context, NextAction, Reply, Writes, http, text};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -30,6 +30,8 @@ pub struct Gateway {
     token: Option<SecretString>,
     home: PathBuf,
     pub client: reqwest::Client,
+    /// The flags with which a command reaches it.
+    flags: String,
 }
 
 /// What this machine knows of its projects on one gateway.
@@ -42,7 +44,13 @@ struct Known {
 }
 
 impl Gateway {
-    pub fn new(url: Url, token: Option<SecretString>, home: &Path, ca_dir: Option<&Path>) -> Result<Self> {
+    pub fn new(
+        url: Url,
+        token: Option<SecretString>,
+        home: &Path,
+        ca_dir: Option<&Path>,
+        flags: String,
+    ) -> Result<Self> {
         if !http::is_http(&url) {
             return Err(Failure::invalid_config(format!("{url} must start with http:// or https://.")));
         }
@@ -63,7 +71,20 @@ impl Gateway {
             builder = builder.tls_certs_merge(roots);
         }
         let client = builder.build().map_err(|error| Failure::internal(text::causes(&error)))?;
-        Ok(Self { url, token, home: home.to_owned(), client })
+        Ok(Self { url, token, home: home.to_owned(), client, flags })
+    }
+
+    /// Makes the suggested commands that act on a platform act on this one.
+    pub fn aim(&self, actions: &mut [NextAction]) {
+        const ON_A_PLATFORM: [&str; 7] = ["approvals", "call", "logs", "restore", "rollback", "secrets", "tier"];
+        for action in actions {
+            if let NextAction::RunCliCommand { command, .. } = action
+                && command.split(' ').nth(1).is_some_and(|name| ON_A_PLATFORM.contains(&name))
+                && !command.ends_with(&self.flags)
+            {
+                *command = format!("{command} {}", self.flags);
+            }
+        }
     }
 
     pub fn has_token(&self) -> bool {
@@ -119,7 +140,7 @@ impl Gateway {
             }
         };
         let marks = [
-            (ORG_HEADER, caller.org.as_deref().filter(|&org| org != crate::app::LOCAL)),
+            (ORG_HEADER, caller.org.as_deref().filter(|org| !org.is_empty())),
             (PROJECT_HEADER, project),
             (WRITES_HEADER, (caller.writes == Writes::None).then_some("1")),
             (AGENT_HEADER, (caller.channel == Channel::Agent).then_some("1")),
@@ -131,10 +152,37 @@ impl Gateway {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        request.send().await.map_err(|error| http::unreachable(&self.url, error))
+        request.send().await.map_err(|error| {
+            Failure { next_actions: Vec::new(), ..http::unreachable(&self.url, error) }
+                .retry("Check the URL, and that the server is running.")
+        })
+    }
+
+    /// A runcell server's keys can be rotated. It takes the wallet in their place, so refused keys are forgotten.
+    async fn outliving_keys<Work>(&self, project: Option<&str>, attempt: impl Fn() -> Work) -> Result<Reply>
+    where
+        Work: Future<Output = Result<Reply>>,
+    {
+        match (attempt().await, project) {
+            (Err(failure), Some(id)) if failure.code == "NOT_SIGNED_IN" && self.known()?.keys.contains_key(id) => {
+                self.remember(|known| drop(known.keys.remove(id)))?;
+                attempt().await
+            }
+            (outcome, _) => outcome,
+        }
     }
 
     async fn call(
+        &self,
+        context: &Context,
+        route: &Route,
+        project: Option<&str>,
+        arguments: Map<String, Value>,
+    ) -> Result<Reply> {
+        self.outliving_keys(project, || self.call_once(context, route, project, arguments.clone())).await
+    }
+
+    async fn call_once(
         &self,
         context: &Context,
         route: &Route,
@@ -182,6 +230,7 @@ impl Gateway {
             .filter(|_| response.headers().contains_key(FAILURE_HEADER))
         {
             ours.details.shift_remove("error");
+            self.aim(&mut ours.next_actions);
             return if status == StatusCode::UNAUTHORIZED {
                 Failure { code: "NOT_SIGNED_IN".to_owned(), ..ours }
             } else {

@@ -203,7 +203,9 @@ async fn source(app: &App, name: &str) -> Result<Vec<Check>> {
         Ok(listing) => listing,
         Err(failure) => return Ok(vec![Check::new(label, Err(failure))]),
     };
-    let answers = Check::new(&label, Ok(format!("It answers, and has {} operations.", listing.operations.len())));
+    let untested = if app.config.api.contains_key(name) { " Only a call can test its credentials." } else { "" };
+    let answers =
+        Check::new(&label, Ok(format!("It answers, and has {} operations.{untested}", listing.operations.len())));
     let malformed = move |listing: Arc<Listing>| {
         let unreadable = listing.operations.iter().filter_map(|operation| Some(operation.shape().err()?.message));
         listing.problems.iter().cloned().chain(unreadable).collect::<Vec<_>>()
@@ -246,6 +248,12 @@ async fn doctor(app: Arc<App>, InProject { project_id }: InProject, context: Arc
     let sources = futures_util::future::try_join_all(names.iter().map(|name| source(&app, name)));
     let (mut checks, stored, sources) = tokio::join!(sandbox(&app), store(&app, &context), sources);
     let opens = stored.is_ok();
+    if !context.caller.remote {
+        let usual = app.home.join("runcell.toml");
+        let none = format!("There is no {}, and --config names no other.", usual.display());
+        let read = app.config.path.as_ref().map(|path| format!("Read {}.", path.display()));
+        checks.push(Check::new("config", Ok(read.unwrap_or(none))));
+    }
     checks.push(Check::new("store", stored));
     checks.extend(sources?.into_iter().flatten());
     checks.push(Check::new(

@@ -7,11 +7,16 @@ use std::path::{Path, PathBuf};
 
 use crate::{Failure, Result};
 
-pub fn open() -> Result<PathBuf> {
+pub fn path() -> Result<PathBuf> {
     let named = std::env::var_os("RUNCELL_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let path = named
+    named
         .or_else(|| Some(dirs::data_dir()?.join("runcell")))
-        .ok_or_else(|| Failure::invalid_config("There is no home folder. Set RUNCELL_HOME."))?;
+        .ok_or_else(|| Failure::invalid_config("There is no home folder. Set RUNCELL_HOME."))
+}
+
+/// Makes the folder if need be.
+pub fn open() -> Result<PathBuf> {
+    let path = path()?;
     let prepare = || {
         DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
         let mode = path.metadata()?.mode();

@@ -104,6 +104,10 @@ async fn up(
         }
         failure
     }));
+    if let Some(gateway) = &up.app.gateway {
+        gateway.aim(&mut up.report.next_actions);
+        up.report.diagnostics.iter_mut().for_each(|failure| gateway.aim(&mut failure.next_actions));
+    }
     let mut report = json!(up.report);
     up.context.secrets.value(&mut report);
     Ok(serde_json::from_value(report)?)
@@ -128,8 +132,9 @@ impl Up {
         let mut detail = found.description.clone();
         let early = match found.resolve().await {
             Ok(resolved) => Some(self.check_functions(resolved).await?),
-            Err(failure) if builds && failure.message.contains("cannot be read") => {
-                detail += &format!(" The build must make what is missing, so the rest is not checked yet. {failure}");
+            Err(failure) if builds && failure.message.contains(" cannot be read") => {
+                let missing = failure.message.split(" cannot be read").next().unwrap_or_default();
+                detail += &format!(" {missing} is missing. Unless the build makes it, the deploy will fail.");
                 None
             }
             Err(failure) => return Err(failure),

@@ -70,3 +70,8 @@ test("a required secret with no value", async () => {
   await cli(["secrets", "set", "KEY", "--project", project_id], { home: agent.home, input: "value" });
   like(await agent.call("doctor", { project_id }), { ok: true });
 });
+
+test("under a limit on file sizes, cells start all the same", async () => {
+  const agent = await connect([], { program: ["sh", "-c", 'ulimit -f 2048 && exec "$@"', "sh", binary] });
+  assert.equal(await agent.value("6 * 7"), 42);
+});

@@ -71,6 +71,35 @@ test("replaced assets, and what a deletion left behind, are swept away", async (
   await eventually(() => `${left()}` === "false,false,false,true");
 });
 
+test("the sweep spares what an interrupted deploy has uploaded", async () => {
+  const home = folder();
+  const code = `const ids = [];
+    for (const name of ["interrupted", "failed"]) {
+      const { project_id } = await r.projects.provision();
+      await r.project(project_id).apply({ site: { replace: { "a.txt": name } }, database: { migrations: [{ id: "1", sql: "wrong" }] } }).catch(() => {});
+      ids.push(project_id);
+    }
+    return ids`;
+  const [interrupted] = (await cli(["run", "-e", code], { home })).json;
+  // With its request unreadable, recovery leaves the operation as it is, so the sweep always finds it so.
+  await sqlite(join(home, "platform.db"), `UPDATE content SET uploaded_at = 0; UPDATE operations SET status = 'migrating', request = '?' WHERE project_id = '${interrupted}'`);
+  await serve({ home });
+  const has = (text) => readdirSync(home, { recursive: true }).join().includes(createHash("sha256").update(text).digest("hex"));
+  await eventually(() => !has("failed"));
+  assert.ok(has("interrupted"));
+});
+
+test("content that is named with a false size is not read", async () => {
+  const home = folder();
+  const text = "DROP TABLE t";
+  const sha256 = createHash("sha256").update(text).digest("hex");
+  const code = `await r.projects.provision();
+    await r.project().assets.put("a.sql", "${text}");
+    const plan = (size) => r.project().apply.plan({ database: { migrations: [{ id: "1", sql_ref: { sha256: "${sha256}", size } }] } });
+    return [await plan(12), await plan(1)].map(({ warnings }) => warnings.some(({ code }) => code === "MIGRATION_SCHEMA_SHRINKING"))`;
+  assert.deepEqual((await cli(["run", "-e", code], { home })).json, [true, false]);
+});
+
 test("a failed deploy can be read and retried, and a planned one cancelled", async () => {
   const server = await serve();
   const { token } = await server.token("admin", "acme");
@@ -91,6 +120,15 @@ test("on a terminal, up asks the person", async () => {
   const script = "import pty, sys; pty.spawn(sys.argv[1:])";
   const options = { cwd: folder({ "index.html": "1" }), env: { RUNCELL_HOME: folder(), TERM: "xterm" }, input: "y\ny\n" };
   like(await execute(tool("python"), ["-c", script, binary, "up"], options), { stdout: /y\/N.*y\/N.*localhost:/s });
+  const interrupt = `import os, pty, sys
+pid, terminal = pty.fork()
+if not pid: os.execv(sys.argv[1], sys.argv[1:])
+seen = b""
+while b"y/N" not in seen: seen += os.read(terminal, 999)
+os.write(terminal, bytes([3]))
+print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))`;
+  const fresh = { ...options, cwd: folder({ "index.html": "2" }), timeout: 20_000 };
+  like(await execute(tool("python"), ["-c", interrupt, binary, "up"], fresh), { stdout: "130\n" });
 });
 
 test("a server behind TLS is trusted with its CA, and not without", async () => {

@@ -107,12 +107,12 @@ test("pinned operations join the usual tools", async () => {
 });
 
 test("mcp install prints a setting and writes nothing", async () => {
-  const home = folder();
+  const home = folder({ "my api.json": {} });
   const install = (client) => cli(["mcp", "install", client, "--api", "a=my api.json", "--mcp", "b=./b.js -v", "--read-only"], { cwd: home, home, env: { HOME: home } });
   const args = ["mcp", "--api", `a=${home}/my api.json`, "--mcp", `b='${home}/b.js' -v`, "--read-only"];
   for (const client of ["cursor", "claude-desktop"]) like((await install(client)).json, { mcpServers: { runcell: { command: /^\/.*runcell$/, args, env: { RUNCELL_HOME: home } } } });
   like((await install("vscode")).json, { servers: { runcell: { type: "stdio", args } } });
   like(await install("codex"), { stdout: /^\[mcp_servers\.runcell\]\ncommand = / });
   like(await install("claude-code"), { stdout: /^claude mcp add runcell --env 'RUNCELL_HOME=.*' -- .* mcp --api 'a=.*my api\.json' .* --read-only\n$/ });
-  assert.deepEqual(readdirSync(home), []);
+  assert.deepEqual(readdirSync(home), ["my api.json"]);
 });

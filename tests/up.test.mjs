@@ -215,13 +215,15 @@ test("a secret from the environment changes only with a deploy", async () => {
   like([await up("12345"), await up("")], [[/./, 5], [/./, 5]]);
   like([await up("123456", "--plan"), await up("123456", "--require-plan", "other")], [[/Would set .* KEY/, 5], [/PLAN_MISMATCH/, 5]]);
   like(await up("123456"), [/./, 6]);
+  write(cwd, { "run402.json": { release: { functions, database: { migrations: [{ id: "1", sql: "wrong" }] } }, secrets: { KEY: { source_env: "KEY" } } } });
+  like(await up("1234567"), [/failed/, 6]);
 });
 
 test("--check names a migration that the manifest omits, and a file that the build must make", async () => {
   const cwd = write(notes(), { "migrations/002_more.sql": "SELECT 1" });
   like(await cli(["up", "--check"], { cwd }), { status: 0, stdout: /does not list them: migrations\/002_more\.sql\./ });
   write(cwd, { "run402.json": built(["true"], { release: { database: { migrations: [{ id: "1", sql_path: "typo.sql" }] } } }) });
-  like(await cli(["up", "--check"], { cwd }), { status: 0, stdout: /typo\.sql cannot be read/ });
+  like(await cli(["up", "--check"], { cwd }), { status: 0, stdout: /typo\.sql is missing/ });
 });
 
 test("runcell's state is not published through a symlink", async () => {

@@ -129,5 +129,20 @@ test("a gateway is not sent a team server's token, and its odd replies are no cr
   like((await cli(["status", "--json"], options)).json, { next_actions: [] });
   await cli(["wallets", "create"], options);
   like(await cli(["secrets", "list", "--project", "p", "--gateway", gateway.origin], options), { status: 0 });
+  like(await cli(["login", "--gateway", gateway.origin], options), { status: 2 });
   like(gateway.requests, [{ headers: { authorization: undefined, "sign-in-with-x": /./ } }]);
+});
+
+test("through a gateway, a sql_ref that drops a table is stopped, and rotated keys lock nobody out", async () => {
+  const [home, cwd] = [folder(), folder({ "1.sql": "CREATE TABLE t (x text)", "2.sql": "DROP TABLE t" })];
+  await allow((await cli(["wallets", "create", "--json"], { home })).json.address);
+  const run = (...args) => cli([...args, "--gateway", server.origin], { home, cwd });
+  const ship = (...ids) => {
+    write(cwd, { "run402.json": { database: { migrations: ids.map((id) => ({ id, sql_ref: { path: `${id}.sql` } })) } } });
+    return run("up", "-y");
+  };
+  like([await ship("1"), await ship("1", "2")], [{ status: 0 }, { status: 1, stderr: /MIGRATION_SCHEMA_SHRINKING/ }]);
+  const { project_id } = (await run("call", "projects.get")).json;
+  like(await run("call", "projects.rotateKeys", JSON.stringify({ project_id }), "--confirm"), { status: 0 });
+  like(await run("sql", "DELETE FROM t", "--allow-write"), { status: 0 });
 });

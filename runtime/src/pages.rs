@@ -85,6 +85,8 @@ mod linux {
     }
 
     fn move_to_a_file<'a>(mappings: impl Iterator<Item = &'a mut Mapping>) -> Option<()> {
+        // Passing that limit is fatal.
+        rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_none().then_some(())?;
         let file = std::fs::File::from(rustix::fs::memfd_create("runcell-data", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
         let mut offset = 0;
         for data in mappings {

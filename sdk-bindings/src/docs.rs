@@ -85,6 +85,7 @@ impl Docs {
         topics.extend(view.operations().map(|operation| operation.segments[0].as_str()));
         let near = text::nearest(topic, view.operations().map(|op| op.path.as_str()).chain(topics.iter().copied()));
         let advice = near.first().map(|best| format!(" Did you mean `{best}`?")).unwrap_or_default();
+        let advice = view.hidden_writes().map_or(advice.clone(), |hidden| format!("{advice} {hidden}"));
         let all = text::clipped(&Vec::from_iter(topics.iter().copied()).join(", "), 3000);
         Failure::new(
             "UNKNOWN_TOPIC",

@@ -70,6 +70,11 @@ impl Failure {
         self
     }
 
+    /// As [`edit`](Self::edit), in place of the advice so far.
+    pub fn instead(self, why: impl Into<String>) -> Self {
+        Self { next_actions: Vec::new(), ..self }.edit(why)
+    }
+
     pub fn retry(mut self, why: impl Into<String>) -> Self {
         self.next_actions.push(NextAction::Retry { why: why.into() });
         self

@@ -37,6 +37,10 @@ impl Redactor {
     /// For a header, a query parameter or an environment variable. Its name tells whether it holds a credential.
     pub fn add_named(&self, name: &str, value: &str) {
         let (name, value) = (name.to_lowercase(), value.trim());
+        let before_key = name.strip_suffix("key").unwrap_or_default().trim_end_matches(['_', '-']);
+        if ["sort", "order", "group", "partition"].iter().any(|kind| before_key.ends_with(kind)) {
+            return;
+        }
         if name == "cookie" {
             value.split(';').for_each(|cookie| self.add(cookie.split_once('=').map_or(cookie, |(_, value)| value)));
         } else if ["authorization", "key", "token", "secret", "password"].iter().any(|end| name.ends_with(end)) {
@@ -179,6 +183,16 @@ mod tests {
             redactor.text(&mut text);
             assert_eq!(text.trim_matches(['"', '\\', '=']), Redactor::MARKER);
         }
+    }
+
+    #[test]
+    fn a_sort_key_is_no_credential() {
+        let redactor = Redactor::default();
+        redactor.add_named("sort_key", "created_at");
+        redactor.add_named("X-Api-Key", "long-enough");
+        let mut text = "created_at long-enough".to_owned();
+        redactor.text(&mut text);
+        assert_eq!(text, format!("created_at {}", Redactor::MARKER));
     }
 
     #[test]

@@ -91,7 +91,8 @@ async fn run_snippet(
         (None, None) if std::io::stdin().is_terminal() => {
             return Err(Failure::invalid_request("Give a file, or the code after -e."));
         }
-        (None, file) => read_input(file.unwrap_or(Path::new("-")), 1 << 20)?,
+        (None, file) => read_input(file.unwrap_or(Path::new("-")), 1 << 20)
+            .map_err(|failure| failure.instead("Give a snippet's file, or the code itself after -e."))?,
     };
     let terminal = Terminal::open(global, Channel::Agent).await?;
     if !terminal.on_server {

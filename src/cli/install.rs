@@ -4,7 +4,7 @@ use runcell_sdk::text;
 use serde_json::json;
 
 use super::{Global, print};
-use crate::config::is_url;
+use crate::config::{self, is_url};
 use crate::tools::Mode;
 use crate::{Failure, Result};
 
@@ -19,9 +19,7 @@ pub enum Client {
 
 pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     if global.database.is_some() || global.blobs.is_some() {
-        return Err(Failure::invalid_request(
-            "A client's settings are no place for a store's address. Put `database` and `blobs` under [server] in the config.",
-        ));
+        eprintln!("The store's address is left out. Put `database` and `blobs` under [server] in the config.");
     }
     // A client starts the server in a folder and with a PATH of its own, so every path is absolute.
     let absolute = |path: &std::path::Path| std::path::absolute(path).map(|path| path.display().to_string());
@@ -29,6 +27,9 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     let mut args = vec!["mcp".to_owned()];
     let mut add = |flag: &str, value: Option<String>| args.extend(std::iter::once(flag.to_owned()).chain(value));
     for (name, spec) in &global.api {
+        if !is_url(spec) && !std::path::Path::new(spec).is_file() {
+            return Err(Failure::invalid_request(format!("--api {name}: there is no file {spec}.")));
+        }
         add("--api", Some(format!("{name}={}", if is_url(spec) { spec.clone() } else { absolute(spec.as_ref())? })));
     }
     for (name, target) in &global.mcp {
@@ -89,5 +90,9 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     };
     eprintln!("{place}:\n");
     print::line(setting);
+    let config = global.config.clone().map_or_else(|| crate::home::path().map(|home| home.join("runcell.toml")), Ok)?;
+    if let Some(names) = Some(config::variables(&config).join(", ")).filter(|names| !names.is_empty()) {
+        eprintln!("\nThe config reads {names}. Set that in the server's `env`, or where the client starts.");
+    }
     Ok(())
 }

@@ -54,7 +54,7 @@ pub enum Command {
         /// How many lines [default: 50]
         #[arg(long, value_name = "LINES")]
         tail: Option<u32>,
-        /// An RFC 3339 time
+        /// An RFC 3339 time, or how long ago, as in 1h
         #[arg(long, value_name = "TIME")]
         since: Option<String>,
     },
@@ -127,7 +127,7 @@ pub struct Up {
     /// The quota of a new account
     #[arg(long)]
     tier: Option<Tier>,
-    /// Check the manifest and its files, and stop
+    /// Check the manifest and its files, and stop. With a build, a missing file is only named
     #[arg(long)]
     check: bool,
     /// Show what would happen and the plan's id, and change nothing
@@ -168,27 +168,50 @@ pub struct Up {
     display_name: Option<String>,
 }
 
+impl Command {
+    fn changes_a_project(&self) -> bool {
+        matches!(
+            self,
+            Self::Sql { allow_write: true, .. }
+                | Self::Secrets { action: Secrets::Set { .. } | Secrets::Delete { .. } }
+                | Self::Rollback { release_id: Some(_), .. }
+                | Self::Restore { backup_id: Some(_), .. }
+        )
+    }
+}
+
 impl Terminal {
+    /// Nothing in the command or the folder shows which project that is.
+    async fn name_the_active_project(&self) -> Result<()> {
+        if self.tools.app.named_project(&self.session.caller, None)?.is_none()
+            && let Ok(project) = self.call("projects.get", json!({})).await
+        {
+            eprintln!("Using the active project, {} ({}).", views::cell(&project["name"]), views::cell(&project["id"]));
+        }
+        Ok(())
+    }
+
     async fn destroy(
         &self,
         path: &str,
         mut arguments: Value,
         Consent { mut confirm, plan }: Consent,
-        done: &str,
+        describe: fn(&Value) -> String,
     ) -> Result<ExitCode> {
         arguments["plan_only"] = (plan || !confirm).into();
         if plan {
-            return self.show(path, arguments, |plan| print::value(plan, false)).await;
+            return self.show(path, arguments, |plan| print::line(describe(plan))).await;
         }
         if !confirm && prompt::is_possible() {
-            confirm = prompt::confirm(format!("{:#}\nGo ahead?", self.call(path, arguments.clone()).await?)).await;
+            confirm =
+                prompt::confirm(format!("{}\nGo ahead?", describe(&self.call(path, arguments.clone()).await?))).await;
         }
         if !confirm {
             return Err(Failure::new("CONFIRM_REQUIRED", "This is destructive, and nothing was changed.")
                 .edit("Add --confirm, or see what it would do with --plan."));
         }
         (arguments["plan_only"], arguments["confirm"]) = (false.into(), true.into());
-        self.show(path, arguments, |_| print::line(done)).await
+        self.show(path, arguments, |result| print::line(format_args!("{}\nDone.", describe(result)))).await
     }
 }
 
@@ -197,6 +220,9 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
     // `doctor` reports a bad policy among its checks.
     if !matches!(command, Command::Doctor) {
         terminal.tools.app.gate.check_policy().await?;
+    }
+    if command.changes_a_project() && !global.json {
+        terminal.name_the_active_project().await?;
     }
     match command {
         Command::Up(mut up) => {
@@ -227,6 +253,9 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             Ok(if serde_json::from_str::<Value>(&output.json)?["ok"] == false { ExitCode::FAILURE } else { status })
         }
         Command::Logs { function, tail, since } => {
+            let ago =
+                |text: &String| jiff::ZonedDateTime::now().checked_sub(text.parse::<jiff::Span>().ok()?.abs()).ok();
+            let since = since.as_ref().and_then(ago).map(|time| time.timestamp().to_string()).or(since);
             let show = |logs: &Value| views::rows(&logs["logs"], &["timestamp", "function", "level", "message"], false);
             terminal.show("functions.logs", json!({ "name": function, "tail": tail, "since": since }), show).await
         }
@@ -242,6 +271,11 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 .await
         }
         Command::Secrets { action: Secrets::Set { key } } => {
+            if key.contains('=') {
+                let failure =
+                    Failure::invalid_request("A value on the command line would stay in the shell's history.");
+                return Err(failure.instead("Give the key alone. Then type the value, or pipe it in."));
+            }
             let value = prompt::secret(&format!("Value of {key}: "))?;
             terminal
                 .show("secrets.set", json!({ "key": key, "value": value }), |_| print::line(format!("{key} is set.")))
@@ -251,7 +285,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             terminal.list("secrets.list", "secrets", |all| views::rows(&json!(all), &["key", "updated_at"], true)).await
         }
         Command::Secrets { action: Secrets::Delete { key, consent } } => {
-            terminal.destroy("secrets.delete", json!({ "key": key }), consent, "The secret is deleted.").await
+            terminal.destroy("secrets.delete", json!({ "key": key }), consent, views::deletion).await
         }
         Command::Rollback { release_id: None, .. } => {
             terminal
@@ -262,12 +296,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         }
         Command::Rollback { release_id, consent } => {
             terminal
-                .destroy(
-                    "project.apply.rollback",
-                    json!({ "release_id": release_id }),
-                    consent,
-                    "That release is live. The database is as it was.",
-                )
+                .destroy("project.apply.rollback", json!({ "release_id": release_id }), consent, views::rollback)
                 .await
         }
         Command::Restore { backup_id: None, .. } => {
@@ -278,14 +307,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 .await
         }
         Command::Restore { backup_id, consent } => {
-            terminal
-                .destroy(
-                    "projects.restore",
-                    json!({ "backup_id": backup_id }),
-                    consent,
-                    "The database is restored. Later migrations run again on the next deploy that lists them.",
-                )
-                .await
+            terminal.destroy("projects.restore", json!({ "backup_id": backup_id }), consent, views::restore).await
         }
         Command::Tier { tier } => {
             terminal
@@ -300,8 +322,11 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
 /// A spec in a file may name files beside it, so it cannot go through the gate as arguments.
 async fn deploy_file(terminal: &Terminal, path: &Path, plan_only: bool, options: Options) -> Result<ExitCode> {
     let (app, context) = (&terminal.tools.app, terminal.session.context(CALL_TIME));
-    let json = serde_json::from_str(&read_input(path, 256 << 20)?)
+    let json: Value = serde_json::from_str(&read_input(path, 256 << 20)?)
         .map_err(|error| spec::invalid(&path.display().to_string(), format!("it is not valid JSON: {error}")))?;
+    if json.get("release").is_some() {
+        return Err(spec::invalid("release", "this is an app's manifest, not a spec").instead("`runcell up` ships it."));
+    }
     let root = if path == "-" {
         std::env::current_dir()?
     } else {

@@ -20,14 +20,13 @@ pub fn is_possible() -> bool {
 
 pub async fn confirm(question: String) -> bool {
     let ask = move || {
-        BAR.suspend(|| {
-            eprint!("{} [y/N] ", print::plain(&question));
-            std::io::stdin()
-                .lines()
-                .next()
-                .and_then(Result::ok)
-                .is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
-        })
+        // Not `suspend`, whose lock Ctrl-C would wait for.
+        BAR.disable_steady_tick();
+        BAR.finish_and_clear();
+        eprint!("{} [y/N] ", print::plain(&question));
+        let answer = std::io::stdin().lines().next().and_then(Result::ok);
+        BAR.reset();
+        answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
     };
     tokio::task::spawn_blocking(ask).await.unwrap_or(false)
 }

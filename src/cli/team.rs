@@ -103,7 +103,11 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             let url = url
                 .or_else(|| global.remote().cloned())
                 .ok_or_else(|| Failure::invalid_request("Name the server: runcell login --server URL"))?;
-            let token = login::token_in_environment().map_or_else(|| prompt::secret("Token: "), Ok)?.trim().to_owned();
+            let token = login::token_in_environment()
+                .filter(|_| global.gateway.is_none())
+                .map_or_else(|| prompt::secret("Token: "), Ok)?
+                .trim()
+                .to_owned();
             let terminal = Terminal::of(
                 global.app_for(false, Some(&url), Some(token.as_str().into()))?,
                 global,

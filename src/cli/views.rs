@@ -59,6 +59,30 @@ pub fn deployed(result: &Value) {
     result["hosting"].as_str().into_iter().for_each(|note| eprintln!("{note}"));
 }
 
+fn names(list: &Value) -> Option<String> {
+    Some(items(list).iter().map(cell).collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty())
+}
+
+pub fn deletion(_: &Value) -> String {
+    "This deletes the secret and its value.".to_owned()
+}
+
+pub fn rollback(result: &Value) -> String {
+    let kept = names(&result["migrations_kept"]).map(|kept| {
+        format!("\nThese migrations stay applied: {kept}. `runcell restore` lists the backups from before them.")
+    });
+    let [release, summary] = [&result["release_id"], &result["diff"]["summary"]].map(cell);
+    format!("This makes {release} live: {summary}. It leaves the database alone.{}", kept.unwrap_or_default())
+}
+
+pub fn restore(result: &Value) -> String {
+    let undone = names(&result["migrations_undone"])
+        .map(|undone| format!("\nThe next deploy that lists one of these migrations runs it again: {undone}."));
+    let undo = result["undo_backup_id"].as_str().map(|id| format!("\n`runcell restore {}` undoes this.", plain(id)));
+    let (time, rest) = (cell(&result["backup"]["created_at"]), String::from_iter(undone.into_iter().chain(undo)));
+    format!("This undoes every change to the database since {time}, rows too.{rest}")
+}
+
 fn actions(of: &Value) -> Vec<NextAction> {
     serde_json::from_value(of["next_actions"].clone()).unwrap_or_default()
 }

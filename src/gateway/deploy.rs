@@ -110,6 +110,11 @@ impl Gateway {
             .map(|content| (content.sha256.clone(), content.size))
             .collect();
         self.upload(context, &project, &missing, &resolved.sources).await?;
+        // Only now can the gateway read that SQL, and warn about it.
+        if !missing.is_empty() && resolved.spec.migrations().iter().any(|migration| migration.sql_ref.is_some()) {
+            let informed = self.create_plan(context, &project, resolved, None).await?;
+            Options { require_plan: None, ..options.clone() }.review(&informed)?;
+        }
 
         context.report("Committing", 0, 1);
         let commit = json!({ "plan_id": plan.plan_id, "idempotency_key": options.idempotency_key, "no_rehearse": options.no_rehearse.then_some(true) });

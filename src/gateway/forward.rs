@@ -67,7 +67,10 @@ async fn forward(
             let reply = gateway.call(&context, run402("projects.get")?, id, arguments).await?;
             return gateway.remember(|known| known.active = project).map(|()| reply);
         }
-        "functions.invoke" => return invoke(gateway, &context, id, arguments.into()).await,
+        "functions.invoke" => {
+            let input = Value::from(arguments);
+            return gateway.outliving_keys(id, || invoke(gateway, &context, id, &input)).await;
+        }
         "assets.put" if !gateway.has_token() => return put(&app, gateway, &context, project, arguments).await,
         "project.apply.rollback" if !only_looks => {
             arguments.extend(object(json!({ "project": id, "allow_warning_codes": ["MIGRATIONS_NOT_REVERSIBLE"] })))
@@ -112,7 +115,7 @@ async fn provision(gateway: &Gateway, context: &Context, arguments: Map<String, 
     Reply::json(&project)
 }
 
-async fn invoke(gateway: &Gateway, context: &Context, project: Option<&str>, input: Value) -> Result<Reply> {
+async fn invoke(gateway: &Gateway, context: &Context, project: Option<&str>, input: &Value) -> Result<Reply> {
     let method = input["method"]
         .as_str()
         .unwrap_or("POST")

@@ -210,15 +210,20 @@ pub fn missing(db: Db<'_>, project: &str, wanted: &Wanted) -> Result<Wanted> {
 
 impl Platform {
     /// The content from `sources` or else from the project, or `None` if neither has it.
-    pub async fn read(&self, project: &str, sha256: &str, sources: &HashMap<String, Source>) -> Result<Option<Bytes>> {
-        let values = params![project, sha256].clone();
-        let held = move |db: Db<'_>| {
-            db.value::<u64>("SELECT size FROM content WHERE project_id = $1 AND sha256 = $2", &values)
-        };
+    /// Limits are checked against `size`, so content of another size does not count.
+    pub async fn read(
+        &self,
+        project: &str,
+        sha256: &str,
+        size: u64,
+        sources: &HashMap<String, Source>,
+    ) -> Result<Option<Bytes>> {
+        let (id, wanted) = (project.to_owned(), Wanted::from([(sha256.to_owned(), size)]));
+        let lacking = move |db: Db<'_>| missing(db, &id, &wanted);
         Ok(match sources.get(sha256) {
             Some(Source::Bytes(bytes)) => Some(bytes.clone()),
             Some(Source::File(path)) => Some(tokio::fs::read(path).await?.into()),
-            None if self.store.run(held).await?.is_some() => Some(self.blobs.read(project, sha256).await?),
+            None if self.store.run(lacking).await?.is_empty() => Some(self.blobs.read(project, sha256).await?),
             None => None,
         })
     }
@@ -285,7 +290,8 @@ impl Platform {
         self.store.transaction(insert).await
     }
 
-    /// Deletes what no kept release and no asset uses. The caller holds the project's lock.
+    /// Deletes what no kept release and no asset uses, unless an interrupted deploy may yet go live.
+    /// The caller holds the project's lock.
     pub async fn collect(&self, project: &str) -> Result<()> {
         // An upload in progress may be writing a blob whose row is about to go. The next deploy collects instead.
         let Some(_alone) = self.store.try_lock(&format!("{project}.content"), Hold::Exclusive).await? else {
@@ -298,6 +304,7 @@ impl Platform {
                    AND last_generation < (SELECT COALESCE(MIN(generation), 1) FROM releases WHERE project_id = $1 AND state IS NOT NULL)
                    AND (last_generation > 0 OR uploaded_at < $2)
                    AND NOT EXISTS (SELECT 1 FROM assets WHERE assets.project_id = $1 AND assets.sha256 = content.sha256)
+                   AND NOT EXISTS (SELECT 1 FROM operations WHERE project_id = $1 AND status = 'migrating')
                  RETURNING sha256",
                 params![id, Time::now().plus_seconds(-UPLOAD_GRACE_SECONDS).0],
             )

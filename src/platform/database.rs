@@ -97,7 +97,7 @@ fn read_only() -> Failure {
         "SQL_READ_ONLY",
         "The statement writes, and SQL is read-only unless the call passes { allow_write: true }.",
     )
-    .edit("Make sure that the user wants the change, then pass { allow_write: true }.")
+    .edit("Make sure that the user wants the change, then pass that, or --allow-write to `runcell sql`.")
 }
 
 /// A row is an object, in which the second of two columns with one name would hide the first.

@@ -50,7 +50,7 @@ pub async fn read(
 ) -> Result<Option<Program>> {
     let mut all = Sources::new();
     for file in function.files.values() {
-        let Some(bytes) = platform.read(project, &file.sha256, sources).await? else { return Ok(None) };
+        let Some(bytes) = platform.read(project, &file.sha256, file.size, sources).await? else { return Ok(None) };
         all.insert(file.sha256.clone(), Source::Bytes(bytes));
     }
     from_sources(function, &all).await
@@ -104,9 +104,9 @@ pub async fn check_program(app: &App, name: &str, function: &Function, program: 
     let message = format!("{}{}", failure.message, place.unwrap_or_default());
     Err(match failure.code.as_str() {
         "UNSUPPORTED_FEATURE" => Failure { message: format!("`{path}`: {message}"), ..spec::unsupported(&path, "") },
-        "RUN_SYNTAX_ERROR" | "RUN_MEMORY_EXCEEDED" | "RUN_TIMEOUT" => {
-            Failure { next_actions: Vec::new(), ..spec::invalid(&path, message) }.edit("Correct the function's code.")
-        }
+        "RUN_SYNTAX_ERROR" | "RUN_MEMORY_EXCEEDED" | "RUN_TIMEOUT" => spec::invalid(&path, message).instead(
+            "Correct the function's code. One that imports others needs `files` and `entrypoint` in place of `source`.",
+        ),
         _ => failure,
     })
 }
@@ -260,7 +260,7 @@ async fn logs(app: Arc<App>, input: ReadLogs, context: Arc<Context>) -> Result<L
         Some(Since::Milliseconds(time)) => time,
         Some(Since::Time(text)) => text
             .parse::<jiff::Timestamp>()
-            .map_err(|error| Failure::invalid_argument("since", format!("{error}.")))?
+            .map_err(|error| Failure::invalid_argument("since", format!("{error}. Write it as 2027-01-31T09:00:00Z.")))?
             .as_millisecond(),
     };
     let values =

@@ -81,7 +81,7 @@ fn active_setting(caller: &Caller) -> String {
 }
 
 pub fn unknown(id: &str) -> Failure {
-    not_found("project", id, "r.projects.list()")
+    not_found("project", id, "A project is named by its id. r.projects.list() or `runcell status`")
 }
 
 pub fn no_default() -> Failure {
@@ -104,11 +104,11 @@ impl App {
         Ok((platform, project.filter(|project| project.belongs_to(caller)).ok_or_else(|| unknown(&id))?))
     }
 
-    /// The id in the call, else in `--project`, else in the working folder's link.
+    /// The id in the call, else in `--project`, else in the link of the app that the working folder is in.
     pub fn named_project(&self, caller: &Caller, named: Option<String>) -> Result<Option<String>> {
         match named.or_else(|| caller.project.clone()) {
             None if !caller.remote => {
-                crate::up::link::read(&std::env::current_dir().unwrap_or_default(), self.target_name())
+                crate::up::link::find(&std::env::current_dir().unwrap_or_default(), self.target_name())
             }
             named => Ok(named),
         }

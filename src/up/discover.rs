@@ -189,6 +189,10 @@ impl Up {
 /// The spec of a folder that has an `index.html` and no manifest.
 fn static_site(folder: &Folder) -> Result<Value> {
     let root = &folder.root;
+    // Published as a plain site, the app would show its functions' code.
+    if let Some(name) = entry(root, "runcell.json") {
+        return Err(no_app(format!("{} has {name}, but a manifest must be named run402.json.", root.display())));
+    }
     let other =
         ["run402.deploy.ts", "run402.yaml", "run402.yml", "run402.toml"].into_iter().find_map(|name| entry(root, name));
     match (other, entry(root, "index.html")) {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use crate::home::write_private;
+use crate::platform::spec::Folder;
 use crate::{Failure, Result};
 
 const PENDING: &str = "pending";
@@ -32,6 +33,13 @@ pub fn read(folder: &Path, target: &str) -> Result<Option<String>> {
     // `project_id` is the one that other tools read and people edit, so it wins for the platform that it was written for.
     let is_main = link["target"].as_str().is_none_or(|main| main == target);
     Ok(if is_main { &link["project_id"] } else { &link["other_targets"][target] }.as_str().map(str::to_owned))
+}
+
+/// The link of the app that `folder` is, or is inside.
+pub fn find(folder: &Path, target: &str) -> Result<Option<String>> {
+    let is_app =
+        |folder: &&Path| path(folder).exists() || Folder::MANIFESTS.iter().any(|name| folder.join(name).exists());
+    folder.ancestors().find(is_app).map_or(Ok(None), |app| read(app, target))
 }
 
 /// The key with which to create the folder's project. If the process dies before it has written the link, the next

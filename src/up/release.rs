@@ -55,11 +55,12 @@ impl Up {
         if !plan.is_noop {
             self.app.gate.authorize(&self.context, "project.apply", plan.for_a_person()).await?;
         }
-        self.set_secrets(&project, &secrets).await?;
         let deployed = deploy::apply(&self.app, &self.context, Some(project.clone()), resolved, options).await?;
         let done = if plan.is_noop { Done::Unchanged } else { Done::Succeeded };
         self.report.end(done, format!("{} is live: {}.", deployed.release_id, plan.summary));
         self.report.deployed(&deployed, &plan);
+        // Not before, since a deploy that is refused must leave the live app as it was.
+        self.set_secrets(&project, &secrets).await?;
         self.verify(&checks, &project, plan.base_release_id.filter(|_| !plan.is_noop)).await
     }
 

@@ -38,11 +38,11 @@ pub struct Report {
     pub release: Value,
     pub verification: Vec<Verified>,
     /// `{ backup_id }` of the database as it was before the migrations, if there were any.
-    backup: Value,
+    pub(super) backup: Value,
     #[schemars(with = "Vec<Value>")]
     pub diagnostics: Vec<Failure>,
     #[schemars(with = "Vec<Value>")]
-    next_actions: Vec<NextAction>,
+    pub(super) next_actions: Vec<NextAction>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]

@@ -87,11 +87,21 @@ impl Up {
                     format!("The release is live, but the check `{}` expected {expected}. {outcome}", check.id),
                 )
                 .with("step", format!("verify.http.{}", check.id))
-                .edit("r.functions.logs(project_id) shows what failed. Fix it, and run `up` again.");
-                self.report.diagnostics.push(previous.iter().fold(failure, |failure, release| {
+                .edit("`runcell logs` or r.functions.logs(project_id) shows what failed. Fix it, and run `up` again.");
+                let failure = previous.iter().fold(failure, |failure, release| {
                     let why = format!("To roll back, run this, or r.project(\"{project}\").apply.rollback(\"{release}\", {{ confirm: true }}).");
                     failure.run(text::command(["runcell", "rollback", release, "--project", project, "--confirm"]), why)
-                }));
+                });
+                self.report.diagnostics.push(self.report.backup["backup_id"].as_str().into_iter().fold(
+                    failure,
+                    |failure, backup| {
+                        let command = text::command(["runcell", "restore", backup, "--project", project, "--plan"]);
+                        failure.run(
+                            command,
+                            "A rollback leaves this release's migrations applied. This shows how to undo them.",
+                        )
+                    },
+                ));
             }
         }
         Ok(if self.report.diagnostics.is_empty() { Status::Succeeded } else { Status::DeployedUnverified })

@@ -147,7 +147,7 @@ impl Service {
             .with("status", status.as_u16())
             .with("body", body);
         match status.as_u16() {
-            401 => failure.run("runcell doctor", "The user must check this source's credentials."),
+            401 => failure.retry("The user must correct this source's credentials in the config, and restart runcell."),
             408 | 429 | 500.. => failure.retry("The source may recover. Check first whether a write took effect."),
             _ => failure.edit("`body` holds the source's reason."),
         }

@@ -137,7 +137,7 @@ pub async fn with_sql(
         else {
             continue;
         };
-        if let Some(bytes) = platform.read(project, &content.sha256, sources).await? {
+        if let Some(bytes) = platform.read(project, &content.sha256, content.size, sources).await? {
             let unreadable = |cause| invalid(&format!("database.migrations[{at}].sql_ref"), cause);
             migration.sql = Some(runcell_sdk::text::decode(bytes.into()).map_err(unreadable)?);
         }

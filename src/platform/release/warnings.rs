@@ -61,6 +61,12 @@ const KINDS: &[(&str, &str, bool, &str)] = &[
         "Every file of the site will become public under its own name.",
     ),
     ("PUBLIC_ROUTED_FUNCTION", "info", false, "Anyone who can reach the site can call these routes."),
+    (
+        "ROUTE_PATTERN_IS_LITERAL",
+        "warn",
+        false,
+        "Patterns have no parameters, so these match only as written. End them in `/*`.",
+    ),
     ("ROUTE_SHADOWS_STATIC_PATH", "warn", false, "These routes hide a file at the same URL."),
     ("ROUTE_TABLE_NEAR_LIMIT", "warn", false, "The release has nearly the 100 routes that it may."),
     ("ROUTE_TARGET_CARRIED_FORWARD", "info", false, "The spec has no routes, so these stay as they were."),
@@ -194,6 +200,7 @@ fn routes(found: &mut Found, from: &State, to: &State, spec: &Spec) {
                     spec.routes.is_some() && route.is_read_only_wildcard() && !route.acknowledge_readonly;
                 let checks = vec![
                     ("PUBLIC_ROUTED_FUNCTION", true),
+                    ("ROUTE_PATTERN_IS_LITERAL", pattern.split('/').any(|step| step.starts_with([':', '{', '[']))),
                     ("ROUTE_SHADOWS_STATIC_PATH", route.prefix().is_none() && hidden.next().is_some()),
                     (
                         "WILDCARD_ROUTE_SHADOWS_STATIC_PATHS",

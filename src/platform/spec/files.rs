@@ -69,7 +69,10 @@ impl Folder {
         let wanted = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy().to_lowercase();
             let of_the_app = entry.depth() == 1
-                && (name == "migrations" || name == "run402.deploy.ts" || Self::MANIFESTS.contains(&name.as_str()));
+                && ["migrations", "run402.deploy.ts", "runcell.toml"]
+                    .iter()
+                    .chain(&Self::MANIFESTS)
+                    .any(|own| *own == name);
             let hidden = name == "node_modules" || (name.starts_with('.') && name != ".well-known");
             // The walk may have come through a symlink. One that leads to the home itself is refused below.
             let is_home = entry.file_type().is_dir()

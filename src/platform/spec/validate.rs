@@ -118,6 +118,14 @@ pub fn rules(spec: &mut Spec) -> Result<()> {
         require(is_function_name(name), &path, &format!("a function's name must be {name_rule}"))?;
         function(given, &path)?;
     }
+    if let Some(all) = spec.functions.as_ref().and_then(|functions| functions.replace.as_ref()) {
+        for route in spec.routes.iter().flat_map(|routes| &routes.replace) {
+            if let routes::Target::Function { name } = &route.target {
+                let rule = format!("`{}` cannot be routed: the release would have no function `{name}`", route.pattern);
+                require(all.contains_key(name), "routes", &rule)?;
+            }
+        }
+    }
     spec.site.as_ref().map_or(Ok(()), site)?;
     spec.assets.as_ref().map_or(Ok(()), assets)?;
     spec.i18n.as_ref().and_then(Option::as_ref).map_or(Ok(()), i18n)?;
