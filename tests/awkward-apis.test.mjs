@@ -54,6 +54,7 @@ test("a write whose answer is lost says that it may have landed", async () => {
 
 test("a read-only property is not required, wherever that is said", async () => {
   like([await run("r.a.create({ body: { name: 'x' } })"), await error("r.a.create({ body: {} })")], [{ status: "ok" }, { field: "body.name" }]);
+  like(await call("docs", { topic: "a.create" }), { text: /\bid\?: / });
 });
 
 test("an operation that is not an object fails alone", async () => {

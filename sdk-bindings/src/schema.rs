@@ -67,12 +67,17 @@ impl Definitions {
         root
     }
 
+    fn is_read_only(&self, property: &Value) -> bool {
+        let is_compound = ["$ref", "allOf", "anyOf"].iter().any(|key| property.get(key).is_some());
+        property["readOnly"] == true || is_compound && self.parts(property).iter().any(|part| part["readOnly"] == true)
+    }
+
     fn localize(&self, schema: &mut Value, references: &mut IndexSet<String>) {
         if schema.get("required").is_some() || schema.get("allOf").is_some() {
             let parts = self.parts(schema);
             let is_read_only = |name: &str| {
                 let mut declared = parts.iter().filter_map(|part| part["properties"].get(name));
-                declared.any(|property| self.parts(property).iter().any(|part| part["readOnly"] == true))
+                declared.any(|property| self.is_read_only(property))
             };
             unrequire(schema, &is_read_only);
         }
