@@ -159,10 +159,8 @@ impl App {
     }
 
     pub fn local_caller(&self, channel: Channel) -> Arc<Caller> {
-        // With no org named, a gateway picks the caller's only one.
-        let org = self.org.as_deref().unwrap_or(if self.gateway.is_some() { "" } else { LOCAL });
-        let caller = Caller::local(LOCAL, org, self.writes, channel);
-        Arc::new(Caller { project: self.project.clone(), ..caller })
+        let caller = Caller::local(LOCAL, self.org.as_deref().unwrap_or(LOCAL), self.writes, channel);
+        Arc::new(Caller { project: self.project.clone(), named_org: self.org.clone(), ..caller })
     }
 
     /// The wallet that `caller` acts as.

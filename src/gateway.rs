@@ -76,7 +76,7 @@ impl Gateway {
 
     /// Makes the suggested commands that act on a platform act on this one.
     pub fn aim(&self, actions: &mut [NextAction]) {
-        const ON_A_PLATFORM: [&str; 7] = ["approvals", "call", "logs", "restore", "rollback", "secrets", "tier"];
+        const ON_A_PLATFORM: [&str; 6] = ["call", "logs", "restore", "rollback", "secrets", "tier"];
         for action in actions {
             if let NextAction::RunCliCommand { command, .. } = action
                 && command.split(' ').nth(1).is_some_and(|name| ON_A_PLATFORM.contains(&name))
@@ -140,7 +140,7 @@ impl Gateway {
             }
         };
         let marks = [
-            (ORG_HEADER, caller.org.as_deref().filter(|org| !org.is_empty())),
+            (ORG_HEADER, caller.named_org.as_deref()),
             (PROJECT_HEADER, project),
             (WRITES_HEADER, (caller.writes == Writes::None).then_some("1")),
             (AGENT_HEADER, (caller.channel == Channel::Agent).then_some("1")),
@@ -158,17 +158,19 @@ impl Gateway {
         })
     }
 
-    /// A runcell server's keys can be rotated. It takes the wallet in their place, so refused keys are forgotten.
+    /// A runcell server's keys can be rotated. It takes the wallet in their place, so a refused key is forgotten.
     async fn outliving_keys<Work>(&self, project: Option<&str>, attempt: impl Fn() -> Work) -> Result<Reply>
     where
         Work: Future<Output = Result<Reply>>,
     {
-        match (attempt().await, project) {
-            (Err(failure), Some(id)) if failure.code == "NOT_SIGNED_IN" && self.known()?.keys.contains_key(id) => {
+        let outcome = attempt().await;
+        let is_refused = self.token.is_none() && outcome.as_ref().is_err_and(|failure| failure.code == "NOT_SIGNED_IN");
+        match project {
+            Some(id) if is_refused && self.known()?.keys.contains_key(id) => {
                 self.remember(|known| drop(known.keys.remove(id)))?;
                 attempt().await
             }
-            (outcome, _) => outcome,
+            _ => outcome,
         }
     }
 
@@ -179,7 +181,8 @@ impl Gateway {
         project: Option<&str>,
         arguments: Map<String, Value>,
     ) -> Result<Reply> {
-        self.outliving_keys(project, || self.call_once(context, route, project, arguments.clone())).await
+        let keyed = project.filter(|_| route.key == Some(KeyKind::Service));
+        self.outliving_keys(keyed, || self.call_once(context, route, project, arguments.clone())).await
     }
 
     async fn call_once(

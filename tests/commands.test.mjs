@@ -7,7 +7,7 @@ import { request, serve } from "./support/team.mjs";
 
 test("a command in an app's subfolder acts on that app, and one elsewhere names its project", async () => {
   const [home, app] = [folder(), notes()];
-  await cli(["up", app, "-y"], { home });
+  await cli(["up", write(app, { "public/app.json": {} }), "-y"], { home });
   await cli(["up", folder({ "index.html": "a" }), "-y", "--name", "later"], { home });
   like(await cli(["sql", "DELETE FROM notes", "--allow-write"], { home, cwd: join(app, "public") }), { status: 0, stderr: "(0 rows)\n" });
   like(await cli(["secrets", "set", "KEY"], { home, cwd: folder(), input: "value" }), { status: 0, stderr: /active project, later/ });

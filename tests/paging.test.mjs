@@ -15,23 +15,32 @@ const lists = {
   declared: ["page", { ...number, default: 1 }, (size, at = 1) => ({ data: slice(size, (at - 1) * 10), meta: { total: size } })],
   clamped: ["page", number, (size, at = 1) => slice(size, (Math.min(at, Math.ceil(size / 10) || 1) - 1) * 10)],
   gone: ["page", number, (size, at = 1) => (at > 1 && (at - 1) * 10 >= size ? 404 : slice(size, (at - 1) * 10))],
+  refused: ["offset", number, (size, at = 0) => (at > 0 && at >= size && size !== 20 ? 400 : slice(size, +at))],
+  signed: ["page", number, (size, at = 1) => slice(size, (at - 1) * 10).map((item) => ({ ...item, url: api.requests.length }))],
+  lateStart: ["offset", number, (size, at) => (at ? { errors: [], items: slice(size, at - 1), has_more: +at + 9 < size, next_offset: +at + 10 } : { errors: [], items: [], has_more: true, next_offset: 1 })],
   ownTotal: ["offset", number, (size, at = 0) => ({ items: slice(size, +at), total: slice(size, +at).length })],
   ignored: ["offset", number, (size) => Array.from({ length: size }, (_, id) => ({ id }))],
   token: ["offset", { type: "string" }, (size, at = "t0") => ({ records: slice(size, +at.slice(1)), ...(+at.slice(1) + 10 < size && { offset: `t${+at.slice(1) + 10}` }) })],
+};
+const odd = {
+  alike: ["offset", number, (size, at = 0) => ({ items: slice(size, +at).map(() => "same"), total: size })],
+  deaf: ["offset", number, (size) => ({ items: slice(size, 0), total: size })],
+  capped: ["offset", number, (size, at = 0) => (at >= 20 ? 400 : slice(size, +at))],
+  restless: ["page", number, (size, at = 1) => slice(size, (at - 1) * 10).map(() => api.requests.length)],
   cursor: ["cursor", { type: "string" }, (size) => ({ members: slice(size, 0), response_metadata: { next_cursor: size > 10 ? "a" : "" } })],
 };
 const api = await httpServer(({ path, query, send }) => {
-  const [name, , reply] = lists[path.slice(1)];
+  const [name, , reply] = lists[path.slice(1)] ?? odd[path.slice(1)];
   const answer = reply(Number(query.get("size")), query.get(name) ?? undefined);
-  return answer === 404 ? send(404, {}) : answer;
+  return typeof answer === "number" ? send(answer, {}) : answer;
 });
-const paths = Object.entries(lists).map(([id, [name, schema]]) => [`/${id}`, { get: operation(id, [parameter("size", "query", number), parameter(name, "query", schema)]) }]);
+const paths = Object.entries({ ...lists, ...odd }).map(([id, [name, schema]]) => [`/${id}`, { get: operation(id, [parameter("size", "query", number), parameter(name, "query", schema)]) }]);
 const agent = await connect(["--api", `a=${folder({ "api.json": openapi(api.origin, Object.fromEntries(paths)) })}/api.json`]);
 const ids = (list, args) => `(await Array.fromAsync(r.paginate(r.a.${list}, ${JSON.stringify(args)}))).map((item) => item.id)`;
 const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + at);
 
 test("every item comes once, whatever the list's length", async () => {
-  for (const list of Object.keys(lists).filter((list) => list !== "cursor")) {
+  for (const list of Object.keys(lists)) {
     for (const size of [0, 1, 10, 11, 20, 27]) assert.deepEqual(await agent.value(ids(list, { size })), range(0, size), `${list} of ${size}`);
   }
 });
@@ -42,7 +51,10 @@ test("it starts where the arguments say", async () => {
   assert.deepEqual(await agent.value(ids("fromZero", { size: 27, page: 0 })), range(0, 27));
 });
 
-test("a cursor that it cannot follow is an error, and not a short list", async () => {
+test("a list that it cannot follow is an error, and not a wrong one", async () => {
   assert.deepEqual(await agent.value(ids("cursor", { size: 3 })), range(0, 3));
-  assert.match((await agent.error(ids("cursor", { size: 27 }))).message, /Page it by hand/);
+  assert.equal((await agent.value(ids("alike", { size: 30 }))).length, 30);
+  for (const [list, message] of Object.entries({ cursor: /by hand/, deaf: /by hand/, capped: /400/, restless: /first page as `page`/ })) {
+    assert.match((await agent.error(ids(list, { size: 27 }))).message, message);
+  }
 });

@@ -215,6 +215,7 @@ test("a secret from the environment changes only with a deploy", async () => {
   like([await up("12345"), await up("")], [[/./, 5], [/./, 5]]);
   like([await up("123456", "--plan"), await up("123456", "--require-plan", "other")], [[/Would set .* KEY/, 5], [/PLAN_MISMATCH/, 5]]);
   like(await up("123456"), [/./, 6]);
+  like(await up("1".repeat(70_000), "--json"), [/"status":"deployed_unverified"/, 6]);
   write(cwd, { "run402.json": { release: { functions, database: { migrations: [{ id: "1", sql: "wrong" }] } }, secrets: { KEY: { source_env: "KEY" } } } });
   like(await up("1234567"), [/failed/, 6]);
 });

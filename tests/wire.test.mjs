@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { createHash, randomBytes } from "node:crypto";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { mock, test } from "node:test";
 import { run402 } from "@run402/sdk/node";
 import { cli, connect, execute, folder, like, notes, write } from "./support/runcell.mjs";
@@ -145,4 +147,15 @@ test("through a gateway, a sql_ref that drops a table is stopped, and rotated ke
   const { project_id } = (await run("call", "projects.get")).json;
   like(await run("call", "projects.rotateKeys", JSON.stringify({ project_id }), "--confirm"), { status: 0 });
   like(await run("sql", "DELETE FROM t", "--allow-write"), { status: 0 });
+});
+
+test("through a gateway, approvals stay on this machine, and keys outlive a missing wallet", async () => {
+  const [home, cwd] = [folder({ "runcell.toml": '[policy]\nask = ["project.apply"]' }), folder({ "index.html": "a" })];
+  await allow((await cli(["wallets", "create", "--json"], { home })).json.address);
+  const run = (...args) => cli([...args, "--gateway", server.origin], { home, cwd });
+  const [approve] = (await run("up", "-y")).stderr.match(/(?<=^ +runcell )approvals.*/m);
+  like(await cli(["approvals", "list"], { home }), { stdout: /project\.apply/ });
+  like([await cli(approve.split(" "), { home }), await run("up", "-y")], [{ status: 0 }, { status: 0 }]);
+  rmSync(join(home, "wallet.json"));
+  like([await run("call", "projects.list"), await run("sql", "CREATE TABLE t (x text)", "--allow-write")], [{ status: 2 }, { status: 0 }]);
 });

@@ -6,58 +6,76 @@ import { coded } from "./errors.js";
 /** @typedef {{ name: string, counts_pages: boolean, is_number: boolean, default: unknown }} Position */
 /** @typedef {{ cursor?: number, position?: Position, body: any }} Answer */
 
-/** What an API may answer for a page past its last. */
-const PAST_THE_END = ["HTTP_404", "HTTP_416"];
+/** What tells a page from another. Ids are best, since a field such as a signed URL changes with each request. @param {any[]} items */
+function fingerprint(items) {
+  const byIds = items.every((item) => item?.id != null);
+  const parts = byIds ? items.map((item) => item.id) : items;
+  return { byIds, text: JSON.stringify(parts, (_, value) => (typeof value === "bigint" ? `${value}` : value)) };
+}
 
-/** @param {unknown} items */
-const fingerprint = (items) => JSON.stringify(items, (_, value) => (typeof value === "bigint" ? `${value}` : value));
+/** Reads a page's items: the body, or else the array that was the longest on the first page to have any. @param {string} name */
+function itemReader(name) {
+  /** @type {string | undefined} */
+  let key;
+  return (/** @type {any} */ body) => {
+    if (Array.isArray(body) || body === null) return body ?? [];
+    if (key !== undefined) return Array.isArray(body[key]) ? body[key] : [];
+    const [longest] = Object.entries(body)
+      .filter(([, value]) => Array.isArray(value))
+      .sort(([, a], [, b]) => b.length - a.length);
+    if (!longest) throw coded({ code: "UPSTREAM_ERROR", message: `${name} returned no list to page through.` });
+    if (longest[1].length > 0) key = longest[0];
+    return longest[1];
+  };
+}
 
 /** @param {string} name @param {any[]} args @param {(page: Page) => Promise<Answer>} fetch */
 export async function* everyItem(name, args, fetch) {
-  let { cursor, position, body } = await fetch({});
-  const [key] = Object.entries(Array.isArray(body) ? {} : (body ?? {}))
-    .filter(([, value]) => Array.isArray(value))
-    .sort(([, a], [, b]) => b.length - a.length)[0] ?? [];
-  /** @returns {unknown[]} */
-  const list = () => {
-    const items = (key === undefined ? body : body?.[key]) ?? (key !== undefined || body === null ? [] : body);
-    if (Array.isArray(items)) return items;
-    throw coded({ code: "UPSTREAM_ERROR", message: `${name} returned no list to page through.` });
-  };
-  const stuck = () => {
-    const message = `${name} has more items but gives no next page that r.paginate can follow. Page it by hand.`;
-    return coded({ code: "UPSTREAM_ERROR", message });
-  };
+  const itemsOf = itemReader(name);
+  /** @param {string} problem */
+  const failure = (problem) => coded({ code: "UPSTREAM_ERROR", message: `${name} ${problem}` });
+  const stuck = () => failure("has more items but gives no next page that r.paginate can follow. Page it by hand.");
 
+  let { cursor, position, body } = await fetch({});
+  let items = itemsOf(body);
+  yield* items;
   if (cursor !== undefined) {
-    for (; cursor !== undefined; { cursor, body } = await fetch({ cursor })) yield* list();
-    return yield* list();
-  }
-  /** @type {any} Where this page starts. If nothing says whether pages count from 0 or 1, page 1 is asked for too. */
-  let at = args.map((argument) => argument?.[position?.name ?? ""]).find((given) => given != null) ?? position?.default;
-  let reached = position?.counts_pages ? Math.max((at ?? 0) - 1, 0) * list().length : Number(at) || 0;
-  for (let previous = "", mayRepeat = false; ; ) {
-    const items = list();
-    const print = position?.is_number ? fingerprint(items) : "";
-    const isRepeat = items.length > 0 && print !== "" && print === previous;
-    if (!isRepeat) {
-      reached += items.length;
-      yield* items;
+    while (cursor !== undefined) {
+      ({ cursor, body } = await fetch({ cursor }));
+      yield* itemsOf(body);
     }
+    return;
+  }
+
+  /** @type {any} Where the latest page starts. */
+  let at = args.map((argument) => argument?.[position?.name ?? ""]).find((given) => given != null) ?? position?.default;
+  const size = items.length;
+  let reached = size + (position?.counts_pages ? Math.max((at ?? 0) - 1, 0) * size : Number(at) || 0);
+  for (let isFirst = true; ; ) {
     const more = hasMore(body, reached, items.length);
     if (!(more ?? (position?.is_number && items.length > 0))) return;
+    // If nothing says whether pages count from 0 or 1, page 1 shows it.
+    const isProbe = position?.counts_pages && at == null;
     const next = position?.counts_pages ? Number(at ?? 0) + 1 : (body.next_offset ?? (isToken(body.offset) ? body.offset : reached));
-    if (!position || next === at || (isRepeat && !mayRepeat)) {
-      if (more) throw stuck();
-      return;
-    }
-    [previous, mayRepeat, at] = [print, position.counts_pages && at == null, next];
+    if (!position || next === at) throw stuck();
+    const [before, looksLast] = [fingerprint(items), isFirst || items.length < size];
     try {
-      ({ body } = await fetch({ at }));
+      ({ body } = await fetch({ at: (at = next) }));
     } catch (/** @type {any} */ error) {
-      if (!more && PAST_THE_END.includes(error.code)) return;
+      // After full pages, a 400 may be a limit on how deep the list can be read.
+      if (!more && ([404, 416].includes(error.status) || (looksLast && [400, 422].includes(error.status)))) return;
       throw error.field === position.name ? stuck() : error;
     }
+    items = itemsOf(body);
+    if (items.length > 0 && fingerprint(items).text === before.text) {
+      if (isProbe) continue;
+      if (!more) return;
+      if (before.byIds) throw stuck();
+    } else if (isProbe && items.length === size && fingerprint(itemsOf((await fetch({})).body)).text !== before.text) {
+      throw failure(`changes between requests. Pass the number of its first page as \`${position.name}\`.`);
+    }
+    [isFirst, reached] = [false, reached + items.length];
+    yield* items;
   }
 }
 

@@ -41,6 +41,8 @@ pub struct Caller {
     pub principal: String,
     /// `None` when the caller belongs to several and named none.
     pub org: Option<String>,
+    /// The org to ask a gateway for. Without one, it picks the caller's only org.
+    pub named_org: Option<String>,
     /// Whether the server has one org at most, so that a source need not say whose it is.
     pub only_org: bool,
     pub writes: Writes,
@@ -62,6 +64,7 @@ impl Caller {
     pub fn local(principal: &str, org: &str, writes: Writes, channel: Channel) -> Self {
         Self {
             principal: principal.to_owned(),
+            named_org: None,
             org: Some(org.to_owned()),
             only_org: true,
             writes,

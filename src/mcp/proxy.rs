@@ -101,7 +101,9 @@ impl ServerHandler for Proxy {
         match request.arguments.as_mut().and_then(|arguments| arguments.shift_remove(ORG_ARGUMENT)) {
             None | Some(Value::Null) => {}
             Some(org) => {
-                Arc::make_mut(&mut caller).org = Some(org.as_str().map_or_else(|| org.to_string(), str::to_owned))
+                let (own, org) =
+                    (Arc::make_mut(&mut caller), org.as_str().map_or_else(|| org.to_string(), str::to_owned));
+                (own.org, own.named_org) = (Some(org.clone()), Some(org));
             }
         }
         if request.name == "up" {

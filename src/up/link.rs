@@ -37,8 +37,9 @@ pub fn read(folder: &Path, target: &str) -> Result<Option<String>> {
 
 /// The link of the app that `folder` is, or is inside.
 pub fn find(folder: &Path, target: &str) -> Result<Option<String>> {
-    let is_app =
-        |folder: &&Path| path(folder).exists() || Folder::MANIFESTS.iter().any(|name| folder.join(name).exists());
+    // An `app.json` is often something else.
+    let manifests = || Folder::MANIFESTS.iter().filter(|name| **name != "app.json");
+    let is_app = |folder: &&Path| path(folder).exists() || manifests().any(|name| folder.join(name).exists());
     folder.ancestors().find(is_app).map_or(Ok(None), |app| read(app, target))
 }
 

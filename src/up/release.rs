@@ -60,7 +60,10 @@ impl Up {
         self.report.end(done, format!("{} is live: {}.", deployed.release_id, plan.summary));
         self.report.deployed(&deployed, &plan);
         // Not before, since a deploy that is refused must leave the live app as it was.
-        self.set_secrets(&project, &secrets).await?;
+        if let Err(mut failure) = self.set_secrets(&project, &secrets).await {
+            failure.message = format!("The release is live, but a secret keeps its old value. {failure}");
+            self.report.diagnostics.push(failure);
+        }
         self.verify(&checks, &project, plan.base_release_id.filter(|_| !plan.is_noop)).await
     }
 

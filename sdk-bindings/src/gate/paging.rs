@@ -29,7 +29,7 @@ impl<'a> Position<'a> {
         let position = |(name, schema): (&'a String, &Value)| {
             let plain = name.replace(|c: char| !c.is_ascii_alphabetic(), "").to_ascii_lowercase();
             let counts_pages = match plain.as_str() {
-                "offset" | "pageoffset" | "skip" | "startat" => false,
+                "offset" | "pageoffset" | "skip" => false,
                 "page" | "pagenumber" | "pagenum" | "pageno" | "pageindex" => true,
                 _ => return None,
             };
@@ -41,6 +41,6 @@ impl<'a> Position<'a> {
             (is_number || name == "offset").then_some(Self { name, counts_pages, is_number, default })
         };
         let parameters = shape.input["properties"].as_object().into_iter().flatten();
-        Ok(parameters.filter_map(position).min_by_key(|position| position.counts_pages))
+        Ok(parameters.filter_map(position).min_by_key(|position| (position.counts_pages, position.name != "offset")))
     }
 }

@@ -173,7 +173,8 @@ impl Writer<'_> {
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
         let mut members = Vec::new();
         for (name, property) in properties {
-            let is_required = required.iter().any(|required| required == name) && !self.definitions.is_read_only(property);
+            let is_required =
+                required.iter().any(|required| required == name) && !self.definitions.is_read_only(property);
             let mark = if is_required { "" } else { "?" };
             members
                 .push((Some(property), format!("{}{mark}: {}", property_name(name), self.write(property, level + 1))));
