@@ -74,7 +74,7 @@ fn paused(approval: Approval, caller: &Caller, calls: Value) -> Output {
 
 fn ended(code: &str, message: &str, calls: Value) -> Output {
     let error =
-        Failure::new(code, message).edit("The calls listed in `calls` have been made. Start a new run for the rest.");
+        Failure::new(code, message).edit("`calls` has what was done, but a call that is PENDING there may not have been sent. Check it, then start a new run for the rest.");
     Output {
         json: json!({ "status": "error", "calls": calls, "error": error }).to_string(),
         is_error: true,

@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
-import { cli, folder, like, notes, write } from "./support/runcell.mjs";
+import { cli, connect, folder, like, notes, write } from "./support/runcell.mjs";
 import { request, serve } from "./support/team.mjs";
 
 test("a command in an app's subfolder acts on that app, and one elsewhere names its project", async () => {
@@ -68,4 +68,19 @@ test("on a server, --org local means that org, and a suggested command works as 
   const [suggested] = (await up()).stderr.match(/(?<=^ +runcell ).*/m);
   like(await cli(suggested.split(" "), { ...both, input: "value" }), { status: 0 });
   assert.equal((await up()).status, 0);
+});
+
+test("the proxy deploys to the folder's project, and refuses a local policy that would not hold", async () => {
+  const server = await serve();
+  const [env, to] = [{ RUNCELL_TOKEN: (await server.token("admin", "acme")).token }, ["--server", server.origin]];
+  const [cwd, later] = [folder({ "index.html": "a" }), folder({ "index.html": "b" })];
+  const { project } = (await cli(["up", "-y", "--json", ...to], { cwd, env })).json;
+  await cli(["up", later, "-y", ...to], { env });
+  const proxy = await connect([...to, "--allow-writes"], { cwd, env });
+  for (const named of [{}, { projectId: project.id }]) {
+    like(await proxy.call("deploy", { ...named, site: { patch: { put: { "a.txt": "a" } } } }), { urls: { site: project.public_origin } });
+  }
+  const home = folder({ "runcell.toml": '[policy]\ndeny = ["projects.delete"]' });
+  for (const args of [["mcp"], ["run", "-e", "1"]]) like(await cli([...args, ...to], { home, env }), { status: 2, stderr: /server's policy/ });
+  like(await cli(["mcp", "--tools", "direct", ...to], { env }), { status: 2, stderr: /runcell serve/ });
 });

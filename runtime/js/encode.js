@@ -106,6 +106,7 @@ class Walk {
     if (value instanceof Map || value instanceof Set || ArrayBuffer.isView(value)) return this.copyItems(value);
     if (keys(value).length > 0) return this.copyFields(value);
     if (Symbol.iterator in value) return this.copyItems(value);
+    if (Symbol.asyncIterator in value) throw new Refusal("yields its items one by one. Collect them with `await Array.fromAsync(...)`.");
     const kind = value[Symbol.toStringTag] ?? value.constructor?.name ?? "object";
     throw new Refusal(`is a ${kind} with no fields to show. Use its data, or give it a toJSON method.`);
   }

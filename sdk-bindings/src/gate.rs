@@ -66,6 +66,16 @@ impl Gate {
         self.policy.check(&self.catalog, None).await
     }
 
+    /// A built-in operation that the policy denies, keeps secret or has a person approve.
+    pub fn restricted_built_in(&self) -> Option<&Arc<Operation>> {
+        let rules = [Rule::Deny, Rule::Ask, Rule::Secret];
+        self.catalog
+            .built_in
+            .operations
+            .iter()
+            .find(|operation| rules.iter().any(|&rule| self.policy.has(rule, operation)))
+    }
+
     pub async fn call(&self, context: &Arc<Context>, call: Call) -> Result<Reply, Failure> {
         self.call_noting(context, call, |_| {}).await
     }
@@ -162,7 +172,8 @@ impl Gate {
         if call.page.is_some() {
             let cursor = reply.next.take().map(|next| ("cursor".to_owned(), context.save_cursor(path, next).into()));
             let position = position.map(|position| ("position".to_owned(), serde_json::json!(position)));
-            reply.envelope = Some(cursor.into_iter().chain(position).collect());
+            let more = reply.has_more.then(|| ("headers_say_more".to_owned(), true.into()));
+            reply.envelope = Some(cursor.into_iter().chain(position).chain(more).collect());
         }
         Ok(reply)
     }
@@ -240,7 +251,9 @@ impl Gate {
         let why = match caller.writes {
             _ if effect == Effect::Read || self.may_write(caller, &operation.segments[0]) => return Ok(()),
             Writes::None if caller.remote => "It takes an admin's token, and --allow-writes beside --server.",
-            Writes::None => "The user must start runcell without --read-only.",
+            Writes::None => {
+                "The user must start runcell without --read-only, and with --allow-writes if it has --server."
+            }
             _ => "The user must start runcell with --allow-writes, or set `writes = true` for this source.",
         };
         Err(Failure::new("WRITE_NOT_ALLOWED", format!("{path} writes, and writes are off. Nothing was sent. {why}"))

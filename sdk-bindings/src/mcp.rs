@@ -118,6 +118,10 @@ impl Server {
         };
         match session {
             Ok(session) => Ok(session),
+            // The outer error names Rust types.
+            Err(rmcp::service::ClientInitializeError::TransportError { error, .. }) => {
+                Err(self.failed("did not start", &*error.error).await)
+            }
             Err(error) => Err(self.failed("did not start", &error).await),
         }
     }

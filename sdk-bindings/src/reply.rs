@@ -26,11 +26,13 @@ pub struct Reply {
     pub envelope: Option<Map<String, Value>>,
     /// The next page. It stays in the server.
     pub next: Option<url::Url>,
+    /// Whether a header shows that the body is one page of a longer list.
+    pub has_more: bool,
 }
 
 impl Reply {
     pub fn new(format: Format, body: impl Into<Bytes>) -> Self {
-        Self { format, body: body.into(), envelope: None, next: None }
+        Self { format, body: body.into(), envelope: None, next: None, has_more: false }
     }
 
     pub fn json(value: &impl Serialize) -> Result<Self, Failure> {

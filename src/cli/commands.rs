@@ -17,6 +17,10 @@ use crate::{Failure, Result, mcp, server};
 
 pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCode> {
     match command {
+        Command::Mcp { tools: Mode::Direct, .. } if global.server.is_some() => {
+            let failure = Failure::invalid_request("With --server, the server chooses the tools.");
+            return Err(failure.instead("Pass --tools to its `runcell serve`."));
+        }
         Command::Mcp { action: Some(McpAction::Install { client }), tools } => install::print(client, tools, global)?,
         Command::Mcp { action: None, .. } if global.server.is_some() => {
             let app = global.app(false)?;
@@ -95,7 +99,9 @@ async fn run_snippet(
             .map_err(|failure| failure.instead("Give a snippet's file, or the code itself after -e."))?,
     };
     let terminal = Terminal::open(global, Channel::Agent).await?;
-    if !terminal.on_server {
+    if terminal.on_server {
+        mcp::proxy::check_policy(&terminal.tools)?;
+    } else {
         terminal.tools.app.gate.catalog.prefetch();
     }
     let output = terminal.output("run", json!({ "code": code, "timeout_seconds": timeout })).await?;

@@ -26,6 +26,7 @@ pub struct Proxy {
 impl Proxy {
     /// Fails if the server refuses the token, so that a client shows a failed server and not an empty one.
     pub async fn connect(local: Server) -> Result<Self> {
+        check_policy(&local.tools)?;
         let mut proxy = Self { local, instructions: None };
         let hello = json!({ "protocolVersion": REVISION, "capabilities": {}, "clientInfo": { "name": "runcell", "version": env!("CARGO_PKG_VERSION") } });
         let info: Value = send(&proxy.local.tools, &proxy.local.caller, "initialize", hello)
@@ -36,6 +37,16 @@ impl Proxy {
     }
 }
 
+/// Snippets run on the server, so a rule here would only seem to hold.
+pub fn check_policy(tools: &Tools) -> Result<()> {
+    tools.app.gate.restricted_built_in().map_or(Ok(()), |operation| {
+        let message =
+            format!("[policy] restricts `{}`, but with --server only the server's policy holds.", operation.path);
+        Err(Failure::invalid_config(message)
+            .instead("Move the rule to the server's config, or use --gateway to run snippets here."))
+    })
+}
+
 /// The server keeps no session, so each message is one POST.
 async fn send<T: DeserializeOwned>(
     tools: &Tools,
@@ -44,8 +55,10 @@ async fn send<T: DeserializeOwned>(
     params: Value,
 ) -> Result<Result<T, ErrorData>> {
     let gateway = tools.app.gateway.as_ref().ok_or_else(|| Failure::internal("there is no server"))?;
+    // The server cannot see the folder's link.
+    let project = if method == "tools/call" { tools.app.named_project(caller, None)? } else { None };
     let request = gateway
-        .request(caller, reqwest::Method::POST, "/mcp", caller.project.as_deref(), None)?
+        .request(caller, reqwest::Method::POST, "/mcp", project.as_deref(), None)?
         .header("accept", "application/json, text/event-stream")
         .header("content-type", "application/json")
         .header("mcp-protocol-version", REVISION)

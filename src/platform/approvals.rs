@@ -51,7 +51,7 @@ pub fn rejected(operation: &str) -> Failure {
 }
 
 pub fn unknown(id: &str) -> Failure {
-    not_found("approval", id, "r.approvals.list()")
+    not_found("approval", id, "`runcell approvals list`, with the agent's --server or RUNCELL_HOME,")
 }
 
 fn digest(ask: &Ask) -> String {

@@ -23,6 +23,9 @@ struct DirectResult {
     status: Status,
     #[serde(flatten)]
     value: Shown,
+    /// The source has more pages. Ask for the next with its own parameters.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    source_has_more: bool,
 }
 
 pub fn pins(patterns: &[String]) -> Result<GlobSet> {
@@ -118,7 +121,8 @@ impl Tools {
     ) -> Result<Output> {
         let context = session.context(CALL_TIME);
         let reply = self.app.call(&context, Call::to(operation.segments.clone(), arguments)).await?;
+        let source_has_more = reply.has_more;
         let (value, media) = run::show(&self.app, &context, reply.into_json(), false, self.extent).await?;
-        Ok(Output { media, ..Output::new(&DirectResult { status: Status::Ok, value })? })
+        Ok(Output { media, ..Output::new(&DirectResult { status: Status::Ok, value, source_has_more })? })
     }
 }

@@ -44,6 +44,7 @@ impl Tools {
         mut arguments: Map<String, Value>,
     ) -> Result<Output> {
         if path == "project.apply" {
+            arguments.shift_remove("projectId").map(|id| arguments.entry("project_id").or_insert(id));
             let (options, spec): (Map<_, _>, Map<_, _>) =
                 arguments.into_iter().partition(|(name, _)| DEPLOY_OPTIONS.contains(&name.as_str()));
             arguments = options.into_iter().chain([("spec".to_owned(), spec.into())]).collect();

@@ -40,6 +40,7 @@ const MODULES: &[ExtensionFileSource] = modules![
     "inspect.js",
     "main.js",
     "native.js",
+    "page.js",
     "paging.js",
     "random.js",
     "run.js",

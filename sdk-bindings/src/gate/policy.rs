@@ -93,7 +93,9 @@ impl Line {
         let paths = listings.iter().flat_map(|listing| &listing.operations).map(|operation| operation.path.as_str());
         let advice = match text::nearest(pattern, paths).first() {
             Some(path) => format!("Did you mean `{path}`?"),
-            None => "Write paths as `runcell docs` shows them, without the `r.`.".to_owned(),
+            None => {
+                "Write paths as `runcell docs` shows them, without the `r.`. A deploy is `project.apply`.".to_owned()
+            }
         };
         Failure::invalid_config(format!("[policy] {rule}: `{pattern}` matches no operation. {advice}"))
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LINK, RETRY_AFTER};
+use reqwest::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, LINK, RETRY_AFTER};
 use reqwest::{Method, Response, StatusCode};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -42,6 +42,7 @@ impl Service {
             return Err(self.refusal(&response, reply));
         }
         reply.next = next_link(&response);
+        reply.has_more = reply.next.is_some() || response.headers().iter().any(says_more);
         if call.whole_response {
             let fields =
                 [("status", status.as_u16().into()), ("headers", http::header_object(response.headers()).into())];
@@ -169,6 +170,22 @@ fn next_link(response: &Response) -> Option<Url> {
             .find_map(|pair| pair.split_once('=').filter(|(key, _)| key.trim().eq_ignore_ascii_case("rel")))?
             .1;
         let is_next = relation.split(['"', ' ']).any(|word| word.eq_ignore_ascii_case("next"));
+        // Sentry links past its last page, and marks that so.
+        let is_next = is_next && !attributes.contains(r#"results="false""#);
         response.url().join(target).ok().filter(|next| is_next && next != response.url())
     })
+}
+
+fn says_more((name, value): (&HeaderName, &HeaderValue)) -> bool {
+    let ends_early = || {
+        let (last, total) = value.to_str().ok()?.split_once('-')?.1.split_once('/')?;
+        Some(last.parse::<u64>().ok()?.saturating_add(1) < total.parse().ok()?)
+    };
+    match name.as_str() {
+        "x-next-page" | "x-next-cursor" | "x-next-token" | "x-continuation-token" | "x-ms-continuation" => {
+            !value.is_empty()
+        }
+        "content-range" => ends_early() == Some(true),
+        _ => false,
+    }
 }
