@@ -167,3 +167,12 @@ test("the command prints the value, and points at an error's place", async () =>
   const { json } = await cli(["run", "--json", "-e", "Array.from({ length: 5000 }, (_, i) => i)"]);
   like(json, { status: "ok", value: (all) => all.length === 5000, value_window: undefined });
 });
+
+test("an assignment to a cast needs a variable or a property inside", async () => {
+  for (const target of ["<T>5", "(1 as any)", "(f() satisfies T)!", "([a] as any)", "(1 as const)", "(a?.b as any)"]) {
+    for (const code of [`${target} = 2`, `${target} += 2`, `${target}++`, `for (${target} of [1]);`, `[${target}] = [2]`]) {
+      assert.match((await error(`let a; const f = () => 1; ${code}`)).code, /^RUN_(SYNTAX_ERROR|EXCEPTION)$/, code);
+    }
+  }
+  assert.deepEqual(await value("let a, b = { c: 0 }; (a as any) = 1; (<any>b.c)! += 2; [a, b.c]"), [1, 2]);
+});

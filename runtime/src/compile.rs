@@ -42,7 +42,7 @@ pub fn snippet(source: &str) -> Result<Compiled, Fault> {
     let fail = |(at, fault): (BytePos, Fault)| fault.at(Position::of(source, at));
     GLOBALS.set(&Globals::new(), || {
         let module = parse(&text).map_err(fail)?;
-        check::snippet(&module, &text).map_err(fail)?;
+        check::snippet(&module).map_err(fail)?;
         Ok(emit(&strip_types(module, &text, shape::function_body), source, true))
     })
 }
@@ -52,7 +52,7 @@ pub fn module(source: &str) -> Result<Compiled, Fault> {
     let fail = |(at, fault): (BytePos, Fault)| fault.at(Position::of(source, at));
     GLOBALS.set(&Globals::new(), || {
         let module = parse(source).map_err(fail)?;
-        check::module(&module, source).map_err(fail)?;
+        check::module(&module).map_err(fail)?;
         Ok(emit(&strip_types(module, source, |_| {}), source, false))
     })
 }

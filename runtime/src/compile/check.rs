@@ -1,30 +1,23 @@
-//! Refuses what parses but may not run: imports, and brackets nested past the limit.
+//! Refuses what parses but may not run: imports, impossible assignments, and brackets nested past the limit.
 
 use swc_common::{BytePos, Span, Spanned};
 use swc_ecma_ast::{
-    ArrayLit, ArrayPat, BlockStmt, ComputedPropName, ExportAll, ExprOrSpread, FunctionBody, Import, ImportDecl,
-    MetaPropExpr, MetaPropKind, Module, NamedExport, ObjectLit, ObjectPat, ParenExpr, Tpl, TsExternalModuleRef,
+    ArrayLit, ArrayPat, BlockStmt, ComputedPropName, ExportAll, Expr, ExprOrSpread, FunctionBody, Import, ImportDecl,
+    MetaPropExpr, MetaPropKind, Module, NamedExport, ObjectLit, ObjectPat, ParenExpr, SimpleAssignTarget, Tpl,
+    TsAsExpr, TsExternalModuleRef, TsInstantiation, TsNonNullExpr, TsSatisfiesExpr, TsTypeAssertion,
 };
 use swc_ecma_visit::{Visit, VisitWith};
 
 use super::{NO_IMPORTS, syntax_error, too_deep};
 use crate::{Fault, limits};
 
-pub fn snippet(module: &Module, text: &str) -> Result<(), (BytePos, Fault)> {
-    let mut check = Check::default();
-    if text.len() > 2 * limits::NESTING || ["import", "export"].iter().any(|word| text.contains(word)) {
-        module.visit_with(&mut check);
-    }
-    check.refusal.map_or(Ok(()), Err)
+pub fn snippet(module: &Module) -> Result<(), (BytePos, Fault)> {
+    Check::default().run(module)
 }
 
 /// A function's modules may import, but only in declarations, so that all of them are known when it is deployed.
-pub fn module(module: &Module, text: &str) -> Result<(), (BytePos, Fault)> {
-    let mut check = Check { is_module: true, ..Check::default() };
-    if text.len() > 2 * limits::NESTING || text.contains("import") {
-        module.visit_with(&mut check);
-    }
-    check.refusal.map_or(Ok(()), Err)
+pub fn module(module: &Module) -> Result<(), (BytePos, Fault)> {
+    Check { is_module: true, ..Check::default() }.run(module)
 }
 
 #[derive(Default)]
@@ -35,6 +28,11 @@ struct Check {
 }
 
 impl Check {
+    fn run(mut self, module: &Module) -> Result<(), (BytePos, Fault)> {
+        module.visit_with(&mut self);
+        self.refusal.map_or(Ok(()), Err)
+    }
+
     fn nested(&mut self, span: Span, inside: impl FnOnce(&mut Self)) {
         if self.depth == limits::NESTING {
             self.refusal.get_or_insert_with(|| (span.lo, too_deep()));
@@ -71,6 +69,31 @@ impl Visit for Check {
         if let Some(first) = arguments.first() {
             self.nested(first.span(), |check| arguments.visit_children_with(check));
         }
+    }
+
+    /// The parser lets any expression stand inside a cast, and the pass that strips types panics on most.
+    fn visit_simple_assign_target(&mut self, node: &SimpleAssignTarget) {
+        if matches!(
+            node,
+            SimpleAssignTarget::Ident(_) | SimpleAssignTarget::Member(_) | SimpleAssignTarget::SuperProp(_)
+        ) {
+            return node.visit_children_with(self);
+        }
+        let mut inner = Box::<Expr>::from(node.clone());
+        while let Expr::Paren(ParenExpr { expr, .. })
+        | Expr::TsAs(TsAsExpr { expr, .. })
+        | Expr::TsInstantiation(TsInstantiation { expr, .. })
+        | Expr::TsNonNull(TsNonNullExpr { expr, .. })
+        | Expr::TsSatisfies(TsSatisfiesExpr { expr, .. })
+        | Expr::TsTypeAssertion(TsTypeAssertion { expr, .. }) = *inner
+        {
+            inner = expr;
+        }
+        if !matches!(*inner, Expr::Ident(_) | Expr::Member(_) | Expr::SuperProp(_)) {
+            let message = "Only a variable or a property can be assigned to.";
+            self.refusal.get_or_insert_with(|| (inner.span_lo(), syntax_error(message)));
+        }
+        node.visit_children_with(self);
     }
 
     fn visit_import_decl(&mut self, node: &ImportDecl) {
