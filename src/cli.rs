@@ -147,10 +147,13 @@ fn named(text: &str) -> Result<(String, String), &'static str> {
     parts.map(|(name, rest)| (name.to_owned(), rest.to_owned())).ok_or("put a name first, as in shop=openapi.json")
 }
 
-/// The address of a server's MCP endpoint stands for the server.
+/// The address of a server's MCP endpoint stands for the server. Any other stays as it is, since keys are stored by it.
 fn base_url(text: &str) -> Result<url::Url, &'static str> {
-    let url = text.trim_end_matches('/').trim_end_matches("/mcp").parse().ok().filter(runcell_sdk::http::is_http);
-    url.or_else(|| text.parse().ok().filter(runcell_sdk::http::is_http)).ok_or("start it with http:// or https://")
+    let mut url = text.parse().ok().filter(runcell_sdk::http::is_http).ok_or("start it with http:// or https://")?;
+    if let Some(path) = url.path().trim_end_matches('/').strip_suffix("/mcp").map(str::to_owned) {
+        url.set_path(&path);
+    }
+    Ok(url)
 }
 
 fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
@@ -254,4 +257,20 @@ fn start_logging() {
     let filter = tracing_subscriber::filter::Targets::new().with_target("runcell", level);
     let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(format).with(filter).init();
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_an_mcp_endpoint_is_cut_from_a_servers_address() {
+        let cases = [
+            ("http://host/mcp/", "http://host/"),
+            ("http://host/base/mcp", "http://host/base"),
+            ("http://host/base/", "http://host/base/"),
+            ("http://mcp", "http://mcp/"),
+        ];
+        for (given, meant) in cases {
+            assert_eq!(super::base_url(given).map(String::from).as_deref(), Ok(meant));
+        }
+    }
 }
