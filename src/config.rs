@@ -141,9 +141,13 @@ pub struct Skills {
 }
 
 impl Config {
+    pub fn usual_path(home: &Path) -> PathBuf {
+        home.join("runcell.toml")
+    }
+
     /// Reads `named`, or else the one in `home` if there is one. `redactor` learns the credentials in it.
     pub fn load(named: Option<&Path>, home: &Path, redactor: &Redactor) -> Result<Self> {
-        let usual = home.join("runcell.toml");
+        let usual = Self::usual_path(home);
         let Some(path) = named.or(Some(usual.as_path()).filter(|usual| usual.exists())) else {
             return Ok(Self::default());
         };

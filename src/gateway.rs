@@ -153,8 +153,7 @@ impl Gateway {
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         request.send().await.map_err(|error| {
-            Failure { next_actions: Vec::new(), ..http::unreachable(&self.url, error) }
-                .retry("Check the URL, and that the server is running.")
+            http::unreachable(&self.url, error).without_advice().retry("Check the URL, and that the server is running.")
         })
     }
 

@@ -249,7 +249,7 @@ async fn doctor(app: Arc<App>, InProject { project_id }: InProject, context: Arc
     let (mut checks, stored, sources) = tokio::join!(sandbox(&app), store(&app, &context), sources);
     let opens = stored.is_ok();
     if !context.caller.remote {
-        let usual = app.home.join("runcell.toml");
+        let usual = crate::config::Config::usual_path(&app.home);
         let none = format!("There is no {}, and --config names no other.", usual.display());
         let read = app.config.path.as_ref().map(|path| format!("Read {}.", path.display()));
         checks.push(Check::new("config", Ok(read.unwrap_or(none))));

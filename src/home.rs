@@ -7,9 +7,12 @@ use std::path::{Path, PathBuf};
 
 use crate::{Failure, Result};
 
+pub fn named() -> Option<PathBuf> {
+    std::env::var_os("RUNCELL_HOME").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
 pub fn path() -> Result<PathBuf> {
-    let named = std::env::var_os("RUNCELL_HOME").filter(|path| !path.is_empty()).map(PathBuf::from);
-    named
+    named()
         .or_else(|| Some(dirs::data_dir()?.join("runcell")))
         .ok_or_else(|| Failure::invalid_config("There is no home folder. Set RUNCELL_HOME."))
 }

@@ -56,8 +56,7 @@ impl Failure {
     /// For a write that was sent, and whose answer was lost.
     pub(crate) fn may_have_landed(mut self) -> Self {
         self.message += " The write was sent, and may have taken effect.";
-        self.next_actions.clear();
-        self.retry("Check first whether it took effect.")
+        self.without_advice().retry("Check first whether it took effect.")
     }
 
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
@@ -72,7 +71,11 @@ impl Failure {
 
     /// As [`edit`](Self::edit), in place of the advice so far.
     pub fn instead(self, why: impl Into<String>) -> Self {
-        Self { next_actions: Vec::new(), ..self }.edit(why)
+        self.without_advice().edit(why)
+    }
+
+    pub fn without_advice(self) -> Self {
+        Self { next_actions: Vec::new(), ..self }
     }
 
     pub fn retry(mut self, why: impl Into<String>) -> Self {

@@ -4,7 +4,7 @@ use runcell_sdk::text;
 use serde_json::json;
 
 use super::{Global, print};
-use crate::config::{self, is_url};
+use crate::config::{self, Config, is_url};
 use crate::tools::Mode;
 use crate::{Failure, Result};
 
@@ -57,10 +57,7 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     let switches = [("--read-only", global.read_only), ("--allow-writes", global.allow_writes)];
     switches.into_iter().filter(|(_, set)| *set).for_each(|(flag, _)| add(flag, None));
 
-    let home = std::env::var_os("RUNCELL_HOME")
-        .filter(|home| !home.is_empty())
-        .map(|home| absolute(home.as_ref()))
-        .transpose()?;
+    let home = crate::home::named().as_deref().map(absolute).transpose()?;
     let mut server = json!({ "command": command, "args": args });
     if let Some(home) = &home {
         server["env"] = json!({ "RUNCELL_HOME": home });
@@ -90,7 +87,7 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     };
     eprintln!("{place}:\n");
     print::line(setting);
-    let config = global.config.clone().map_or_else(|| crate::home::path().map(|home| home.join("runcell.toml")), Ok)?;
+    let config = global.config.clone().map_or_else(|| crate::home::path().map(|home| Config::usual_path(&home)), Ok)?;
     if let Some(names) = Some(config::variables(&config).join(", ")).filter(|names| !names.is_empty()) {
         eprintln!("\nThe config reads {names}. Set that in the server's `env`, or where the client starts.");
     }

@@ -194,11 +194,9 @@ impl State {
                 format!("the site would have no file `{}`", public.asset),
             ));
         }
-        for Route { pattern, target, .. } in &self.routes {
+        for route @ Route { pattern, target, .. } in &self.routes {
+            route.require_function(|name| self.functions.contains_key(name))?;
             let problem = match target {
-                Target::Function { name } if !self.functions.contains_key(name) => {
-                    format!("the release would have no function `{name}`")
-                }
                 Target::Static { file } if !self.site.contains_key(file) => {
                     format!("the site would have no file `{file}`")
                 }
@@ -207,7 +205,7 @@ impl State {
                 }
                 _ => continue,
             };
-            return Err(invalid("routes", format!("`{pattern}` cannot be routed: {problem}")));
+            return Err(route.refusal(&problem));
         }
         Ok(())
     }

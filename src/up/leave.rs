@@ -106,8 +106,14 @@ impl Up {
         if self.can_ask() {
             return self.ask(&action).await;
         }
-        let config =
-            self.app.config.path.as_deref().unwrap_or(&self.app.home.join("runcell.toml")).display().to_string();
+        let config = self
+            .app
+            .config
+            .path
+            .as_deref()
+            .unwrap_or(&crate::config::Config::usual_path(&self.app.home))
+            .display()
+            .to_string();
         Err(blocked("OPERATOR_APPROVAL_REQUIRED", format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
             .with("config", format!("[up]\n{line}"))
             .run("runcell up", "The user adds that line and restarts runcell, or runs this in a terminal, in the app's folder."))

@@ -82,26 +82,25 @@ impl Up {
                 ok,
             });
             if !ok {
-                let failure = Failure::new(
+                let mut failure = Failure::new(
                     "VERIFY_FAILED",
                     format!("The release is live, but the check `{}` expected {expected}. {outcome}", check.id),
                 )
                 .with("step", format!("verify.http.{}", check.id))
                 .edit("`runcell logs` or r.functions.logs(project_id) shows what failed. Fix it, and run `up` again.");
-                let failure = previous.iter().fold(failure, |failure, release| {
-                    let why = format!("To roll back, run this, or r.project(\"{project}\").apply.rollback(\"{release}\", {{ confirm: true }}).");
-                    failure.run(text::command(["runcell", "rollback", release, "--project", project, "--confirm"]), why)
-                });
-                self.report.diagnostics.push(self.report.backup["backup_id"].as_str().into_iter().fold(
-                    failure,
-                    |failure, backup| {
-                        let command = text::command(["runcell", "restore", backup, "--project", project, "--plan"]);
-                        failure.run(
-                            command,
-                            "A rollback leaves this release's migrations applied. This shows how to undo them.",
-                        )
-                    },
-                ));
+                if let Some(release) = &previous {
+                    let why = format!(
+                        "To roll back, run this, or r.project(\"{project}\").apply.rollback(\"{release}\", {{ confirm: true }})."
+                    );
+                    failure = failure
+                        .run(text::command(["runcell", "rollback", release, "--project", project, "--confirm"]), why);
+                }
+                if let Some(backup) = self.report.backup["backup_id"].as_str() {
+                    let why = "A rollback leaves this release's migrations applied. This shows how to undo them.";
+                    failure =
+                        failure.run(text::command(["runcell", "restore", backup, "--project", project, "--plan"]), why);
+                }
+                self.report.diagnostics.push(failure);
             }
         }
         Ok(if self.report.diagnostics.is_empty() { Status::Succeeded } else { Status::DeployedUnverified })

@@ -77,7 +77,7 @@ pub async fn invoke(
     let outcome = match finished.outcome {
         Ok(output) => response(output.unwrap_or_default())
             .ok_or_else(|| Failure::new("RUN_EXCEPTION", "The response is not valid HTTP.")),
-        Err(fault) => Err(Failure { next_actions: Vec::new(), ..crate::run::failure_of(fault) }),
+        Err(fault) => Err(crate::run::failure_of(fault).without_advice()),
     };
     let outcome = outcome.map_err(|mut failure| {
         if failure.code == "RUN_TIMEOUT" {

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Result;
 use crate::platform::spec::{invalid, path_problem};
+use crate::{Failure, Result};
 
 pub const MAX_ROUTES: usize = 100;
 const METHODS: [&str; 7] = ["DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT"];
@@ -65,6 +65,20 @@ impl Route {
 
     pub fn is_read_only_wildcard(&self) -> bool {
         self.prefix().is_some() && self.allowed().all(|method| matches!(method, "GET" | "HEAD"))
+    }
+
+    /// Fails if the target is a function that a release would not have.
+    pub fn require_function(&self, exists: impl Fn(&str) -> bool) -> Result<()> {
+        match &self.target {
+            Target::Function { name } if !exists(name) => {
+                Err(self.refusal(&format!("the release would have no function `{name}`")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn refusal(&self, problem: &str) -> Failure {
+        invalid("routes", format!("`{}` cannot be routed: {problem}", self.pattern))
     }
 
     fn problem(&self) -> Option<(&'static str, &'static str)> {

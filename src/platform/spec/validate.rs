@@ -120,10 +120,7 @@ pub fn rules(spec: &mut Spec) -> Result<()> {
     }
     if let Some(all) = spec.functions.as_ref().and_then(|functions| functions.replace.as_ref()) {
         for route in spec.routes.iter().flat_map(|routes| &routes.replace) {
-            if let routes::Target::Function { name } = &route.target {
-                let rule = format!("`{}` cannot be routed: the release would have no function `{name}`", route.pattern);
-                require(all.contains_key(name), "routes", &rule)?;
-            }
+            route.require_function(|name| all.contains_key(name))?;
         }
     }
     spec.site.as_ref().map_or(Ok(()), site)?;
