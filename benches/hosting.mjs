@@ -1,7 +1,14 @@
 // The team server: MCP over HTTP beside stdio, a function beside a fresh workerd isolate, and a file beside nginx.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { descendants, eventually, execute, folder, megabytes, write } from "../tests/support/runcell.mjs";
+import {
+  descendants,
+  eventually,
+  execute,
+  folder,
+  megabytes,
+  write,
+} from "../tests/support/runcell.mjs";
 import { daemon, freePort, tool, unprivileged } from "../tests/support/servers.mjs";
 import { serve } from "../tests/support/team.mjs";
 import { benchTool, fetchText, medians, overHttp, overStdio, row } from "./support.mjs";
@@ -10,7 +17,8 @@ const server = await serve();
 const remote = overHttp(server.port, (await server.token("admin", "acme")).token);
 const page = "<p>Some text for a page.</p>\n".repeat(140);
 const body = "(request) => Response.json({ path: new URL(request.url).pathname })";
-const { project_id, site_url } = (await remote.call("run", { code: "r.projects.provision()" })).value;
+const { project_id, site_url } = (await remote.call("run", { code: "r.projects.provision()" }))
+  .value;
 const { host } = new URL(site_url);
 await remote.call("deploy", {
   project_id,
@@ -21,13 +29,20 @@ await remote.call("deploy", {
 
 test("a trivial run", async () => {
   const local = await overStdio([]);
-  const [http, stdio] = await medians(300, [remote, local].map((agent) => () => agent.call("run", { code: "1 + 1" })));
+  const [http, stdio] = await medians(
+    300,
+    [remote, local].map((agent) => () => agent.call("run", { code: "1 + 1" })),
+  );
   row("trivial run: HTTP ms, stdio ms, ratio", http, stdio, http / stdio);
 });
 
 test("a function", async () => {
   const port = await freePort();
-  const fresh = { compatibilityDate: "2026-01-01", mainModule: "m.js", modules: { "m.js": `export default { fetch: ${body} }` } };
+  const fresh = {
+    compatibilityDate: "2026-01-01",
+    mainModule: "m.js",
+    modules: { "m.js": `export default { fetch: ${body} }` },
+  };
   const cwd = folder({
     "main.js": `export default { fetch: (request, env) => env.LOADER.load(${JSON.stringify(fresh)}).getEntrypoint().fetch(request) }`,
     "config.capnp": `using Workerd = import "/workerd/workerd.capnp";
@@ -36,8 +51,13 @@ test("a function", async () => {
           modules = [(name = "main.js", esModule = embed "main.js")], bindings = [(name = "LOADER", workerLoader = ())]))],
         sockets = [(name = "http", address = "127.0.0.1:${port}", http = (), service = "main")]);`,
   });
-  daemon(benchTool("node_modules/workerd/bin/workerd"), ["serve", "config.capnp", "--experimental"], { cwd });
-  const ask = (to) => async () => assert.equal(await fetchText(to, { path: "/f", headers: { host } }), '{"path":"/f"}');
+  daemon(
+    benchTool("node_modules/workerd/bin/workerd"),
+    ["serve", "config.capnp", "--experimental"],
+    { cwd },
+  );
+  const ask = (to) => async () =>
+    assert.equal(await fetchText(to, { path: "/f", headers: { host } }), '{"path":"/f"}');
   await eventually(() => ask(port)().then(() => true));
   const [ours, theirs] = await medians(300, [ask(server.port), ask(port)]);
   row("function: runcell ms, workerd ms, ratio", ours, theirs, ours / theirs);
@@ -54,10 +74,22 @@ test("a static file", async () => {
         server { listen 127.0.0.1:${port}; }
       }`,
   });
-  daemon(tool("nginx"), ["-p", options.cwd, "-c", "nginx.conf", "-e", "stderr"], options, "SIGTERM");
+  daemon(
+    tool("nginx"),
+    ["-p", options.cwd, "-c", "nginx.conf", "-e", "stderr"],
+    options,
+    "SIGTERM",
+  );
   await eventually(() => fetchText(port, {}));
   const rate = async (to) => {
-    const { stdout } = await execute(benchTool("bin/wrk"), ["-t1", "-c32", "-d4s", "-H", `Host: ${host}`, `http://127.0.0.1:${to}/index.html`]);
+    const { stdout } = await execute(benchTool("bin/wrk"), [
+      "-t1",
+      "-c32",
+      "-d4s",
+      "-H",
+      `Host: ${host}`,
+      `http://127.0.0.1:${to}/index.html`,
+    ]);
     assert.doesNotMatch(stdout, /Non-2xx/);
     return Number(stdout.match(/Requests\/sec:\s+([\d.]+)/)[1]);
   };
@@ -76,9 +108,16 @@ test("200 clients", async () => {
         return 0;
       }
     };
-    peak = Math.max(peak, descendants(server.child.pid).reduce((sum, { pid }) => sum + used(pid), used(server.child.pid)));
+    peak = Math.max(
+      peak,
+      descendants(server.child.pid).reduce(
+        (sum, { pid }) => sum + used(pid),
+        used(server.child.pid),
+      ),
+    );
   }, 50);
-  const code = "const held = new Uint8Array(40 << 20).fill(1); await new Promise((done) => setTimeout(done, 50)); held.length";
+  const code =
+    "const held = new Uint8Array(40 << 20).fill(1); await new Promise((done) => setTimeout(done, 50)); held.length";
   await Promise.all(
     Array.from({ length: 200 }, async () => {
       for (let round = 0; round < 5; round++) {

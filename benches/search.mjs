@@ -48,7 +48,11 @@ const unseen = {
   "render markdown": "markdown.render",
   "find users by name": "search.users",
 };
-const github = ["--allow-writes", "--api", `github=${benchTool("node_modules/@octokit/openapi/generated/api.github.com.json")}`];
+const github = [
+  "--allow-writes",
+  "--api",
+  `github=${benchTool("node_modules/@octokit/openapi/generated/api.github.com.json")}`,
+];
 
 test("search", async () => {
   const searches = Object.keys(tasks);
@@ -56,21 +60,36 @@ test("search", async () => {
   const starts = [];
   for (let round = 0; round < 9; round++) {
     agent?.child.kill();
-    starts.push(await timed(async () => (agent = await overStdio(github)).call("docs", { search: searches[0] })));
+    starts.push(
+      await timed(async () =>
+        (agent = await overStdio(github)).call("docs", { search: searches[0] }),
+      ),
+    );
   }
   row("first search from process start, ms", starts.sort((a, b) => a - b)[4]);
-  const [later, trivial] = await medians(200, [(round) => agent.call("docs", { search: searches[round % 20] }), () => agent.call("run", { code: "1" })]);
+  const [later, trivial] = await medians(200, [
+    (round) => agent.call("docs", { search: searches[round % 20] }),
+    () => agent.call("run", { code: "1" }),
+  ]);
   row("later search, trivial run, ratio", later, trivial, later / trivial);
   for (const [name, set] of Object.entries({ tasks, unseen })) {
     let right = 0;
     for (const [search, answer] of Object.entries(set)) {
-      const found = [...(await agent.call("docs", { search })).text.matchAll(/^#+ .*?github\.([\w.]+)/gm)].map(([, path]) => path);
+      const found = [
+        ...(await agent.call("docs", { search })).text.matchAll(/^#+ .*?github\.([\w.]+)/gm),
+      ].map(([, path]) => path);
       if (found.slice(0, 3).includes(answer)) right++;
       else console.log(`missed "${search}": ${found.slice(0, 3)}`);
     }
     row(`${name}: right among the first three, of 20`, `${right}`);
   }
   row("server's peak, MB", megabytes(agent.child.pid, "VmHWM"));
-  const size = async (args) => `${JSON.stringify(await (await overStdio(args)).send("tools/list", {})).length}`;
-  row("tools/list bytes: no source, code, direct", await size(["--allow-writes"]), await size(github), await size([...github, "--tools", "direct"]));
+  const size = async (args) =>
+    `${JSON.stringify(await (await overStdio(args)).send("tools/list", {})).length}`;
+  row(
+    "tools/list bytes: no source, code, direct",
+    await size(["--allow-writes"]),
+    await size(github),
+    await size([...github, "--tools", "direct"]),
+  );
 });

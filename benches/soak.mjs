@@ -27,34 +27,49 @@ const kinds = [
 
 test(`${runs} runs`, async () => {
   const api = await httpServer(() => ((api.requests.length = 0), { ok: true }));
-  const home = folder({ "api.json": openapi(api.origin, { "/": { get: operation("get") } }), "runcell.toml": '[api.api]\nspec = "api.json"' });
+  const home = folder({
+    "api.json": openapi(api.origin, { "/": { get: operation("get") } }),
+    "runcell.toml": '[api.api]\nspec = "api.json"',
+  });
   const [agent, random] = [await overStdio([], { home }), seeded(8)];
   const { pid } = agent.child;
   let [kills, crashed] = [0, 0];
   const samples = [];
   row("after runs", "MB", "files", "processes");
   for (let part = 1; part <= 5; part++) {
-    const killer = setInterval(() => {
-      const victim = random.pick(descendants(pid));
-      try {
-        kills += process.kill(victim.pid, "SIGKILL");
-      } catch {
-        // It ended by itself first.
-      }
-    }, Number(process.env.KILL_EVERY_MS ?? 200));
+    const killer = setInterval(
+      () => {
+        const victim = random.pick(descendants(pid));
+        try {
+          kills += process.kill(victim.pid, "SIGKILL");
+        } catch {
+          // It ended by itself first.
+        }
+      },
+      Number(process.env.KILL_EVERY_MS ?? 200),
+    );
     let left = runs / 5;
     const client = async () => {
       while (left-- > 0) {
         const [code, expected] = random.pick(kinds);
-        const { error } = await agent.attempt("run", { code, timeout_seconds: expected === "RUN_TIMEOUT" ? 1 : 30 });
+        const { error } = await agent.attempt("run", {
+          code,
+          timeout_seconds: expected === "RUN_TIMEOUT" ? 1 : 30,
+        });
         if (error?.code === "RUN_CRASHED") crashed++;
         else assert.equal(error?.code ?? "ok", expected, error?.message);
       }
     };
-    await Promise.all([client(), client(), client(), client()]).finally(() => clearInterval(killer));
+    await Promise.all([client(), client(), client(), client()]).finally(() =>
+      clearInterval(killer),
+    );
     await agent.call("run", { code: "1" });
     await sleep(300);
-    samples.push([megabytes(pid, "RssAnon"), readdirSync(`/proc/${pid}/fd`).length, descendants(pid).length]);
+    samples.push([
+      megabytes(pid, "RssAnon"),
+      readdirSync(`/proc/${pid}/fd`).length,
+      descendants(pid).length,
+    ]);
     row(`${(part * runs) / 5}`, ...samples.at(-1));
   }
   row("kills, and runs that ended in RUN_CRASHED", `${kills}`, `${crashed}`);

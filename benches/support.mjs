@@ -9,7 +9,12 @@ import { root, start } from "../tests/support/runcell.mjs";
 
 export const benchTool = (path) => join(root, "target/bench-tools", path);
 export const row = (name, ...figures) =>
-  console.log(name.padEnd(44), ...figures.map((figure) => (typeof figure === "number" ? figure.toFixed(2) : figure).padStart(10)));
+  console.log(
+    name.padEnd(44),
+    ...figures.map((figure) =>
+      (typeof figure === "number" ? figure.toFixed(2) : figure).padStart(10),
+    ),
+  );
 
 export async function timed(work) {
   const began = performance.now();
@@ -30,7 +35,8 @@ export async function medians(count, works, pause = 10) {
 }
 
 const client = (send) => {
-  const attempt = async (name, args) => (await send("tools/call", { name, arguments: args })).structuredContent;
+  const attempt = async (name, args) =>
+    (await send("tools/call", { name, arguments: args })).structuredContent;
   const call = async (name, args) => {
     const result = await attempt(name, args);
     assert.equal(result.error, undefined);
@@ -48,9 +54,15 @@ export async function overStdio(args, options) {
     waiting.get(id)?.(result);
     waiting.delete(id);
   });
-  const post = (message) => child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
-  const send = (method, params) => new Promise((resolve) => (waiting.set(++last, resolve), post({ id: last, method, params })));
-  await send("initialize", { protocolVersion: "2025-11-25", capabilities: {}, clientInfo: { name: "bench", version: "1" } });
+  const post = (message) =>
+    child.stdin.write(`${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`);
+  const send = (method, params) =>
+    new Promise((resolve) => (waiting.set(++last, resolve), post({ id: last, method, params })));
+  await send("initialize", {
+    protocolVersion: "2025-11-25",
+    capabilities: {},
+    clientInfo: { name: "bench", version: "1" },
+  });
   post({ method: "notifications/initialized" });
   return { ...client(send), child };
 }
@@ -60,16 +72,28 @@ const idle = new Map();
 /** One request on a connection that is kept open. Node's own client would add more time than the server takes. */
 export async function fetchText(port, { method = "GET", path = "/", headers }, body = "") {
   const sockets = idle.get(port) ?? idle.set(port, new Set()).get(port);
-  const [socket = net.connect({ port, host: "127.0.0.1", noDelay: true }).on("close", () => sockets.delete(socket)).unref()] = sockets;
+  const [
+    socket = net
+      .connect({ port, host: "127.0.0.1", noDelay: true })
+      .on("close", () => sockets.delete(socket))
+      .unref(),
+  ] = sockets;
   sockets.delete(socket);
-  const lines = Object.entries({ host: `127.0.0.1:${port}`, "content-length": Buffer.byteLength(body), ...headers });
-  socket.write(`${method} ${path} HTTP/1.1\r\n${lines.map(([name, value]) => `${name}: ${value}\r\n`).join("")}\r\n${body}`);
+  const lines = Object.entries({
+    host: `127.0.0.1:${port}`,
+    "content-length": Buffer.byteLength(body),
+    ...headers,
+  });
+  socket.write(
+    `${method} ${path} HTTP/1.1\r\n${lines.map(([name, value]) => `${name}: ${value}\r\n`).join("")}\r\n${body}`,
+  );
   let received = Buffer.alloc(0);
   for (;;) {
     received = Buffer.concat([received, ...(await once(socket, "data"))]);
     const start = received.indexOf("\r\n\r\n") + 4;
     const head = received.toString("latin1", 0, start);
-    if (start < 4 || received.length - start < Number(head.match(/content-length: (\d+)/i)[1])) continue;
+    if (start < 4 || received.length - start < Number(head.match(/content-length: (\d+)/i)[1]))
+      continue;
     sockets.add(socket);
     assert.ok(head.startsWith("HTTP/1.1 200"), head);
     return received.toString("utf8", start);
@@ -77,7 +101,16 @@ export async function fetchText(port, { method = "GET", path = "/", headers }, b
 }
 
 export function overHttp(port, token) {
-  const headers = { authorization: `Bearer ${token}`, "content-type": "application/json", accept: "application/json, text/event-stream" };
+  const headers = {
+    authorization: `Bearer ${token}`,
+    "content-type": "application/json",
+    accept: "application/json, text/event-stream",
+  };
   const options = { method: "POST", path: "/mcp", headers };
-  return client(async (method, params) => JSON.parse(await fetchText(port, options, JSON.stringify({ jsonrpc: "2.0", id: 1, method, params }))).result);
+  return client(
+    async (method, params) =>
+      JSON.parse(
+        await fetchText(port, options, JSON.stringify({ jsonrpc: "2.0", id: 1, method, params })),
+      ).result,
+  );
 }

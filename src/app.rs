@@ -83,20 +83,51 @@ impl Handle {
 
 impl App {
     pub fn new(
-        Settings { home, config, redactor, writes, org, project, gateway, long_lived }: Settings,
+        Settings {
+            home,
+            config,
+            redactor,
+            writes,
+            org,
+            project,
+            gateway,
+            long_lived,
+        }: Settings,
     ) -> Result<Arc<Self>> {
         let limits = &config.limits;
-        let (launch, spares) = if long_lived { (limits.cells, SPARE_CELLS) } else { (Launch::Spawn, 0) };
+        let (launch, spares) = if long_lived {
+            (limits.cells, SPARE_CELLS)
+        } else {
+            (Launch::Spawn, 0)
+        };
         let cells = Cells::new(launch, limits.concurrent_runs.get(), spares);
         // The zygote starts while the rest of this does.
-        cells.prepare(Profile { memory_mb: limits.memory_mb.0, functions: false });
+        cells.prepare(Profile {
+            memory_mb: limits.memory_mb.0,
+            functions: false,
+        });
 
         let handle = Handle::default();
-        let parts = [up::operations, health::operations, platform::built_in, results::operations, guides::operations];
+        let parts = [
+            up::operations,
+            health::operations,
+            platform::built_in,
+            results::operations,
+            guides::operations,
+        ];
         let built_in = parts.into_iter().flat_map(|part| part(&handle));
-        let built_in = built_in
-            .map(|operation| if gateway.is_some() { gateway::forwarded(operation, &handle) } else { operation });
-        let shared = Shared { redactor, cache: home.join("cache"), reply_bytes: limits.reply_mb.get() << 20 };
+        let built_in = built_in.map(|operation| {
+            if gateway.is_some() {
+                gateway::forwarded(operation, &handle)
+            } else {
+                operation
+            }
+        });
+        let shared = Shared {
+            redactor,
+            cache: home.join("cache"),
+            reply_bytes: limits.reply_mb.get() << 20,
+        };
         let mut catalog = Catalog::new(built_in.collect(), Arc::new(shared));
         for (name, api) in &config.api {
             catalog.add_api(name, api.clone())?;
@@ -147,28 +178,45 @@ impl App {
 
     /// Whether there is a platform to look at, without making one.
     pub fn has_platform(&self) -> bool {
-        self.gateway.is_some() || self.config.server.database.is_some() || self.home.join(Store::FILE).exists()
+        self.gateway.is_some()
+            || self.config.server.database.is_some()
+            || self.home.join(Store::FILE).exists()
     }
 
     pub fn target_name(&self) -> &str {
-        self.gateway.as_ref().map_or(LOCAL, |gateway| gateway.url.as_str().trim_end_matches('/'))
+        self.gateway
+            .as_ref()
+            .map_or(LOCAL, |gateway| gateway.url.as_str().trim_end_matches('/'))
     }
 
     pub fn snippet_profile(&self) -> Profile {
-        Profile { memory_mb: self.config.limits.memory_mb.0, functions: false }
+        Profile {
+            memory_mb: self.config.limits.memory_mb.0,
+            functions: false,
+        }
     }
 
     pub fn local_caller(&self, channel: Channel) -> Arc<Caller> {
-        let caller = Caller::local(LOCAL, self.org.as_deref().unwrap_or(LOCAL), self.writes, channel);
-        Arc::new(Caller { project: self.project.clone(), named_org: self.org.clone(), ..caller })
+        let caller = Caller::local(
+            LOCAL,
+            self.org.as_deref().unwrap_or(LOCAL),
+            self.writes,
+            channel,
+        );
+        Arc::new(Caller {
+            project: self.project.clone(),
+            named_org: self.org.clone(),
+            ..caller
+        })
     }
 
     /// The wallet that `caller` acts as.
     pub fn wallet(&self, caller: &Caller) -> Option<WalletName> {
         match &caller.authenticator {
-            Some(("wallet", address)) => {
-                Some(WalletName { local_label: "remote".to_owned(), address: address.clone() })
-            }
+            Some(("wallet", address)) => Some(WalletName {
+                local_label: "remote".to_owned(),
+                address: address.clone(),
+            }),
             _ if caller.remote => None,
             _ => WalletName::load(&self.home),
         }
@@ -177,10 +225,16 @@ impl App {
     /// The slots that one remote principal may hold at once.
     pub fn share_of(&self, caller: &Caller) -> Option<Arc<Semaphore>> {
         let limits = &self.config.limits;
-        let size = limits.runs_per_principal.map_or(limits.concurrent_runs.get().div_ceil(2), |limit| limit.get());
+        let size = limits
+            .runs_per_principal
+            .map_or(limits.concurrent_runs.get().div_ceil(2), |limit| {
+                limit.get()
+            });
         caller.remote.then(|| {
             Arc::clone(
-                lock(&self.shares).entry(caller.principal.clone()).or_insert_with(|| Arc::new(Semaphore::new(size))),
+                lock(&self.shares)
+                    .entry(caller.principal.clone())
+                    .or_insert_with(|| Arc::new(Semaphore::new(size))),
             )
         })
     }
@@ -195,8 +249,15 @@ impl App {
     }
 
     /// Arguments that are null are left out.
-    pub async fn call_json(&self, context: &Arc<Context>, path: &str, arguments: Value) -> Result<Value> {
-        self.call(context, Call::named(path, crate::given(arguments))).await?.parse()
+    pub async fn call_json(
+        &self,
+        context: &Arc<Context>,
+        path: &str,
+        arguments: Value,
+    ) -> Result<Value> {
+        self.call(context, Call::named(path, crate::given(arguments)))
+            .await?
+            .parse()
     }
 
     /// The items under `field` of every page of a list.
@@ -211,7 +272,10 @@ impl App {
         loop {
             let page = self.call_json(context, path, arguments.clone()).await?;
             items.extend(page[field].as_array().into_iter().flatten().cloned());
-            match page["next_offset"].as_u64().filter(|&next| Some(next) > arguments["offset"].as_u64()) {
+            match page["next_offset"]
+                .as_u64()
+                .filter(|&next| Some(next) > arguments["offset"].as_u64())
+            {
                 Some(next) => arguments["offset"] = next.into(),
                 None => return Ok(items),
             }
@@ -220,6 +284,9 @@ impl App {
 
     /// Whether there is a gateway, and nothing to sign in to it with.
     pub fn lacks_identity(&self) -> bool {
-        self.gateway.as_ref().is_some_and(|gateway| !gateway.has_token()) && WalletName::load(&self.home).is_none()
+        self.gateway
+            .as_ref()
+            .is_some_and(|gateway| !gateway.has_token())
+            && WalletName::load(&self.home).is_none()
     }
 }

@@ -42,20 +42,34 @@ impl Drop for Pending {
 
 impl AuditLog {
     pub fn new(home: &Path) -> Self {
-        Self { path: home.join("audit.jsonl"), file: Mutex::default() }
+        Self {
+            path: home.join("audit.jsonl"),
+            file: Mutex::default(),
+        }
     }
 
     pub fn record(self: &Arc<Self>, caller: &Caller, operation: &str, outcome: &str) {
-        let line =
-            Line { at: crate::now(), principal: &caller.principal, org: caller.org.as_deref(), operation, outcome };
-        let pending = Pending(Arc::clone(self), serde_json::to_string(&line).unwrap_or_default() + "\n");
+        let line = Line {
+            at: crate::now(),
+            principal: &caller.principal,
+            org: caller.org.as_deref(),
+            operation,
+            outcome,
+        };
+        let pending = Pending(
+            Arc::clone(self),
+            serde_json::to_string(&line).unwrap_or_default() + "\n",
+        );
         // The reply goes to the cell first, and the write then overlaps the cell's work.
         tokio::spawn(async move { drop(pending) });
     }
 
     fn append(&self, bytes: &[u8]) -> std::io::Result<()> {
         let mut open = lock(&self.file);
-        let (file, lines) = match open.take().filter(|(_, lines)| *lines < LINES_BETWEEN_CHECKS) {
+        let (file, lines) = match open
+            .take()
+            .filter(|(_, lines)| *lines < LINES_BETWEEN_CHECKS)
+        {
             Some(current) => current,
             None => (self.open()?, 0),
         };
@@ -64,16 +78,29 @@ impl AuditLog {
     }
 
     fn open(&self) -> std::io::Result<File> {
-        let open = || File::options().append(true).create(true).mode(0o600).open(&self.path);
+        let open = || {
+            File::options()
+                .append(true)
+                .create(true)
+                .mode(0o600)
+                .open(&self.path)
+        };
         let file = open()?;
         if file.metadata()?.len() < LOG_BYTES {
             return Ok(file);
         }
         // Another process may be rotating too. The one that finds the full file still in place does it.
         file.lock()?;
-        if self.path.metadata().is_ok_and(|now| file.metadata().is_ok_and(|full| full.ino() == now.ino())) {
+        if self
+            .path
+            .metadata()
+            .is_ok_and(|now| file.metadata().is_ok_and(|full| full.ino() == now.ino()))
+        {
             let numbered = |number: u32| self.path.with_extension(format!("jsonl.{number}"));
-            for number in (1..KEPT_LOGS).rev().filter(|&number| numbered(number).exists()) {
+            for number in (1..KEPT_LOGS)
+                .rev()
+                .filter(|&number| numbered(number).exists())
+            {
                 std::fs::rename(numbered(number), numbered(number + 1))?;
             }
             std::fs::rename(&self.path, numbered(1))?;

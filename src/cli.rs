@@ -66,7 +66,13 @@ struct Global {
     #[arg(long, global = true, value_name = "DIR")]
     ca_dir: Option<PathBuf>,
     /// Keep the platform's state in PostgreSQL
-    #[arg(long, global = true, value_name = "URL", env = "RUNCELL_DATABASE", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "RUNCELL_DATABASE",
+        hide_env_values = true
+    )]
     database: Option<String>,
     /// Keep the platform's files in S3, as s3://bucket/prefix
     #[arg(long, global = true, value_name = "URL", env = "RUNCELL_BLOBS")]
@@ -143,14 +149,27 @@ enum McpAction {
 }
 
 fn named(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('=').filter(|(name, rest)| !name.contains(['/', ':']) && !rest.is_empty());
-    parts.map(|(name, rest)| (name.to_owned(), rest.to_owned())).ok_or("put a name first, as in shop=openapi.json")
+    let parts = text
+        .split_once('=')
+        .filter(|(name, rest)| !name.contains(['/', ':']) && !rest.is_empty());
+    parts
+        .map(|(name, rest)| (name.to_owned(), rest.to_owned()))
+        .ok_or("put a name first, as in shop=openapi.json")
 }
 
 /// The address of a server's MCP endpoint stands for the server. Any other stays as it is, since keys are stored by it.
 fn base_url(text: &str) -> Result<url::Url, &'static str> {
-    let mut url = text.parse().ok().filter(runcell_sdk::http::is_http).ok_or("start it with http:// or https://")?;
-    if let Some(path) = url.path().trim_end_matches('/').strip_suffix("/mcp").map(str::to_owned) {
+    let mut url = text
+        .parse()
+        .ok()
+        .filter(runcell_sdk::http::is_http)
+        .ok_or("start it with http:// or https://")?;
+    if let Some(path) = url
+        .path()
+        .trim_end_matches('/')
+        .strip_suffix("/mcp")
+        .map(str::to_owned)
+    {
         url.set_path(&path);
     }
     Ok(url)
@@ -180,51 +199,102 @@ impl Global {
         token: Option<secrecy::SecretString>,
     ) -> Result<Arc<App>> {
         if self.server.is_some() && !(self.api.is_empty() && self.mcp.is_empty()) {
-            let failure = crate::Failure::invalid_request("With --server, snippets run there and use its sources.");
-            return Err(
-                failure.instead("Add the source to the server's config, or use --gateway to run snippets here.")
+            let failure = crate::Failure::invalid_request(
+                "With --server, snippets run there and use its sources.",
             );
+            return Err(failure.instead(
+                "Add the source to the server's config, or use --gateway to run snippets here.",
+            ));
         }
         let (home, redactor) = (home::open()?, Redactor::default());
         let mut config = Config::load(self.config.as_deref(), &home, &redactor)?;
         let mut names = std::collections::HashSet::new();
-        if let Some((name, _)) = self.api.iter().chain(&self.mcp).find(|(name, _)| !names.insert(name)) {
+        if let Some((name, _)) = self
+            .api
+            .iter()
+            .chain(&self.mcp)
+            .find(|(name, _)| !names.insert(name))
+        {
             return Err(crate::Failure::invalid_config(format!(
                 "The source name `{name}` is used twice. Choose another."
             )));
         }
-        self.api.iter().for_each(|(name, spec)| config.add_api(name, spec));
-        self.mcp.iter().try_for_each(|(name, target)| config.add_mcp(name, target))?;
+        self.api
+            .iter()
+            .for_each(|(name, spec)| config.add_api(name, spec));
+        self.mcp
+            .iter()
+            .try_for_each(|(name, target)| config.add_mcp(name, target))?;
         let writes = match (self.read_only, self.allow_writes) {
             (true, _) => Writes::None,
             (_, true) => Writes::All,
             _ => Writes::Platform,
         };
-        config.server.database = self.database.as_deref().map(Into::into).or(config.server.database);
+        config.server.database = self
+            .database
+            .as_deref()
+            .map(Into::into)
+            .or(config.server.database);
         config.server.blobs = self.blobs.clone().or(config.server.blobs);
         let mut org = self.org.last().cloned();
         let connect = |url: &url::Url| {
             // That variable names no server, and a gateway may be another company's.
-            let token = token.or_else(|| self.server.as_ref().and(login::token_in_environment()).map(Into::into));
-            let (token, usual_org) = if token.is_some() { (token, None) } else { login::find(&home, url)? };
+            let token = token.or_else(|| {
+                self.server
+                    .as_ref()
+                    .and(login::token_in_environment())
+                    .map(Into::into)
+            });
+            let (token, usual_org) = if token.is_some() {
+                (token, None)
+            } else {
+                login::find(&home, url)?
+            };
             if token.is_none() && self.server.is_some() {
                 return Err(login::not_signed_in(url));
             }
-            token.iter().for_each(|token| redactor.add(secrecy::ExposeSecret::expose_secret(token)));
+            token
+                .iter()
+                .for_each(|token| redactor.add(secrecy::ExposeSecret::expose_secret(token)));
             org = org.take().or(usual_org);
             let flags = [
                 (
-                    if self.gateway.is_some() { "--gateway" } else { "--server" },
+                    if self.gateway.is_some() {
+                        "--gateway"
+                    } else {
+                        "--server"
+                    },
                     Some(url.as_str().trim_end_matches('/')),
                 ),
                 ("--org", org.as_deref()),
-                ("--ca-dir", self.ca_dir.as_deref().and_then(|folder| folder.to_str())),
+                (
+                    "--ca-dir",
+                    self.ca_dir.as_deref().and_then(|folder| folder.to_str()),
+                ),
             ];
-            let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
-            Gateway::new(url.clone(), token, &home, self.ca_dir.as_deref(), runcell_sdk::text::command(flags))
+            let flags = flags
+                .into_iter()
+                .filter_map(|(flag, value)| Some([flag, value?]))
+                .flatten();
+            Gateway::new(
+                url.clone(),
+                token,
+                &home,
+                self.ca_dir.as_deref(),
+                runcell_sdk::text::command(flags),
+            )
         };
         let gateway = remote.map(connect).transpose()?;
-        App::new(Settings { home, config, redactor, writes, org, project: self.project.clone(), gateway, long_lived })
+        App::new(Settings {
+            home,
+            config,
+            redactor,
+            writes,
+            org,
+            project: self.project.clone(),
+            gateway,
+            long_lived,
+        })
     }
 }
 
@@ -253,10 +323,18 @@ pub fn main() -> ExitCode {
 /// Logs go to standard error. Libraries' own are left out, since they may quote a request with its credentials.
 fn start_logging() {
     use tracing_subscriber::prelude::*;
-    let level = std::env::var("RUNCELL_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(tracing::Level::INFO);
+    let level = std::env::var("RUNCELL_LOG")
+        .ok()
+        .and_then(|level| level.parse().ok())
+        .unwrap_or(tracing::Level::INFO);
     let filter = tracing_subscriber::filter::Targets::new().with_target("runcell", level);
-    let format = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(format).with(filter).init();
+    let format = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(std::io::stderr);
+    tracing_subscriber::registry()
+        .with(format)
+        .with(filter)
+        .init();
 }
 
 #[cfg(test)]
@@ -270,7 +348,10 @@ mod tests {
             ("http://mcp", "http://mcp/"),
         ];
         for (given, meant) in cases {
-            assert_eq!(super::base_url(given).map(String::from).as_deref(), Ok(meant));
+            assert_eq!(
+                super::base_url(given).map(String::from).as_deref(),
+                Ok(meant)
+            );
         }
     }
 }

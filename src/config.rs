@@ -42,7 +42,11 @@ pub struct Approvals {
 
 impl Default for Approvals {
     fn default() -> Self {
-        Self { expire_seconds: Within(900), paused_runs: Within(16), waive_function_changes: false }
+        Self {
+            expire_seconds: Within(900),
+            paused_runs: Within(16),
+            waive_function_changes: false,
+        }
     }
 }
 
@@ -115,8 +119,12 @@ impl<const LEAST: u32, const MOST: u32> TryFrom<i64> for Within<LEAST, MOST> {
     type Error = String;
 
     fn try_from(number: i64) -> Result<Self, String> {
-        let fitting = u32::try_from(number).ok().filter(|number| (LEAST..=MOST).contains(number));
-        fitting.map(Self).ok_or_else(|| format!("it must be from {LEAST} to {MOST}"))
+        let fitting = u32::try_from(number)
+            .ok()
+            .filter(|number| (LEAST..=MOST).contains(number));
+        fitting
+            .map(Self)
+            .ok_or_else(|| format!("it must be from {LEAST} to {MOST}"))
     }
 }
 
@@ -151,48 +159,78 @@ impl Config {
         let Some(path) = named.or(Some(usual.as_path()).filter(|usual| usual.exists())) else {
             return Ok(Self::default());
         };
-        let unreadable = |cause| Failure::invalid_config(format!("{} cannot be read: {cause}.", path.display()));
+        let unreadable =
+            |cause| Failure::invalid_config(format!("{} cannot be read: {cause}.", path.display()));
         let source = text::read(path, MAX_BYTES).map_err(unreadable)?;
         // The line itself is not quoted, since it may hold a credential.
         let invalid = |(offset, problem): (usize, String)| {
-            let line = source.as_bytes()[..offset.min(source.len())].iter().filter(|&&byte| byte == b'\n').count() + 1;
+            let line = source.as_bytes()[..offset.min(source.len())]
+                .iter()
+                .filter(|&&byte| byte == b'\n')
+                .count()
+                + 1;
             let problem = problem.trim().trim_end_matches('.');
-            redactor.failure(Failure::invalid_config(format!("{}, line {line}: {problem}.", path.display())))
+            redactor.failure(Failure::invalid_config(format!(
+                "{}, line {line}: {problem}.",
+                path.display()
+            )))
         };
         let place = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
 
-        let mut table =
-            DeTable::parse(&source).map_err(|error| invalid((place(&error), error.message().to_owned())))?;
+        let mut table = DeTable::parse(&source)
+            .map_err(|error| invalid((place(&error), error.message().to_owned())))?;
         for (_, section) in table.get_mut().iter_mut() {
             expand(section, false, redactor).map_err(invalid)?;
         }
-        let mut config: Self =
-            serde_path_to_error::deserialize(toml::de::Deserializer::from(table)).map_err(|error| {
-                let holds_credential =
-                    error.path().iter().skip(2).any(|key| CREDENTIAL_TABLES.contains(&key.to_string().as_str()));
-                let mut problem = error.inner().message();
-                if holds_credential && problem.starts_with("invalid type") {
-                    problem = problem.rsplit(", ").next().unwrap_or_default();
-                }
-                invalid((place(error.inner()), format!("{}: {problem}", error.path())))
-            })?;
-        config.anchor(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")));
+        let mut config: Self = serde_path_to_error::deserialize(toml::de::Deserializer::from(
+            table,
+        ))
+        .map_err(|error| {
+            let holds_credential = error
+                .path()
+                .iter()
+                .skip(2)
+                .any(|key| CREDENTIAL_TABLES.contains(&key.to_string().as_str()));
+            let mut problem = error.inner().message();
+            if holds_credential && problem.starts_with("invalid type") {
+                problem = problem.rsplit(", ").next().unwrap_or_default();
+            }
+            invalid((place(error.inner()), format!("{}: {problem}", error.path())))
+        })?;
+        config.anchor(
+            std::path::absolute(path)?
+                .parent()
+                .unwrap_or(Path::new("/")),
+        );
         config.path = Some(path.to_owned());
         Ok(config)
     }
 
     /// Makes relative paths start at `folder`.
     fn anchor(&mut self, folder: &Path) {
-        for api in self.api.values_mut().filter(|api| !api.spec.is_empty() && !is_url(&api.spec)) {
+        for api in self
+            .api
+            .values_mut()
+            .filter(|api| !api.spec.is_empty() && !is_url(&api.spec))
+        {
             api.spec = folder.join(&api.spec).display().to_string();
         }
         for server in self.mcp.values_mut() {
             server.cwd = Some(folder.join(server.cwd.take().unwrap_or_default()));
-            if let Some(program) = server.command.as_mut().filter(|program| program.contains('/')) {
+            if let Some(program) = server
+                .command
+                .as_mut()
+                .filter(|program| program.contains('/'))
+            {
                 *program = folder.join(&program).display().to_string();
             }
         }
-        let paths = self.skills.paths.iter_mut().chain(&mut self.up.source_dirs).chain(&mut self.up.build_reads);
+        let paths = self
+            .skills
+            .paths
+            .iter_mut()
+            .chain(&mut self.up.source_dirs)
+            .chain(&mut self.up.build_reads);
         paths.for_each(|path| *path = folder.join(&path));
     }
 
@@ -203,13 +241,20 @@ impl Config {
 
     /// Adds `--mcp NAME=COMMAND|URL`.
     pub fn add_mcp(&mut self, name: &str, target: &str) -> Result<()> {
-        let invalid = |problem: String| Failure::invalid_config(format!("--mcp {name}: {problem}."));
+        let invalid =
+            |problem: String| Failure::invalid_config(format!("--mcp {name}: {problem}."));
         let server = self.mcp.entry(name.to_owned()).or_default();
         if is_url(target) {
             (server.command, server.args, server.env) = Default::default();
-            server.url = Some(target.parse().map_err(|error: url::ParseError| invalid(error.to_string()))?);
+            server.url = Some(
+                target
+                    .parse()
+                    .map_err(|error: url::ParseError| invalid(error.to_string()))?,
+            );
         } else {
-            let mut words = shlex::split(target).ok_or_else(|| invalid("a quote is not closed".into()))?.into_iter();
+            let mut words = shlex::split(target)
+                .ok_or_else(|| invalid("a quote is not closed".into()))?
+                .into_iter();
             (server.url, server.headers) = Default::default();
             (server.command, server.args, server.cwd) = (words.next(), words.collect(), None);
         }
@@ -218,16 +263,24 @@ impl Config {
 }
 
 pub fn is_url(text: &str) -> bool {
-    text.split_once("://").is_some_and(|(scheme, _)| ["http", "https"].contains(&scheme.to_lowercase().as_str()))
+    text.split_once("://")
+        .is_some_and(|(scheme, _)| ["http", "https"].contains(&scheme.to_lowercase().as_str()))
 }
 
 /// The environment variables that a config names, outside its comment lines.
 pub fn variables(path: &Path) -> Vec<String> {
-    let source = text::read(path, MAX_BYTES).unwrap_or_default().replace("$${", "");
-    let lines = source.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let names =
-        lines.flat_map(|line| line.split("${").skip(1)).filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
-    std::collections::BTreeSet::from_iter(names).into_iter().collect()
+    let source = text::read(path, MAX_BYTES)
+        .unwrap_or_default()
+        .replace("$${", "");
+    let lines = source
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'));
+    let names = lines
+        .flat_map(|line| line.split("${").skip(1))
+        .filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
+    std::collections::BTreeSet::from_iter(names)
+        .into_iter()
+        .collect()
 }
 
 const CREDENTIAL_TABLES: [&str; 4] = ["headers", "env", "query", "auth"];
@@ -247,9 +300,17 @@ fn expand(
                     (expanded, rest) = (expanded + before + "${", after);
                     continue;
                 }
-                let (name, after) = after.split_once('}').ok_or((offset, "`${` has no closing `}`".to_owned()))?;
-                let unset =
-                    |_| (offset, format!("the environment variable {name} is not set. Set it where runcell starts"));
+                let (name, after) = after
+                    .split_once('}')
+                    .ok_or((offset, "`${` has no closing `}`".to_owned()))?;
+                let unset = |_| {
+                    (
+                        offset,
+                        format!(
+                            "the environment variable {name} is not set. Set it where runcell starts"
+                        ),
+                    )
+                };
                 let found = std::env::var(name).map_err(unset)?;
                 if is_credential {
                     redactor.add(&found);
@@ -258,13 +319,17 @@ fn expand(
             }
             *text = (expanded + rest).into();
         }
-        DeValue::Array(items) => items.iter_mut().try_for_each(|item| expand(item, is_credential, redactor))?,
+        DeValue::Array(items) => items
+            .iter_mut()
+            .try_for_each(|item| expand(item, is_credential, redactor))?,
         DeValue::Table(table) => {
             for (key, field) in table.iter_mut() {
                 let key: &str = key.get_ref();
                 // `auth` also holds names and URLs, and the source itself marks its secret parts.
-                let holds_values =
-                    field.get_ref().as_table().is_some_and(|inner| inner.values().all(|v| v.get_ref().is_str()));
+                let holds_values = field
+                    .get_ref()
+                    .as_table()
+                    .is_some_and(|inner| inner.values().all(|v| v.get_ref().is_str()));
                 let opens = CREDENTIAL_TABLES[..3].contains(&key) && holds_values;
                 expand(field, is_credential || opens, redactor)?;
             }

@@ -13,7 +13,10 @@ pub fn spec(json: &[u8]) -> Option<()> {
     let resolved = read(serde_json::from_slice(json).ok()?).ok()?;
     let again = read(serde_json::json!(resolved.spec)).expect("the wire form is valid");
     assert_eq!(again.digest, resolved.digest);
-    State::default().apply(&resolved.spec, Tier::Team).ok().map(drop)
+    State::default()
+        .apply(&resolved.spec, Tier::Team)
+        .ok()
+        .map(drop)
 }
 
 /// Without a key, no header signs anyone in.

@@ -16,7 +16,11 @@ const SKILL_BYTES: usize = 1 << 20;
 
 /// The name, what it is about, and the text. The topics are pages of the manual.
 const TOPICS: &[(&str, &str, &str)] = &[
-    ("run", "How a snippet runs: its value, globals, results, limits and errors.", include_str!("../docs/snippets.md")),
+    (
+        "run",
+        "How a snippet runs: its value, globals, results, limits and errors.",
+        include_str!("../docs/snippets.md"),
+    ),
     (
         "manifest",
         "How `up` finds, builds and ships an app, and the fields of run402.json.",
@@ -44,7 +48,11 @@ const SKILLS: &[(&str, &str, &str)] = &[
         "Find out why a deploy failed or a live app misbehaves, and recover.",
         include_str!("guides/debug-a-deploy.md"),
     ),
-    ("explore-an-api", "Find your way around an API that you have not seen.", include_str!("guides/explore-an-api.md")),
+    (
+        "explore-an-api",
+        "Find your way around an API that you have not seen.",
+        include_str!("guides/explore-an-api.md"),
+    ),
 ];
 
 pub fn docs(folders: &[PathBuf]) -> Result<Docs> {
@@ -56,20 +64,37 @@ pub fn docs(folders: &[PathBuf]) -> Result<Docs> {
             is_skill,
         }
     };
-    let mut guides: Vec<_> = TOPICS.iter().map(built_in(false)).chain(SKILLS.iter().map(built_in(true))).collect();
+    let mut guides: Vec<_> = TOPICS
+        .iter()
+        .map(built_in(false))
+        .chain(SKILLS.iter().map(built_in(true)))
+        .collect();
     for folder in folders {
-        let invalid =
-            |place: &Path, problem: &str| Failure::invalid_config(format!("[skills] {}: {problem}.", place.display()));
-        let entries = walkdir::WalkDir::new(folder).max_depth(2).follow_links(true).sort_by_file_name().into_iter();
-        let files: Vec<_> =
-            entries.flatten().filter(|entry| entry.file_name().eq_ignore_ascii_case("SKILL.md")).collect();
+        let invalid = |place: &Path, problem: &str| {
+            Failure::invalid_config(format!("[skills] {}: {problem}.", place.display()))
+        };
+        let entries = walkdir::WalkDir::new(folder)
+            .max_depth(2)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter();
+        let files: Vec<_> = entries
+            .flatten()
+            .filter(|entry| entry.file_name().eq_ignore_ascii_case("SKILL.md"))
+            .collect();
         if files.is_empty() {
-            return Err(invalid(folder, "there is no SKILL.md in it, or in a folder directly inside it"));
+            return Err(invalid(
+                folder,
+                "there is no SKILL.md in it, or in a folder directly inside it",
+            ));
         }
         for file in files {
             let skill = read_skill(file.path()).map_err(|cause| invalid(file.path(), &cause))?;
             if guides.iter().any(|guide| guide.name == skill.name) {
-                return Err(invalid(file.path(), &format!("the name `{}` is taken. Give it another", skill.name)));
+                return Err(invalid(
+                    file.path(),
+                    &format!("the name `{}` is taken. Give it another", skill.name),
+                ));
             }
             guides.push(skill);
         }
@@ -84,15 +109,36 @@ fn read_skill(path: &Path) -> Result<Guide, String> {
         description: Option<String>,
     }
     let source = text::read(path, SKILL_BYTES)?.replace("\r\n", "\n");
-    let (front, body) = match source.strip_prefix("---\n").and_then(|rest| rest.split_once("\n---")) {
-        Some((yaml, body)) => {
-            (serde_saphyr::from_str(yaml).map_err(|error| format!("its front matter is not valid: {error}"))?, body)
-        }
+    let (front, body) = match source
+        .strip_prefix("---\n")
+        .and_then(|rest| rest.split_once("\n---"))
+    {
+        Some((yaml, body)) => (
+            serde_saphyr::from_str(yaml)
+                .map_err(|error| format!("its front matter is not valid: {error}"))?,
+            body,
+        ),
         None => (FrontMatter::default(), source.as_str()),
     };
-    let folder = || path.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy().into_owned();
-    let first_line = || body.trim().lines().next().unwrap_or_default().trim_start_matches(['#', ' ']).to_owned();
-    let (name, description) = (front.name.unwrap_or_else(folder), front.description.unwrap_or_else(first_line));
+    let folder = || {
+        path.parent()
+            .and_then(Path::file_name)
+            .unwrap_or_default()
+            .to_string_lossy()
+            .into_owned()
+    };
+    let first_line = || {
+        body.trim()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches(['#', ' '])
+            .to_owned()
+    };
+    let (name, description) = (
+        front.name.unwrap_or_else(folder),
+        front.description.unwrap_or_else(first_line),
+    );
     Ok(Guide {
         name: text::one_line(&name),
         description: text::one_line(&description),
@@ -123,20 +169,37 @@ struct SkillList {
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
     fn skills(app: &App) -> impl Iterator<Item = (&Guide, Skill)> {
-        let skill =
-            |guide: &Guide| Skill { name: guide.name.clone(), description: guide.description.clone(), text: None };
-        app.docs.guides.iter().filter(|guide| guide.is_skill).map(move |guide| (guide, skill(guide)))
+        let skill = |guide: &Guide| Skill {
+            name: guide.name.clone(),
+            description: guide.description.clone(),
+            text: None,
+        };
+        app.docs
+            .guides
+            .iter()
+            .filter(|guide| guide.is_skill)
+            .map(move |guide| (guide, skill(guide)))
     }
     async fn list(app: Arc<App>, _: Nothing, _: Arc<Context>) -> Result<SkillList> {
-        Ok(SkillList { skills: skills(&app).map(|(_, skill)| skill).collect() })
+        Ok(SkillList {
+            skills: skills(&app).map(|(_, skill)| skill).collect(),
+        })
     }
     async fn load(app: Arc<App>, Named { name }: Named, _: Arc<Context>) -> Result<Skill> {
         let found = skills(&app).find(|(guide, _)| guide.name == name);
-        found.map(|(guide, skill)| Skill { text: Some(guide.text.clone()), ..skill }).ok_or_else(|| {
-            let names: Vec<_> = skills(&app).map(|(_, skill)| skill.name).collect();
-            Failure::new("NOT_FOUND", format!("There is no such skill. There are: {}.", names.join(", ")))
+        found
+            .map(|(guide, skill)| Skill {
+                text: Some(guide.text.clone()),
+                ..skill
+            })
+            .ok_or_else(|| {
+                let names: Vec<_> = skills(&app).map(|(_, skill)| skill.name).collect();
+                Failure::new(
+                    "NOT_FOUND",
+                    format!("There is no such skill. There are: {}.", names.join(", ")),
+                )
                 .edit("Use one of these.")
-        })
+            })
     }
     vec![
         Declaration::new(Effect::Read, "skills.list", &[], "List the task guides")

@@ -50,17 +50,25 @@ async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Stat
     // A part that the policy denies, or that does not exist yet, is left empty.
     let ask = async |path| match can_ask {
         false => Ok(Value::Null),
-        true => app.call_json(&context, path, json!({})).await.or_else(|failure| {
-            if ["PROJECT_REQUIRED", "PROJECT_NOT_FOUND", "POLICY_DENIED"].contains(&failure.code.as_str()) {
-                Ok(Value::Null)
-            } else {
-                Err(failure)
-            }
-        }),
+        true => app
+            .call_json(&context, path, json!({}))
+            .await
+            .or_else(|failure| {
+                if ["PROJECT_REQUIRED", "PROJECT_NOT_FOUND", "POLICY_DENIED"]
+                    .contains(&failure.code.as_str())
+                {
+                    Ok(Value::Null)
+                } else {
+                    Err(failure)
+                }
+            }),
     };
-    let (tier, projects, active) = (ask("tier.status").await?, ask("projects.list").await?, ask("projects.get").await?);
-    let brief =
-        |project: &Value| json!({ "id": project["id"], "name": project["name"], "site_url": project["site_url"] });
+    let (tier, projects, active) = (
+        ask("tier.status").await?,
+        ask("projects.list").await?,
+        ask("projects.get").await?,
+    );
+    let brief = |project: &Value| json!({ "id": project["id"], "name": project["name"], "site_url": project["site_url"] });
     let now = jiff::ZonedDateTime::now();
     let create = NextAction::RunCliCommand {
         command: "runcell wallets create".to_owned(),
@@ -70,9 +78,20 @@ async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Stat
         next_actions: Vec::from_iter(app.lacks_identity().then_some(create)),
         wallet,
         tier: tier["tier"].as_str().map(str::to_owned),
-        projects: projects["projects"].as_array().into_iter().flatten().map(brief).collect(),
-        active_project: active["id"].as_str().or(active["project_id"].as_str()).map(str::to_owned),
-        target: caller.origin.clone().unwrap_or_else(|| app.target_name().to_owned()),
+        projects: projects["projects"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(brief)
+            .collect(),
+        active_project: active["id"]
+            .as_str()
+            .or(active["project_id"].as_str())
+            .map(str::to_owned),
+        target: caller
+            .origin
+            .clone()
+            .unwrap_or_else(|| app.target_name().to_owned()),
         sources: app
             .gate
             .catalog
@@ -122,7 +141,12 @@ enum Verdict {
 impl Check {
     fn new(name: impl Into<String>, outcome: Result<String>) -> Self {
         match outcome {
-            Ok(message) => Self { name: name.into(), status: Verdict::Ok, message, next_actions: Vec::new() },
+            Ok(message) => Self {
+                name: name.into(),
+                status: Verdict::Ok,
+                message,
+                next_actions: Vec::new(),
+            },
             Err(mut failure) => {
                 failure.next_actions.retain(|action| !matches!(action, NextAction::RunCliCommand { command, .. } if command == "runcell doctor"));
                 Self {
@@ -136,29 +160,46 @@ impl Check {
     }
 
     fn warning(name: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { status: Verdict::Warning, ..Self::new(name, Ok(message.into())) }
+        Self {
+            status: Verdict::Warning,
+            ..Self::new(name, Ok(message.into()))
+        }
     }
 }
 
 async fn sandbox(app: &App) -> Vec<Check> {
     let run = async |job| {
         app.cells
-            .run(app.snippet_profile(), job, Duration::from_secs(10), &NoCalls)
+            .run(
+                app.snippet_profile(),
+                job,
+                Duration::from_secs(10),
+                &NoCalls,
+            )
             .await
             .outcome
             .map_err(crate::run::failure_of)
     };
-    let cell = run(Job::Snippet("6 * 7".to_owned())).await.and_then(|value| match value.as_deref() {
-        Some(b"42") => Ok("A cell starts and runs a snippet.".to_owned()),
-        _ => Err(Failure::internal("A cell gave the wrong answer.")),
-    });
-    let probe = run(Job::Probe).await.and_then(|json| Ok(serde_json::from_slice::<Probe>(&json.unwrap_or_default())?));
+    let cell = run(Job::Snippet("6 * 7".to_owned()))
+        .await
+        .and_then(|value| match value.as_deref() {
+            Some(b"42") => Ok("A cell starts and runs a snippet.".to_owned()),
+            _ => Err(Failure::internal("A cell gave the wrong answer.")),
+        });
+    let probe = run(Job::Probe)
+        .await
+        .and_then(|json| Ok(serde_json::from_slice::<Probe>(&json.unwrap_or_default())?));
     let confinement = match probe {
         Ok(Probe { allowed, .. }) if !allowed.is_empty() => Check::new(
             "confinement",
-            Err(Failure::internal(format!("Native code in a cell could {}.", allowed.join(", ")))),
+            Err(Failure::internal(format!(
+                "Native code in a cell could {}.",
+                allowed.join(", ")
+            ))),
         ),
-        Ok(Probe { layers, .. }) if cfg!(target_os = "linux") && !layers.iter().any(|layer| layer == "landlock") => {
+        Ok(Probe { layers, .. })
+            if cfg!(target_os = "linux") && !layers.iter().any(|layer| layer == "landlock") =>
+        {
             Check::warning(
                 "confinement",
                 format!(
@@ -189,12 +230,16 @@ async fn store(app: &Arc<App>, context: &Arc<Context>) -> Result<String> {
             .map(|_| format!("{} answers, and knows you.", app.target_name()));
     }
     let platform = app.platform().await?;
-    platform.store.transaction(|db| db.rows("SELECT COUNT(*) FROM projects", &[])).await?;
     platform
-        .blobs
-        .probe()
-        .await
-        .map(|()| format!("The store ({}) and its blobs can be read and written.", platform.databases.dialect()))
+        .store
+        .transaction(|db| db.rows("SELECT COUNT(*) FROM projects", &[]))
+        .await?;
+    platform.blobs.probe().await.map(|()| {
+        format!(
+            "The store ({}) and its blobs can be read and written.",
+            platform.databases.dialect()
+        )
+    })
 }
 
 async fn source(app: &App, name: &str) -> Result<Vec<Check>> {
@@ -203,26 +248,55 @@ async fn source(app: &App, name: &str) -> Result<Vec<Check>> {
         Ok(listing) => listing,
         Err(failure) => return Ok(vec![Check::new(label, Err(failure))]),
     };
-    let untested = if app.config.api.contains_key(name) { " Only a call can test its credentials." } else { "" };
-    let answers =
-        Check::new(&label, Ok(format!("It answers, and has {} operations.{untested}", listing.operations.len())));
+    let untested = if app.config.api.contains_key(name) {
+        " Only a call can test its credentials."
+    } else {
+        ""
+    };
+    let answers = Check::new(
+        &label,
+        Ok(format!(
+            "It answers, and has {} operations.{untested}",
+            listing.operations.len()
+        )),
+    );
     let malformed = move |listing: Arc<Listing>| {
-        let unreadable = listing.operations.iter().filter_map(|operation| Some(operation.shape().err()?.message));
-        listing.problems.iter().cloned().chain(unreadable).collect::<Vec<_>>()
+        let unreadable = listing
+            .operations
+            .iter()
+            .filter_map(|operation| Some(operation.shape().err()?.message));
+        listing
+            .problems
+            .iter()
+            .cloned()
+            .chain(unreadable)
+            .collect::<Vec<_>>()
     };
     let problems = tokio::task::spawn_blocking(move || malformed(listing)).await?;
-    let warning = (!problems.is_empty())
-        .then(|| Check::warning(format!("{label}.operations"), text::clipped(&problems.join(" "), 1500)));
+    let warning = (!problems.is_empty()).then(|| {
+        Check::warning(
+            format!("{label}.operations"),
+            text::clipped(&problems.join(" "), 1500),
+        )
+    });
     Ok([answers].into_iter().chain(warning).collect())
 }
 
 async fn project(app: &App, context: &Arc<Context>, named: Option<String>) -> Option<Check> {
-    let ask = async |path| app.call_json(context, path, json!({ "project_id": named })).await;
+    let ask = async |path| {
+        app.call_json(context, path, json!({ "project_id": named }))
+            .await
+    };
     let summary = match ask("projects.summary").await {
         Err(failure)
             if named.is_none()
-                && ["PROJECT_REQUIRED", "ORG_REQUIRED", "POLICY_DENIED", "UNSUPPORTED_FEATURE"]
-                    .contains(&failure.code.as_str()) =>
+                && [
+                    "PROJECT_REQUIRED",
+                    "ORG_REQUIRED",
+                    "POLICY_DENIED",
+                    "UNSUPPORTED_FEATURE",
+                ]
+                .contains(&failure.code.as_str()) =>
         {
             return None;
         }
@@ -230,43 +304,81 @@ async fn project(app: &App, context: &Arc<Context>, named: Option<String>) -> Op
         Ok(summary) => summary,
     };
     let id = summary["project"]["id"].as_str().unwrap_or_default();
-    let missing: Vec<_> =
-        summary["health"]["missing_secrets"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let missing: Vec<_> = summary["health"]["missing_secrets"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+        .collect();
     let mut failure = Failure::new(
         "MISSING_REQUIRED_SECRET",
-        format!("The live release of {id} requires secrets that have no value: {}.", missing.join(", ")),
+        format!(
+            "The live release of {id} requires secrets that have no value: {}.",
+            missing.join(", ")
+        ),
     );
-    failure.next_actions = missing.iter().map(|key| secrets::how_to_set(id, key)).collect();
+    failure.next_actions = missing
+        .iter()
+        .map(|key| secrets::how_to_set(id, key))
+        .collect();
     Some(Check::new(
         "project.secrets",
-        if missing.is_empty() { Ok(format!("Every secret that {id} requires is set.")) } else { Err(failure) },
+        if missing.is_empty() {
+            Ok(format!("Every secret that {id} requires is set."))
+        } else {
+            Err(failure)
+        },
     ))
 }
 
-async fn doctor(app: Arc<App>, InProject { project_id }: InProject, context: Arc<Context>) -> Result<Diagnosis> {
+async fn doctor(
+    app: Arc<App>,
+    InProject { project_id }: InProject,
+    context: Arc<Context>,
+) -> Result<Diagnosis> {
     let names: Vec<_> = app.gate.catalog.names(Some(&context.caller)).collect();
     let sources = futures_util::future::try_join_all(names.iter().map(|name| source(&app, name)));
     let (mut checks, stored, sources) = tokio::join!(sandbox(&app), store(&app, &context), sources);
     let opens = stored.is_ok();
     if !context.caller.remote {
         let usual = crate::config::Config::usual_path(&app.home);
-        let none = format!("There is no {}, and --config names no other.", usual.display());
-        let read = app.config.path.as_ref().map(|path| format!("Read {}.", path.display()));
+        let none = format!(
+            "There is no {}, and --config names no other.",
+            usual.display()
+        );
+        let read = app
+            .config
+            .path
+            .as_ref()
+            .map(|path| format!("Read {}.", path.display()));
         checks.push(Check::new("config", Ok(read.unwrap_or(none))));
     }
     checks.push(Check::new("store", stored));
     checks.extend(sources?.into_iter().flatten());
     checks.push(Check::new(
         "policy",
-        app.gate.check_policy().await.map(|()| "Every glob of the policy matches an operation.".to_owned()),
+        app.gate
+            .check_policy()
+            .await
+            .map(|()| "Every glob of the policy matches an operation.".to_owned()),
     ));
     checks.extend(
-        app.gate.view(&context.caller, |_| true).await.hidden_writes().map(|note| Check::new("writes", Ok(note))),
+        app.gate
+            .view(&context.caller, |_| true)
+            .await
+            .hidden_writes()
+            .map(|note| Check::new("writes", Ok(note))),
     );
     if opens {
         checks.extend(project(&app, &context, project_id).await);
     }
-    let with = |verdict| checks.iter().filter(|check| check.status == verdict).cloned().collect::<Vec<_>>();
+    let with = |verdict| {
+        checks
+            .iter()
+            .filter(|check| check.status == verdict)
+            .cloned()
+            .collect::<Vec<_>>()
+    };
     Ok(Diagnosis {
         ok: with(Verdict::Failed).is_empty(),
         blocking: with(Verdict::Failed),
@@ -277,8 +389,13 @@ async fn doctor(app: Arc<App>, InProject { project_id }: InProject, context: Arc
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
     vec![
-        Declaration::new(Effect::Read, "status", &[], "Get the wallet, tier, projects, sources and time zone")
-            .returns(app.bind(status)),
+        Declaration::new(
+            Effect::Read,
+            "status",
+            &[],
+            "Get the wallet, tier, projects, sources and time zone",
+        )
+        .returns(app.bind(status)),
         Declaration::new(
             Effect::Read,
             "doctor",

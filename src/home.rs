@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use crate::{Failure, Result};
 
 pub fn named() -> Option<PathBuf> {
-    std::env::var_os("RUNCELL_HOME").filter(|path| !path.is_empty()).map(PathBuf::from)
+    std::env::var_os("RUNCELL_HOME")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
 }
 
 pub fn path() -> Result<PathBuf> {
@@ -21,7 +23,10 @@ pub fn path() -> Result<PathBuf> {
 pub fn open() -> Result<PathBuf> {
     let path = path()?;
     let prepare = || {
-        DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&path)?;
         let mode = path.metadata()?.mode();
         if mode & 0o1000 != 0 {
             return Err(std::io::Error::other("it is shared between users"));
@@ -46,8 +51,14 @@ pub fn write_private(path: &Path, bytes: &[u8], replace: bool) -> std::io::Resul
     let mut draft = tempfile::NamedTempFile::new_in(folder)?;
     draft.write_all(bytes)?;
     draft.as_file().sync_all()?;
-    match if replace { draft.persist(path) } else { draft.persist_noclobber(path) } {
-        Err(refused) if refused.error.kind() != std::io::ErrorKind::AlreadyExists => Err(refused.error),
+    match if replace {
+        draft.persist(path)
+    } else {
+        draft.persist_noclobber(path)
+    } {
+        Err(refused) if refused.error.kind() != std::io::ErrorKind::AlreadyExists => {
+            Err(refused.error)
+        }
         _ => Ok(()),
     }
 }
@@ -58,11 +69,12 @@ pub fn read_json<T: Default + serde::de::DeserializeOwned>(path: &Path) -> Resul
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(T::default()),
         other => other,
     };
-    json.and_then(|json| Ok(serde_json::from_slice(&json)?)).map_err(|error| {
-        Failure::invalid_config(format!(
-            "{} cannot be read ({}). Restore it, or delete it.",
-            path.display(),
-            error.kind()
-        ))
-    })
+    json.and_then(|json| Ok(serde_json::from_slice(&json)?))
+        .map_err(|error| {
+            Failure::invalid_config(format!(
+                "{} cannot be read ({}). Restore it, or delete it.",
+                path.display(),
+                error.kind()
+            ))
+        })
 }

@@ -49,19 +49,28 @@ fn pattern(source: &str) -> regex::Regex {
 
 /// The fields of an object.
 fn object(value: serde_json::Value) -> serde_json::Map<String, serde_json::Value> {
-    if let serde_json::Value::Object(fields) = value { fields } else { Default::default() }
+    if let serde_json::Value::Object(fields) = value {
+        fields
+    } else {
+        Default::default()
+    }
 }
 
 /// The fields of an object that are not null.
 fn given(value: serde_json::Value) -> serde_json::Map<String, serde_json::Value> {
-    object(value).into_iter().filter(|(_, field)| !field.is_null()).collect()
+    object(value)
+        .into_iter()
+        .filter(|(_, field)| !field.is_null())
+        .collect()
 }
 
 /// Returns when the process is asked to stop.
 async fn stop_signal() {
     use tokio::signal::unix::{SignalKind, signal};
-    let (Ok(mut interrupt), Ok(mut terminate)) = (signal(SignalKind::interrupt()), signal(SignalKind::terminate()))
-    else {
+    let (Ok(mut interrupt), Ok(mut terminate)) = (
+        signal(SignalKind::interrupt()),
+        signal(SignalKind::terminate()),
+    ) else {
         return std::future::pending().await;
     };
     tokio::select! {

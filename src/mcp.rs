@@ -7,8 +7,9 @@ pub mod stdio;
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
+    ServerConfig,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -34,17 +35,27 @@ impl Server {
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         let capabilities = ServerCapabilities::builder().enable_tools();
-        let capabilities = if self.list_can_change() { capabilities.enable_tool_list_changed() } else { capabilities };
+        let capabilities = if self.list_can_change() {
+            capabilities.enable_tool_list_changed()
+        } else {
+            capabilities
+        };
         ServerConfig::new(capabilities.build())
             .with_server_info(Implementation::new("runcell", env!("CARGO_PKG_VERSION")))
-            .with_instructions(tools::instructions(&self.tools.app, &self.caller, self.tools.mode))
+            .with_instructions(tools::instructions(
+                &self.tools.app,
+                &self.caller,
+                self.tools.mode,
+            ))
     }
 
     async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
         if self.list_can_change() {
             let mut changes = self.tools.app.gate.catalog.changes();
             tokio::spawn(async move {
-                while changes.changed().await.is_ok() && context.peer.notify_tool_list_changed().await.is_ok() {}
+                while changes.changed().await.is_ok()
+                    && context.peer.notify_tool_list_changed().await.is_ok()
+                {}
             });
         }
     }
@@ -89,7 +100,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.tools.list(&self.caller).await))
+        Ok(ListToolsResult::with_all_items(
+            self.tools.list(&self.caller).await,
+        ))
     }
 
     async fn call_tool(
@@ -99,11 +112,17 @@ impl ServerHandler for Server {
     ) -> Result<CallToolResponse, ErrorData> {
         let (app, caller) = (&self.tools.app, &self.caller);
         let elicits = elicit::is_possible(&context);
-        let by_retry = context.protocol_version().is_some_and(|version| !version.has_initialize());
+        let by_retry = context
+            .protocol_version()
+            .is_some_and(|version| !version.has_initialize());
         let mut session = Session::new(Arc::clone(caller));
         if elicits && !by_retry && !caller.remote {
-            session.approver = Some(Arc::new(elicit::Direct { app: Arc::clone(app), peer: context.peer.clone() }));
-        } else if (self.tools.mode == Mode::Direct && !elicits) || (caller.remote && self.tools.extent == Extent::Whole)
+            session.approver = Some(Arc::new(elicit::Direct {
+                app: Arc::clone(app),
+                peer: context.peer.clone(),
+            }));
+        } else if (self.tools.mode == Mode::Direct && !elicits)
+            || (caller.remote && self.tools.extent == Extent::Whole)
         {
             // There is no `run` tool to resume with, or nobody to call it.
             session = Session::with_tickets(app, Arc::clone(caller));
@@ -111,22 +130,45 @@ impl ServerHandler for Server {
         session.progress = progress(&context);
         let call = async {
             let output = match &request.request_state {
-                None => self.tools.call(&session, &request.name, request.arguments.unwrap_or_default()).await,
+                None => {
+                    self.tools
+                        .call(
+                            &session,
+                            &request.name,
+                            request.arguments.unwrap_or_default(),
+                        )
+                        .await
+                }
                 Some(state) => {
-                    let (id, decision) =
-                        Box::pin(elicit::answered(app, caller, state, request.input_responses)).await?;
+                    let (id, decision) = Box::pin(elicit::answered(
+                        app,
+                        caller,
+                        state,
+                        request.input_responses,
+                    ))
+                    .await?;
                     Some(Box::pin(pause::resume(app, caller, &id, decision)).await?)
                 }
             };
             Ok(match output {
-                Some(Output { approval: Some(approval), .. }) if elicits && by_retry => {
-                    Some(Box::pin(elicit::input_required(app, caller, &approval)).await?.into())
-                }
+                Some(Output {
+                    approval: Some(approval),
+                    ..
+                }) if elicits && by_retry => Some(
+                    Box::pin(elicit::input_required(app, caller, &approval))
+                        .await?
+                        .into(),
+                ),
                 output => output.map(|output| result(output).into()),
             })
         };
         // Dropping the call kills its cell.
-        match context.ct.run_until_cancelled(call).await.ok_or_else(cancelled)? {
+        match context
+            .ct
+            .run_until_cancelled(call)
+            .await
+            .ok_or_else(cancelled)?
+        {
             Ok(Some(response)) => Ok(response),
             Ok(None) => {
                 let name = text::clipped(&request.name, 100);
@@ -153,12 +195,19 @@ fn progress(context: &RequestContext<RoleServer>) -> Option<Progress> {
         let mut count = 0.0;
         while let Some(message) = messages.recv().await {
             count += 1.0;
-            let _ =
-                peer.notify_progress(ProgressNotificationParam::new(token.clone(), count).with_message(message)).await;
+            let _ = peer
+                .notify_progress(
+                    ProgressNotificationParam::new(token.clone(), count).with_message(message),
+                )
+                .await;
         }
     });
     Some(Arc::new(move |message, done, total| {
-        let _ = sender.try_send(if total > 1 { format!("{message} ({done}/{total})") } else { message.to_owned() });
+        let _ = sender.try_send(if total > 1 {
+            format!("{message} ({done}/{total})")
+        } else {
+            message.to_owned()
+        });
     }))
 }
 
@@ -172,14 +221,24 @@ fn result(output: Output) -> CallToolResult {
         }
     };
     with_content(
-        std::iter::once(ContentBlock::text(output.json)).chain(output.media).collect(),
+        std::iter::once(ContentBlock::text(output.json))
+            .chain(output.media)
+            .collect(),
         Some(structured),
         output.is_error,
     )
 }
 
-fn with_content(content: Vec<ContentBlock>, structured: Option<serde_json::Value>, is_error: bool) -> CallToolResult {
-    let mut result = if is_error { CallToolResult::error(content) } else { CallToolResult::success(content) };
+fn with_content(
+    content: Vec<ContentBlock>,
+    structured: Option<serde_json::Value>,
+    is_error: bool,
+) -> CallToolResult {
+    let mut result = if is_error {
+        CallToolResult::error(content)
+    } else {
+        CallToolResult::success(content)
+    };
     result.structured_content = structured;
     result
 }

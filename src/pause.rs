@@ -33,7 +33,11 @@ impl Approver for Pauser {
     fn ask(&self, ask: Ask) -> BoxFuture<'_, Result<()>> {
         let (answer, answered) = oneshot::channel();
         let _ = self.0.send((ask, answer));
-        Box::pin(async { answered.await.unwrap_or_else(|_| Err(Failure::internal("the run was given up"))) })
+        Box::pin(async {
+            answered
+                .await
+                .unwrap_or_else(|_| Err(Failure::internal("the run was given up")))
+        })
     }
 }
 
@@ -61,7 +65,10 @@ struct Paused {
 
 fn paused(approval: Approval, caller: &Caller, calls: Value) -> Output {
     let resume = NextAction::Retry {
-        why: format!("Then call `run` with {} to carry on from this call.", json!({ "resume": approval.id })),
+        why: format!(
+            "Then call `run` with {} to carry on from this call.",
+            json!({ "resume": approval.id })
+        ),
     };
     let result = Paused {
         status: "paused",
@@ -69,7 +76,10 @@ fn paused(approval: Approval, caller: &Caller, calls: Value) -> Output {
         approval: approval.clone().brief(),
         calls,
     };
-    Output { approval: Some(approval), ..Output::new(&result).unwrap_or_else(Output::failed) }
+    Output {
+        approval: Some(approval),
+        ..Output::new(&result).unwrap_or_else(Output::failed)
+    }
 }
 
 fn ended(code: &str, message: &str, calls: Value) -> Output {
@@ -106,15 +116,22 @@ impl Work {
                 output = &mut self.output => return Ok(output),
                 Some(question) = self.questions.recv() => question,
             };
-            let (caller, seconds, calls) =
-                (Arc::clone(&self.caller), self.app.config.approvals.expire_seconds.0, self.calls.so_far().to_string());
+            let (caller, seconds, calls) = (
+                Arc::clone(&self.caller),
+                self.app.config.approvals.expire_seconds.0,
+                self.calls.so_far().to_string(),
+            );
             let (app, held) = (Arc::clone(&self.app), place.take());
             let record = async move {
                 let place = held
                     .or_else(|| Arc::clone(&app.paused_runs).try_acquire_owned().ok())
                     .ok_or_else(approvals::too_many)?;
-                let create = move |db: Db<'_>| Approval::create(db, &caller, &ask, seconds, Some(calls));
-                Ok((app.platform().await?.store.transaction(create).await?, place))
+                let create =
+                    move |db: Db<'_>| Approval::create(db, &caller, &ask, seconds, Some(calls));
+                Ok((
+                    app.platform().await?.store.transaction(create).await?,
+                    place,
+                ))
             };
             match record.await {
                 Ok((approval, place)) => return Err((approval, answer, place)),
@@ -137,7 +154,10 @@ impl Work {
                     let values = params![id, Time::now().0, calls.so_far().to_string()].clone();
                     let _ = store
                         .run(move |db| {
-                            db.execute("UPDATE approvals SET heartbeat = $2, calls = $3 WHERE id = $1", &values)
+                            db.execute(
+                                "UPDATE approvals SET heartbeat = $2, calls = $3 WHERE id = $1",
+                                &values,
+                            )
                         })
                         .await;
                     tokio::time::sleep(HEARTBEAT).await;
@@ -174,10 +194,18 @@ impl Work {
             };
             let (output, next) = match step {
                 Ok(output) => (output, None),
-                Err(next) => (paused(next.0.clone(), &self.caller, calls.so_far()), Some(next)),
+                Err(next) => (
+                    paused(next.0.clone(), &self.caller, calls.so_far()),
+                    Some(next),
+                ),
             };
-            let mut result =
-                json!([output.json, output.is_error, output.media, next.as_ref().map(|next| &next.0.id)]).to_string();
+            let mut result = json!([
+                output.json,
+                output.is_error,
+                output.media,
+                next.as_ref().map(|next| &next.0.id)
+            ])
+            .to_string();
             if output.is_private {
                 result = self.app.platform().await?.keys.seal(&id, &result)?;
             }
@@ -215,7 +243,12 @@ impl Row {
 
 /// Lets a paused run carry on, wherever it is, and waits for what it says next.
 /// `decision` is the answer that the caller's own client got from a person.
-pub async fn resume(app: &App, caller: &Arc<Caller>, id: &str, mut decision: Option<Status>) -> Result<Output> {
+pub async fn resume(
+    app: &App,
+    caller: &Arc<Caller>,
+    id: &str,
+    mut decision: Option<Status>,
+) -> Result<Output> {
     let (platform, seconds) = (app.platform().await?, app.config.approvals.expire_seconds.0);
     loop {
         let keys = platform.keys.clone();
@@ -226,30 +259,57 @@ pub async fn resume(app: &App, caller: &Arc<Caller>, id: &str, mut decision: Opt
                     && caller.org.as_ref() == Some(&row.org_id)
                     && row.heartbeat.is_some()
             };
-            let row = Row::load(db, &id)?.filter(is_own).ok_or_else(|| approvals::unknown(&id))?;
+            let row = Row::load(db, &id)?
+                .filter(is_own)
+                .ok_or_else(|| approvals::unknown(&id))?;
             let calls = serde_json::from_str(row.calls.as_deref().unwrap_or("[]"))?;
             if let Some(result) = row.result {
                 let is_private = !result.starts_with('[');
-                let result = if is_private { keys.unseal(&id, &result)? } else { result };
-                let (json, is_error, media, next): (_, _, _, Option<String>) = serde_json::from_str(&result)?;
-                let approval = next.map(|next| Approval::load(db, &next)).transpose()?.flatten();
-                return Ok(Some(Output { json, is_error, media, is_private, approval }));
+                let result = if is_private {
+                    keys.unseal(&id, &result)?
+                } else {
+                    result
+                };
+                let (json, is_error, media, next): (_, _, _, Option<String>) =
+                    serde_json::from_str(&result)?;
+                let approval = next
+                    .map(|next| Approval::load(db, &next))
+                    .transpose()?
+                    .flatten();
+                return Ok(Some(Output {
+                    json,
+                    is_error,
+                    media,
+                    is_private,
+                    approval,
+                }));
             }
             if row.heartbeat < Some(Time::now().plus_seconds(-LOST_AFTER_SECONDS)) {
                 db.execute(
                     "UPDATE approvals SET status = 'expired' WHERE id = $1 AND status = 'pending'",
                     params![id],
                 )?;
-                return Ok(Some(ended("RUN_LOST", "The server that held this run has stopped.", calls)));
+                return Ok(Some(ended(
+                    "RUN_LOST",
+                    "The server that held this run has stopped.",
+                    calls,
+                )));
             }
             let is_open = row.expires_at > Time::now();
             match (row.status, decision) {
-                (Status::Pending, Some(decision)) => drop(Approval::decide(db, &id, decision, seconds)?),
+                (Status::Pending, Some(decision)) => {
+                    drop(Approval::decide(db, &id, decision, seconds)?)
+                }
                 (Status::Pending, None) if is_open => {
-                    return Ok(Approval::load(db, &id)?.map(|approval| paused(approval, &caller, calls)));
+                    return Ok(
+                        Approval::load(db, &id)?.map(|approval| paused(approval, &caller, calls))
+                    );
                 }
                 (Status::Approved | Status::Rejected, _) if is_open && row.resumed == 0 => {
-                    db.execute("UPDATE approvals SET resumed = 1 WHERE id = $1", params![id])?;
+                    db.execute(
+                        "UPDATE approvals SET resumed = 1 WHERE id = $1",
+                        params![id],
+                    )?;
                 }
                 _ => {}
             }

@@ -49,7 +49,14 @@ impl Platform {
         let keys = Keys::open(home, &store).await?;
         let databases = Databases::new(home, &store, &keys);
         let blobs = Blobs::open(home, config.blobs.as_deref())?;
-        Ok(Self { store, blobs, keys, databases, sites: Default::default(), identities: Default::default() })
+        Ok(Self {
+            store,
+            blobs,
+            keys,
+            databases,
+            sites: Default::default(),
+            identities: Default::default(),
+        })
     }
 }
 
@@ -67,12 +74,16 @@ pub fn built_in(app: &Handle) -> Vec<Operation> {
         approvals::operations,
         tier::operations,
     ];
-    namespaces.into_iter().flat_map(|namespace| namespace(app)).collect()
+    namespaces
+        .into_iter()
+        .flat_map(|namespace| namespace(app))
+        .collect()
 }
 
 /// Also the answer for another org's object, which must look as if it did not exist.
 pub fn not_found(kind: &str, id: &str, listed_by: &str) -> Failure {
     let code = format!("{}_NOT_FOUND", kind.to_uppercase());
     let id = runcell_sdk::text::clipped(id, 200);
-    Failure::new(code, format!("There is no {kind} `{id}`.")).edit(format!("{listed_by} shows what there is."))
+    Failure::new(code, format!("There is no {kind} `{id}`."))
+        .edit(format!("{listed_by} shows what there is."))
 }

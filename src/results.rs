@@ -47,7 +47,11 @@ impl Entry {
 
 impl Results {
     pub fn new(max_bytes: usize) -> Self {
-        Self { max_bytes, shared: Default::default(), entries: Mutex::default() }
+        Self {
+            max_bytes,
+            shared: Default::default(),
+            entries: Mutex::default(),
+        }
     }
 
     pub fn share_through(&self, store: &Store) {
@@ -59,40 +63,75 @@ impl Results {
     pub async fn keep(&self, caller: &Caller, value: Arc<Paged>) -> Result<String> {
         let (reference, now) = (crate::new_id("res"), Instant::now());
         if value.bytes() > self.max_bytes {
-            let message = format!("The value is larger than all refs may be together: {} MB.", self.max_bytes >> 20);
-            return Err(Failure::new("RUN_VALUE_TOO_LARGE", message).edit("Ask for less at a time."));
+            let message = format!(
+                "The value is larger than all refs may be together: {} MB.",
+                self.max_bytes >> 20
+            );
+            return Err(
+                Failure::new("RUN_VALUE_TOO_LARGE", message).edit("Ask for less at a time.")
+            );
         }
         if let Some(store) = self.shared.get() {
-            return Box::pin(shared::keep(store, caller, &reference, &value, self.max_bytes)).await.map(|()| reference);
+            return Box::pin(shared::keep(
+                store,
+                caller,
+                &reference,
+                &value,
+                self.max_bytes,
+            ))
+            .await
+            .map(|()| reference);
         }
         let mut entries = lock(&self.entries);
         while entries.pop_front_if(|entry| entry.expires <= now).is_some() {}
         let own = |entry: &Entry| entry.owner.0 == caller.principal;
         if entries.iter().filter(|entry| own(entry)).count() >= KEPT_PER_PRINCIPAL {
-            entries.iter().position(own).and_then(|oldest| entries.remove(oldest));
+            entries
+                .iter()
+                .position(own)
+                .and_then(|oldest| entries.remove(oldest));
         }
         // When the server is full, the caller's own results go before anyone else's.
-        let mut bytes = value.bytes() + entries.iter().map(|entry| entry.value.bytes()).sum::<usize>();
+        let mut bytes = value.bytes()
+            + entries
+                .iter()
+                .map(|entry| entry.value.bytes())
+                .sum::<usize>();
         while bytes > self.max_bytes {
             let oldest = entries.iter().position(own).unwrap_or(0);
-            let Some(evicted) = entries.remove(oldest) else { break };
+            let Some(evicted) = entries.remove(oldest) else {
+                break;
+            };
             bytes -= evicted.value.bytes();
         }
         let owner = (caller.principal.clone(), caller.org.clone());
-        entries.push_back(Entry { reference: reference.clone(), owner, expires: now + LIFETIME, value });
+        entries.push_back(Entry {
+            reference: reference.clone(),
+            owner,
+            expires: now + LIFETIME,
+            value,
+        });
         Ok(reference)
     }
 
     pub async fn get(&self, caller: &Caller, reference: &str) -> Result<Arc<Paged>> {
-        let is_wanted =
-            |entry: &&Entry| entry.reference == reference && entry.belongs_to(caller) && entry.expires > Instant::now();
-        let mut found = lock(&self.entries).iter().find(is_wanted).map(|entry| Arc::clone(&entry.value));
+        let is_wanted = |entry: &&Entry| {
+            entry.reference == reference
+                && entry.belongs_to(caller)
+                && entry.expires > Instant::now()
+        };
+        let mut found = lock(&self.entries)
+            .iter()
+            .find(is_wanted)
+            .map(|entry| Arc::clone(&entry.value));
         if let Some(store) = self.shared.get().filter(|_| found.is_none()) {
             found = shared::get(store, caller, reference).await?.map(Arc::new);
         }
         found.ok_or_else(|| {
-            let message = "No result has that ref. A ref lasts 30 minutes, and only your latest 32 are kept.";
-            Failure::new("RESULT_NOT_FOUND", message).edit("Make the result again, and use its new ref.")
+            let message =
+                "No result has that ref. A ref lasts 30 minutes, and only your latest 32 are kept.";
+            Failure::new("RESULT_NOT_FOUND", message)
+                .edit("Make the result again, and use its new ref.")
         })
     }
 }
@@ -109,7 +148,14 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
         let value = app.results.get(&context.caller, &reference).await?;
         let mut held = context.buffer();
         held.push(value.whole().as_bytes(), usize::MAX)?;
-        Ok(Reply::new(if value.from_snippet { Format::Doubles } else { Format::Json }, held))
+        Ok(Reply::new(
+            if value.from_snippet {
+                Format::Doubles
+            } else {
+                Format::Json
+            },
+            held,
+        ))
     }
     let summary = "Get the whole value that an earlier result stored under a ref";
     vec![
@@ -124,7 +170,12 @@ mod tests {
     use super::*;
 
     fn caller(principal: &str) -> Caller {
-        Caller::local(principal, "org", runcell_sdk::Writes::None, runcell_sdk::Channel::Agent)
+        Caller::local(
+            principal,
+            "org",
+            runcell_sdk::Writes::None,
+            runcell_sdk::Channel::Agent,
+        )
     }
 
     #[tokio::test]
@@ -141,6 +192,9 @@ mod tests {
         assert!(results.get(&bob, &refs[1]).await.is_err());
         assert!(results.get(&bob, &refs[2]).await.is_ok());
         lock(&results.entries)[0].expires = Instant::now();
-        assert_eq!(results.get(&ann, &refs[0]).await.err().unwrap().code, "RESULT_NOT_FOUND");
+        assert_eq!(
+            results.get(&ann, &refs[0]).await.err().unwrap().code,
+            "RESULT_NOT_FOUND"
+        );
     }
 }

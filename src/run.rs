@@ -66,7 +66,10 @@ impl RunResult {
     pub fn failed(error: Failure) -> Self {
         Self {
             status: Status::Error,
-            value: Shown { value: Some(RawValue::NULL.to_owned()), ..Shown::default() },
+            value: Shown {
+                value: Some(RawValue::NULL.to_owned()),
+                ..Shown::default()
+            },
             value_kind: None,
             logs: Vec::new(),
             logs_ref: None,
@@ -89,7 +92,8 @@ pub fn check(code: &str, timeout_seconds: Option<f64>) -> Result<Duration> {
             "`code` is {size} bytes, and the limit is 64 KB. Split the work, and pass data on by ref."
         )));
     }
-    let seconds = Some(timeout_seconds.unwrap_or(60.0)).filter(|seconds| (1.0..=300.0).contains(seconds));
+    let seconds =
+        Some(timeout_seconds.unwrap_or(60.0)).filter(|seconds| (1.0..=300.0).contains(seconds));
     seconds
         .map(Duration::from_secs_f64)
         .ok_or_else(|| Failure::invalid_request("`timeout_seconds` must be from 1 to 300."))
@@ -105,11 +109,18 @@ pub async fn run(
 ) -> Result<RunResult> {
     let started = Instant::now();
     let busy = |_| {
-        Failure::new("RUN_BUSY", "Your share of the slots stayed taken for five seconds, so nothing ran.")
-            .retry("Your other runs will finish.")
+        Failure::new(
+            "RUN_BUSY",
+            "Your share of the slots stayed taken for five seconds, so nothing ran.",
+        )
+        .retry("Your other runs will finish.")
     };
     let share = match app.share_of(&context.caller) {
-        Some(share) => Some(tokio::time::timeout(limits::SLOT_WAIT, share.acquire_owned()).await.map_err(busy)?),
+        Some(share) => Some(
+            tokio::time::timeout(limits::SLOT_WAIT, share.acquire_owned())
+                .await
+                .map_err(busy)?,
+        ),
         None => None,
     };
     let host = GateHost::new(app, &context, calls);
@@ -130,11 +141,16 @@ pub async fn run(
     let (mut calls, calls_total) = calls.records("OUTCOME_UNKNOWN");
     let mut logs = finished.logs;
 
-    let mut result = RunResult { status: Status::Ok, error: None, wallet, ..RunResult::failed(Failure::new("", "")) };
+    let mut result = RunResult {
+        status: Status::Ok,
+        error: None,
+        wallet,
+        ..RunResult::failed(Failure::new("", ""))
+    };
     let value = match finished.outcome {
-        Ok(Some(json)) => {
-            show(app, &context, json, true, extent).await.map(|shown| (result.value, result.media) = shown)
-        }
+        Ok(Some(json)) => show(app, &context, json, true, extent)
+            .await
+            .map(|shown| (result.value, result.media) = shown),
         Ok(None) => {
             result.value_kind = Some("undefined");
             Ok(())
@@ -142,19 +158,28 @@ pub async fn run(
         Err(fault) => Err(failure_of(fault)),
     };
     if let Err(failure) = value {
-        (result.status, result.error) =
-            (Status::Error, Some(context.secrets.failure(app.gate.catalog.shared.redactor.failure(failure))));
+        (result.status, result.error) = (
+            Status::Error,
+            Some(
+                context
+                    .secrets
+                    .failure(app.gate.catalog.shared.redactor.failure(failure)),
+            ),
+        );
     }
 
     let mut logs_dropped = finished.logs_dropped;
     for redactor in [&app.gate.catalog.shared.redactor, &context.secrets] {
-        logs.iter_mut().for_each(|log| redactor.cut_text(&mut log.line));
+        logs.iter_mut()
+            .for_each(|log| redactor.cut_text(&mut log.line));
     }
     if extent == Extent::Windowed {
-        let (inline_logs, inline_calls) = (fitting(&logs, INLINE_LOGS), fitting(&calls, INLINE_CALLS));
+        let (inline_logs, inline_calls) =
+            (fitting(&logs, INLINE_LOGS), fitting(&calls, INLINE_CALLS));
         if !context.passed_secret() {
             // The calls have been made, so a store that fails must not take the result with it.
-            let keep = async |list: Paged| app.results.keep(&context.caller, list.into()).await.ok();
+            let keep =
+                async |list: Paged| app.results.keep(&context.caller, list.into()).await.ok();
             if !logs.is_empty() {
                 result.logs_ref = keep(Paged::list(&logs)?).await;
             }
@@ -170,7 +195,8 @@ pub async fn run(
     }
     result.logs_dropped = (logs_dropped > 0).then_some(logs_dropped);
     result.calls_total = (calls_total > calls.len()).then_some(calls_total);
-    (result.logs, result.calls, result.duration_ms) = (logs, calls, started.elapsed().as_millis() as u64);
+    (result.logs, result.calls, result.duration_ms) =
+        (logs, calls, started.elapsed().as_millis() as u64);
     Ok(result)
 }
 
@@ -182,13 +208,23 @@ pub async fn show(
     from_snippet: bool,
     extent: Extent,
 ) -> Result<(Shown, Vec<ContentBlock>)> {
-    let json = context.secrets.json(app.gate.catalog.shared.redactor.json(json));
+    let json = context
+        .secrets
+        .json(app.gate.catalog.shared.redactor.json(json));
     let is_large = json.len() > 256 << 10;
     let lift = move || media::lift(&json, from_snippet);
-    let lifted = if is_large { tokio::task::spawn_blocking(lift).await? } else { lift() };
-    let (paged, media) = lifted.map_err(|error| Failure::upstream(format!("The value is not valid JSON: {error}.")))?;
+    let lifted = if is_large {
+        tokio::task::spawn_blocking(lift).await?
+    } else {
+        lift()
+    };
+    let (paged, media) = lifted
+        .map_err(|error| Failure::upstream(format!("The value is not valid JSON: {error}.")))?;
     if from_snippet && paged.shown_bytes() > limits::VALUE_BYTES + (64 << 10) {
-        return Err(Failure::new("RUN_VALUE_TOO_LARGE", "The value is over 4 MB of JSON.").edit("Return less."));
+        return Err(
+            Failure::new("RUN_VALUE_TOO_LARGE", "The value is over 4 MB of JSON.")
+                .edit("Return less."),
+        );
     }
     if extent == Extent::Whole {
         return Ok((paged.show_whole(), Vec::new()));
@@ -201,9 +237,22 @@ pub async fn show(
 }
 
 /// Bounds what a cell says of its failure, and adds what to do about it.
-pub fn failure_of(Fault { code, message, mut details }: Fault) -> Failure {
-    let next_actions = details.shift_remove("next_actions").and_then(|actions| serde_json::from_value(actions).ok());
-    let failure = bounded(Failure { code, message, next_actions: next_actions.unwrap_or_default(), details });
+pub fn failure_of(
+    Fault {
+        code,
+        message,
+        mut details,
+    }: Fault,
+) -> Failure {
+    let next_actions = details
+        .shift_remove("next_actions")
+        .and_then(|actions| serde_json::from_value(actions).ok());
+    let failure = bounded(Failure {
+        code,
+        message,
+        next_actions: next_actions.unwrap_or_default(),
+        details,
+    });
     match failure.code.as_str() {
         _ if !failure.next_actions.is_empty() => failure,
         "RUN_BUSY" => failure.retry("Other runs will finish."),

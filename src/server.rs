@@ -52,7 +52,10 @@ pub async fn serve(app: Arc<App>, address: Option<SocketAddr>, mode: Mode) -> Re
     app.gate.catalog.prefetch();
     let (listener, _claim) = local::take_over(&app, address).await?;
     let address = listener.local_addr()?;
-    eprintln!("Listening on http://{address}\nSites answer at {}", app.site_origins().await?.of("<subdomain>"));
+    eprintln!(
+        "Listening on http://{address}\nSites answer at {}",
+        app.site_origins().await?.of("<subdomain>")
+    );
 
     let stop = CancellationToken::new();
     let server = Arc::new(Server::new(Arc::clone(&app), Some(mode)));
@@ -68,25 +71,44 @@ pub async fn serve(app: Arc<App>, address: Option<SocketAddr>, mode: Mode) -> Re
 
 impl Server {
     fn new(app: Arc<App>, mode: Option<Mode>) -> Self {
-        Self { app, mode, limits: Default::default(), metrics: Default::default() }
+        Self {
+            app,
+            mode,
+            limits: Default::default(),
+            metrics: Default::default(),
+        }
     }
 
     async fn handle(self: Arc<Self>, local: SocketAddr, request: Request<Body>) -> Response<Body> {
         let started = Instant::now();
-        let authority = text_of(request.headers(), "host").unwrap_or_default().to_ascii_lowercase();
-        let host =
-            authority.parse::<axum::http::uri::Authority>().map(|parsed| parsed.host().to_owned()).unwrap_or_default();
-        let sites = self.app.config.server.sites_url.as_ref().filter(|_| !self.is_own_host(&host, local));
+        let authority = text_of(request.headers(), "host")
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let host = authority
+            .parse::<axum::http::uri::Authority>()
+            .map(|parsed| parsed.host().to_owned())
+            .unwrap_or_default();
+        let sites = self
+            .app
+            .config
+            .server
+            .sites_url
+            .as_ref()
+            .filter(|_| !self.is_own_host(&host, local));
         let site = sites
             .and_then(|sites| Some((sites.label(&host)?, sites.scheme())))
             .or_else(|| Some((Origins::local_label(&host)?, "http://")));
         let (area, response) = match (site, request.uri().path()) {
-            (Some((label, scheme)), _) => {
-                ("site", hosting::respond(&self.app, label, &format!("{scheme}{authority}"), request).await)
-            }
-            (None, "/healthz") => {
-                ("health", Box::pin(self.health()).await.unwrap_or_else(|_| bare(StatusCode::SERVICE_UNAVAILABLE)))
-            }
+            (Some((label, scheme)), _) => (
+                "site",
+                hosting::respond(&self.app, label, &format!("{scheme}{authority}"), request).await,
+            ),
+            (None, "/healthz") => (
+                "health",
+                Box::pin(self.health())
+                    .await
+                    .unwrap_or_else(|_| bare(StatusCode::SERVICE_UNAVAILABLE)),
+            ),
             (None, path) => {
                 let area = if path == "/mcp" { "mcp" } else { "api" };
                 (
@@ -97,7 +119,8 @@ impl Server {
                 )
             }
         };
-        self.metrics.record(area, response.status(), started.elapsed());
+        self.metrics
+            .record(area, response.status(), started.elapsed());
         response
     }
 
@@ -128,13 +151,10 @@ impl Server {
                 .run("runcell serve", "It also serves MCP and the REST API."));
         };
         self.check_place(host, local, request.headers())?;
-        let origin = self
-            .app
-            .config
-            .server
-            .url
-            .as_ref()
-            .map_or_else(|| format!("http://{authority}"), |url| url.origin().ascii_serialization());
+        let origin = self.app.config.server.url.as_ref().map_or_else(
+            || format!("http://{authority}"),
+            |url| url.origin().ascii_serialization(),
+        );
         // Its signature is its identity.
         if request.uri().path() == UPLOAD_PATH && request.method() == Method::PUT {
             return rest::upload(&self.app, request).await;
@@ -145,25 +165,54 @@ impl Server {
         let limit = self.app.config.limits.request_mb.get() << 20;
         let request = Request::from_parts(head, read_body(body, limit).await?);
         match request.uri().path() {
-            "/mcp" | "/metrics" | "/oapi/v3" if caller.confined => {
-                Err(access::unauthenticated("A project's key does not open this path."))
-            }
-            "/mcp" => Ok(self.mcp(mode, Caller { channel: Channel::Agent, ..caller }, request, limit).await),
+            "/mcp" | "/metrics" | "/oapi/v3" if caller.confined => Err(access::unauthenticated(
+                "A project's key does not open this path.",
+            )),
+            "/mcp" => Ok(self
+                .mcp(
+                    mode,
+                    Caller {
+                        channel: Channel::Agent,
+                        ..caller
+                    },
+                    request,
+                    limit,
+                )
+                .await),
             "/metrics" => Response::builder()
                 .header(header::CONTENT_TYPE, "text/plain; version=0.0.4")
                 .body(self.metrics.render(&self.app).into())
                 .map_err(Failure::internal),
-            "/oapi/v3" => Ok(json_response(StatusCode::OK, document::openapi(&self.app, &caller).to_string())),
+            "/oapi/v3" => Ok(json_response(
+                StatusCode::OK,
+                document::openapi(&self.app, &caller).to_string(),
+            )),
             _ => rest::answer(&self.app, caller, request).await,
         }
     }
 
     /// Each request gets a server of its own, made for its caller, so nothing is kept between requests.
-    async fn mcp(&self, mode: Mode, caller: Caller, request: Request<bytes::Bytes>, limit: usize) -> Response<Body> {
+    async fn mcp(
+        &self,
+        mode: Mode,
+        caller: Caller,
+        request: Request<bytes::Bytes>,
+        limit: usize,
+    ) -> Response<Body> {
         let is_command = request.headers().contains_key(WHOLE_HEADER);
-        let (mode, extent) = if is_command { (Mode::Code, Extent::Whole) } else { (mode, Extent::Windowed) };
-        let server =
-            mcp::Server { tools: Tools { app: Arc::clone(&self.app), mode, extent }, caller: Arc::new(caller) };
+        let (mode, extent) = if is_command {
+            (Mode::Code, Extent::Whole)
+        } else {
+            (mode, Extent::Windowed)
+        };
+        let server = mcp::Server {
+            tools: Tools {
+                app: Arc::clone(&self.app),
+                mode,
+                extent,
+            },
+            caller: Arc::new(caller),
+        };
         let config = StreamableHttpServerConfig::default()
             .with_legacy_session_mode(false)
             .with_json_response(true)
@@ -171,8 +220,11 @@ impl Server {
             // Both have been checked, by the layer that the REST API shares.
             .disable_allowed_hosts()
             .disable_allowed_origins();
-        let service =
-            StreamableHttpService::new(move || Ok(server.clone()), Arc::new(NeverSessionManager::default()), config);
+        let service = StreamableHttpService::new(
+            move || Ok(server.clone()),
+            Arc::new(NeverSessionManager::default()),
+            config,
+        );
         service.handle(request.map(Body::from)).await.map(Body::new)
     }
 }
@@ -184,8 +236,13 @@ fn bare(status: StatusCode) -> Response<Body> {
 fn json_response(status: StatusCode, json: impl Into<Body>) -> Response<Body> {
     let mut response = Response::new(json.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/json"),
+    );
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
 
@@ -198,9 +255,14 @@ fn refusal(failure: &Failure) -> Response<Body> {
     let mut body = json!(failure);
     body["error"] = failure.message.as_str().into();
     let mut response = json_response(status, body.to_string());
-    response.headers_mut().insert(FAILURE_HEADER, HeaderValue::from_static("1"));
+    response
+        .headers_mut()
+        .insert(FAILURE_HEADER, HeaderValue::from_static("1"));
     if status == StatusCode::UNAUTHORIZED {
-        response.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"runcell\""));
+        response.headers_mut().insert(
+            header::WWW_AUTHENTICATE,
+            HeaderValue::from_static("Bearer realm=\"runcell\""),
+        );
     }
     response
 }

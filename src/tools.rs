@@ -54,13 +54,21 @@ pub struct Session {
 
 impl Session {
     pub fn new(caller: Arc<Caller>) -> Self {
-        Self { caller, progress: None, approver: None, calls: CallList::default() }
+        Self {
+            caller,
+            progress: None,
+            approver: None,
+            calls: CallList::default(),
+        }
     }
 
     /// For a caller that cannot wait for a person, and makes its call again.
     pub fn with_tickets(app: &Arc<App>, caller: Arc<Caller>) -> Self {
         Self {
-            approver: Some(Arc::new(Ticket { app: Arc::clone(app), caller: Arc::clone(&caller) })),
+            approver: Some(Arc::new(Ticket {
+                app: Arc::clone(app),
+                caller: Arc::clone(&caller),
+            })),
             ..Self::new(caller)
         }
     }
@@ -87,16 +95,29 @@ pub struct Output {
 
 impl Output {
     pub fn new(result: &impl Serialize) -> Result<Self> {
-        Ok(Self { json: serde_json::to_string(result)?, ..Self::default() })
+        Ok(Self {
+            json: serde_json::to_string(result)?,
+            ..Self::default()
+        })
     }
 
     pub fn failed(error: Failure) -> Self {
-        let json = serde_json::json!({ "status": "error", "error": crate::results::bounded(error) }).to_string();
-        Self { json, is_error: true, ..Self::default() }
+        let json =
+            serde_json::json!({ "status": "error", "error": crate::results::bounded(error) })
+                .to_string();
+        Self {
+            json,
+            is_error: true,
+            ..Self::default()
+        }
     }
 
     pub fn of_run(mut result: RunResult) -> Result<Self> {
-        Ok(Self { media: std::mem::take(&mut result.media), is_error: result.error.is_some(), ..Self::new(&result)? })
+        Ok(Self {
+            media: std::mem::take(&mut result.media),
+            is_error: result.error.is_some(),
+            ..Self::new(&result)?
+        })
     }
 }
 
@@ -127,14 +148,21 @@ struct ExpandInput {
 
 fn parse<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T> {
     serde_path_to_error::deserialize(Value::from(arguments)).map_err(|error| {
-        let field = Some(error.path().to_string()).filter(|path| path != ".").map(|path| format!("`{path}`: "));
+        let field = Some(error.path().to_string())
+            .filter(|path| path != ".")
+            .map(|path| format!("`{path}`: "));
         Failure::invalid_request(format!("{}{}.", field.unwrap_or_default(), error.inner()))
     })
 }
 
 impl Tools {
     /// Returns `None` if there is no such tool.
-    pub async fn call(&self, session: &Session, name: &str, arguments: Map<String, Value>) -> Option<Output> {
+    pub async fn call(
+        &self,
+        session: &Session,
+        name: &str,
+        arguments: Map<String, Value>,
+    ) -> Option<Output> {
         let operation = self.direct_operation(&session.caller, name).await;
         if operation.is_none() && !self.has_own(name) {
             return None;
@@ -142,20 +170,41 @@ impl Tools {
         let (tools, mut session, name) = (self.clone(), session.clone(), name.to_owned());
         let (pauser, questions) = pause::channel();
         session.approver.get_or_insert_with(|| Arc::new(pauser));
-        let (app, caller, calls) = (Arc::clone(&self.app), Arc::clone(&session.caller), session.calls.clone());
+        let (app, caller, calls) = (
+            Arc::clone(&self.app),
+            Arc::clone(&session.caller),
+            session.calls.clone(),
+        );
         let output = async move {
-            let output = match (operation, name.as_str(), platform::TOOLS.iter().find(|(tool, _)| *tool == name)) {
-                (Some(operation), ..) => Box::pin(tools.call_direct(&session, &operation, arguments)).await,
-                (.., Some((_, path))) => Box::pin(tools.platform(&session, path, arguments)).await,
-                (_, "run", _) => {
-                    tools.run(&session, arguments).await.or_else(|failure| Output::of_run(RunResult::failed(failure)))
+            let output = match (
+                operation,
+                name.as_str(),
+                platform::TOOLS.iter().find(|(tool, _)| *tool == name),
+            ) {
+                (Some(operation), ..) => {
+                    Box::pin(tools.call_direct(&session, &operation, arguments)).await
                 }
+                (.., Some((_, path))) => Box::pin(tools.platform(&session, path, arguments)).await,
+                (_, "run", _) => tools
+                    .run(&session, arguments)
+                    .await
+                    .or_else(|failure| Output::of_run(RunResult::failed(failure))),
                 (_, "docs", _) => Box::pin(tools.docs(&session, arguments)).await,
                 _ => Box::pin(tools.expand(&session, arguments)).await,
             };
             output.unwrap_or_else(Output::failed)
         };
-        Some(Work { app, caller, calls, output: Box::pin(output), questions }.run().await)
+        Some(
+            Work {
+                app,
+                caller,
+                calls,
+                output: Box::pin(output),
+                questions,
+            }
+            .run()
+            .await,
+        )
     }
 
     fn has_own(&self, name: &str) -> bool {
@@ -165,28 +214,52 @@ impl Tools {
 
     async fn run(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
         match parse(arguments)? {
-            RunInput { code: Some(code), resume: None, timeout_seconds } => {
+            RunInput {
+                code: Some(code),
+                resume: None,
+                timeout_seconds,
+            } => {
                 let timeout = run::check(&code, timeout_seconds)?;
                 let context = session.context(timeout);
-                let result =
-                    run::run(&self.app, Arc::clone(&context), &session.calls, code, timeout, self.extent).await?;
-                Ok(Output { is_private: context.passed_secret(), ..Output::of_run(result)? })
+                let result = run::run(
+                    &self.app,
+                    Arc::clone(&context),
+                    &session.calls,
+                    code,
+                    timeout,
+                    self.extent,
+                )
+                .await?;
+                Ok(Output {
+                    is_private: context.passed_secret(),
+                    ..Output::of_run(result)?
+                })
             }
-            RunInput { code: None, resume: Some(id), .. } => {
-                Box::pin(pause::resume(&self.app, &session.caller, &id, None)).await
-            }
+            RunInput {
+                code: None,
+                resume: Some(id),
+                ..
+            } => Box::pin(pause::resume(&self.app, &session.caller, &id, None)).await,
             _ => Err(Failure::invalid_request("Give `code`, or else `resume`.")),
         }
     }
 
     async fn expand(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
-        let ExpandInput { reference, offset, limit } = parse(arguments)?;
-        let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=1000).contains(limit));
-        let limit = limit.ok_or_else(|| Failure::invalid_request("`limit` must be from 1 to 1000."))?;
-        Output::new(&self.app.results.get(&session.caller, &reference).await?.page(
-            &reference,
-            offset.unwrap_or(0),
+        let ExpandInput {
+            reference,
+            offset,
             limit,
-        ))
+        } = parse(arguments)?;
+        let limit = Some(limit.unwrap_or(100)).filter(|limit| (1..=1000).contains(limit));
+        let limit =
+            limit.ok_or_else(|| Failure::invalid_request("`limit` must be from 1 to 1000."))?;
+        Output::new(
+            &self
+                .app
+                .results
+                .get(&session.caller, &reference)
+                .await?
+                .page(&reference, offset.unwrap_or(0), limit),
+        )
     }
 }

@@ -90,23 +90,43 @@ struct Up {
 
 async fn up(
     app: Arc<App>,
-    Whole { mut input, check, require_plan, allow_network }: Whole,
+    Whole {
+        mut input,
+        check,
+        require_plan,
+        allow_network,
+    }: Whole,
     context: Arc<Context>,
 ) -> Result<Report> {
     input.dry_run |= check;
-    let mut up = Up { app, context, input, require_plan, allow_network, report: Report::default() };
+    let mut up = Up {
+        app,
+        context,
+        input,
+        require_plan,
+        allow_network,
+        report: Report::default(),
+    };
     let outcome = Box::pin(up.run(check)).await;
-    let price = outcome.as_ref().err().and_then(|failure| failure.details.get("amount_usd")?.as_f64());
+    let price = outcome
+        .as_ref()
+        .err()
+        .and_then(|failure| failure.details.get("amount_usd")?.as_f64());
     up.report.finish(outcome.map_err(|mut failure| {
         if let Some((price, most)) = price.zip(up.input.max_spend_usd) {
-            failure.message +=
-                &format!(" That is {} your max_spend_usd of {most}.", if price <= most { "within" } else { "over" });
+            failure.message += &format!(
+                " That is {} your max_spend_usd of {most}.",
+                if price <= most { "within" } else { "over" }
+            );
         }
         failure
     }));
     if let Some(gateway) = &up.app.gateway {
         gateway.aim(&mut up.report.next_actions);
-        up.report.diagnostics.iter_mut().for_each(|failure| gateway.aim(&mut failure.next_actions));
+        up.report
+            .diagnostics
+            .iter_mut()
+            .for_each(|failure| gateway.aim(&mut failure.next_actions));
     }
     let mut report = json!(up.report);
     up.context.secrets.value(&mut report);
@@ -133,8 +153,14 @@ impl Up {
         let early = match found.resolve().await {
             Ok(resolved) => Some(self.check_functions(resolved).await?),
             Err(failure) if builds && failure.message.contains(" cannot be read") => {
-                let missing = failure.message.split(" cannot be read").next().unwrap_or_default();
-                detail += &format!(" {missing} is missing. Unless the build makes it, the deploy will fail.");
+                let missing = failure
+                    .message
+                    .split(" cannot be read")
+                    .next()
+                    .unwrap_or_default();
+                detail += &format!(
+                    " {missing} is missing. Unless the build makes it, the deploy will fail."
+                );
                 None
             }
             Err(failure) => return Err(failure),
@@ -148,9 +174,15 @@ impl Up {
         let replacements = self.ensure_secrets(&found, project.as_deref()).await?;
         let built = builds && self.build(&found).await?;
         self.begin("release.apply");
-        let resolved = if built { Some(found.resolve().await?) } else { early };
+        let resolved = if built {
+            Some(found.resolve().await?)
+        } else {
+            early
+        };
         match (project, resolved) {
-            (Some(project), Some(resolved)) => self.release(&found, project, resolved, replacements).await,
+            (Some(project), Some(resolved)) => {
+                self.release(&found, project, resolved, replacements).await
+            }
             _ => {
                 self.report.end(
                     Done::Planned,
@@ -174,5 +206,9 @@ impl Up {
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
     let summary = "Ship the app in a folder: set up its project, build it, deploy it and check it";
-    vec![Declaration::new(Effect::Write, "up", &[], summary).when("dry_run", Effect::Read).returns(app.bind(up))]
+    vec![
+        Declaration::new(Effect::Write, "up", &[], summary)
+            .when("dry_run", Effect::Read)
+            .returns(app.bind(up)),
+    ]
 }

@@ -50,7 +50,9 @@ impl WalletName {
 
 impl Wallet {
     pub fn load(home: &Path) -> Result<Option<Self>> {
-        let Ok(bytes) = std::fs::read(path(home)) else { return Ok(None) };
+        let Ok(bytes) = std::fs::read(path(home)) else {
+            return Ok(None);
+        };
         let read = || {
             let stored: Stored = serde_json::from_slice(&bytes).ok()?;
             Some(Self {
@@ -59,7 +61,10 @@ impl Wallet {
             })
         };
         read().map(Some).ok_or_else(|| {
-            Failure::invalid_config(format!("{} is damaged. Restore it from a backup.", path(home).display()))
+            Failure::invalid_config(format!(
+                "{} is damaged. Restore it from a backup.",
+                path(home).display()
+            ))
         })
     }
 
@@ -100,7 +105,11 @@ impl Wallet {
             signature: String::new(),
         };
         let (signature, recovery) = self.key.sign_prehash_recoverable(&proof.digest());
-        proof.signature = format!("0x{}{:02x}", hex::encode(signature.to_bytes()), recovery.to_byte() + 27);
+        proof.signature = format!(
+            "0x{}{:02x}",
+            hex::encode(signature.to_bytes()),
+            recovery.to_byte() + 27
+        );
         BASE64_STANDARD.encode(serde_json::to_vec(&proof).unwrap_or_default())
     }
 }
@@ -113,10 +122,13 @@ fn address_of(key: &VerifyingKey) -> String {
 fn with_checksum(address: &[u8]) -> String {
     let digits = hex::encode(address);
     let hash = hex::encode(Keccak256::digest(&digits));
-    let cased = digits
-        .chars()
-        .zip(hash.chars())
-        .map(|(digit, mark)| if mark >= '8' { digit.to_ascii_uppercase() } else { digit });
+    let cased = digits.chars().zip(hash.chars()).map(|(digit, mark)| {
+        if mark >= '8' {
+            digit.to_ascii_uppercase()
+        } else {
+            digit
+        }
+    });
     "0x".chars().chain(cased).collect()
 }
 
@@ -124,7 +136,8 @@ fn with_checksum(address: &[u8]) -> String {
 pub fn parse_address(text: &str) -> Option<String> {
     let digits = text.strip_prefix("0x")?;
     let address = with_checksum(&hex::decode(digits).ok().filter(|bytes| bytes.len() == 20)?);
-    (address == text || digits == digits.to_lowercase() || digits == digits.to_uppercase()).then_some(address)
+    (address == text || digits == digits.to_lowercase() || digits == digits.to_uppercase())
+        .then_some(address)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -149,7 +162,17 @@ struct Proof {
 impl Proof {
     /// The EIP-191 hash of the EIP-4361 message.
     fn digest(&self) -> [u8; 32] {
-        let Self { domain, address, statement, uri, version, nonce, issued_at, expiration_time, .. } = self;
+        let Self {
+            domain,
+            address,
+            statement,
+            uri,
+            version,
+            nonce,
+            issued_at,
+            expiration_time,
+            ..
+        } = self;
         let chain = self.chain_id.trim_start_matches("eip155:");
         let mut message = format!(
             "{domain} wants you to sign in with your Ethereum account:\n{address}\n\n{statement}\n\nURI: {uri}\nVersion: {version}\n\
@@ -158,7 +181,11 @@ impl Proof {
         if !self.resources.is_empty() {
             message += &format!("\nResources:\n- {}", self.resources.join("\n- "));
         }
-        Keccak256::digest(format!("\x19Ethereum Signed Message:\n{}{message}", message.len())).into()
+        Keccak256::digest(format!(
+            "\x19Ethereum Signed Message:\n{}{message}",
+            message.len()
+        ))
+        .into()
     }
 
     fn signer(&self) -> Option<String> {
@@ -180,8 +207,19 @@ pub fn verify(header: &str, is_ours: impl Fn(&str) -> bool) -> Result<String, &'
         .ok()
         .and_then(|json| serde_json::from_slice::<Proof>(&json).ok())
         .ok_or("is malformed")?;
-    let fields = [&proof.domain, &proof.statement, &proof.uri, &proof.version, &proof.chain_id, &proof.nonce];
-    let times = proof.issued_at.parse::<Timestamp>().ok().zip(proof.expiration_time.parse::<Timestamp>().ok());
+    let fields = [
+        &proof.domain,
+        &proof.statement,
+        &proof.uri,
+        &proof.version,
+        &proof.chain_id,
+        &proof.nonce,
+    ];
+    let times = proof
+        .issued_at
+        .parse::<Timestamp>()
+        .ok()
+        .zip(proof.expiration_time.parse::<Timestamp>().ok());
     // A line break would let one signed message be read as another set of fields.
     let (issued, expires) = times
         .filter(|_| proof.kind == "eip191" && !fields.iter().any(|field| field.contains('\n')))

@@ -21,7 +21,8 @@ pub const FAILURE_HEADER: &str = "x-runcell-failure";
 
 /// Whether a header tells the server who calls, and so is not a hosted function's to see or be sent.
 pub fn is_identity(name: &str) -> bool {
-    ["authorization", "apikey", crate::wallet::HEADER].contains(&name) || name.starts_with("x-runcell-")
+    ["authorization", "apikey", crate::wallet::HEADER].contains(&name)
+        || name.starts_with("x-runcell-")
 }
 
 pub fn text_of<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -39,10 +40,15 @@ pub fn status_of(failure: &Failure) -> StatusCode {
         | "UPLOAD_URL_INVALID"
         | "TIER_LIMIT_EXCEEDED" => StatusCode::FORBIDDEN,
         code if code.starts_with("APPROVAL_RE") => StatusCode::FORBIDDEN,
-        code if code.ends_with("NOT_FOUND") || code == "RUN_UNKNOWN_MEMBER" => StatusCode::NOT_FOUND,
+        code if code.ends_with("NOT_FOUND") || code == "RUN_UNKNOWN_MEMBER" => {
+            StatusCode::NOT_FOUND
+        }
         "METHOD_NOT_ALLOWED" => StatusCode::METHOD_NOT_ALLOWED,
         "REQUEST_TIMEOUT" => StatusCode::REQUEST_TIMEOUT,
-        code if code.ends_with("_CONFLICT") || code == "SUBDOMAIN_TAKEN" || code == "WARNINGS_REQUIRE_CONFIRMATION" => {
+        code if code.ends_with("_CONFLICT")
+            || code == "SUBDOMAIN_TAKEN"
+            || code == "WARNINGS_REQUIRE_CONFIRMATION" =>
+        {
             StatusCode::CONFLICT
         }
         "REQUEST_TOO_LARGE" => StatusCode::PAYLOAD_TOO_LARGE,

@@ -5,22 +5,48 @@ import { createInterface } from "node:readline";
 import { test } from "node:test";
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
-import { binary, cellsOf, connect, descendants, eventually, execute, folder, isAlive, like, start } from "./support/runcell.mjs";
+import {
+  binary,
+  cellsOf,
+  connect,
+  descendants,
+  eventually,
+  execute,
+  folder,
+  isAlive,
+  like,
+  start,
+} from "./support/runcell.mjs";
 
 /** Starts an endless run, and returns it with the cell that is burning the CPU. */
 async function spin(server, options) {
-  const result = server.call("run", { code: "console.log('spinning'); for (;;);", timeout_seconds: 60 }, options).catch((error) => error);
+  const result = server
+    .call("run", { code: "console.log('spinning'); for (;;);", timeout_seconds: 60 }, options)
+    .catch((error) => error);
   const ticks = ({ pid }) => Number(readFileSync(`/proc/${pid}/stat`, "utf8").split(" ")[13]);
-  return { result, cell: await eventually(() => cellsOf(server.pid).find((cell) => ticks(cell) > 30)) };
+  return {
+    result,
+    cell: await eventually(() => cellsOf(server.pid).find((cell) => ticks(cell) > 30)),
+  };
 }
 
 for (const cells of ["fork", "spawn"]) {
-  const open = (more = "") => connect([], { config: `[limits]\ncells = "${cells}"\n${more}`, env: { TOKEN: "from the environment" } });
+  const open = (more = "") =>
+    connect([], {
+      config: `[limits]\ncells = "${cells}"\n${more}`,
+      env: { TOKEN: "from the environment" },
+    });
 
   test(`${cells}: a cell is filtered, and has one descriptor and none of our environment`, async () => {
     const { cell } = await spin(await open());
-    like(readFileSync(`/proc/${cell.pid}/status`, "utf8"), /CapEff:\s0+\n.*NoNewPrivs:\s1\nSeccomp:\s2/s);
-    like(readdirSync(`/proc/${cell.pid}/fd`).map((fd) => readlinkSync(`/proc/${cell.pid}/fd/${fd}`)), [/^socket:/]);
+    like(
+      readFileSync(`/proc/${cell.pid}/status`, "utf8"),
+      /CapEff:\s0+\n.*NoNewPrivs:\s1\nSeccomp:\s2/s,
+    );
+    like(
+      readdirSync(`/proc/${cell.pid}/fd`).map((fd) => readlinkSync(`/proc/${cell.pid}/fd/${fd}`)),
+      [/^socket:/],
+    );
     assert.equal(readFileSync(`/proc/${cell.pid}/environ`, "utf8"), "");
     process.kill(cell.pid, "SIGKILL");
   });
@@ -39,14 +65,20 @@ for (const cells of ["fork", "spawn"]) {
     process.kill(cell.pid, "SIGKILL");
     like(await result, { error: { code: "RUN_CRASHED" }, logs: [{ line: "spinning" }] });
     for (let round = 0; round < 3; round++) {
-      const victims = descendants(server.pid).filter(({ pid }) => isAlive(pid)).reverse();
-      for (const { pid } of victims) assert.doesNotThrow(() => isAlive(pid) && process.kill(pid, "SIGKILL"));
+      const victims = descendants(server.pid)
+        .filter(({ pid }) => isAlive(pid))
+        .reverse();
+      for (const { pid } of victims)
+        assert.doesNotThrow(() => isAlive(pid) && process.kill(pid, "SIGKILL"));
       assert.equal(await server.value(`${round}`), round);
     }
   });
 
   test(`${cells}: no cell outlives its server`, async () => {
-    for (const end of [(server) => process.kill(server.pid, "SIGKILL"), (server) => server.client.close()]) {
+    for (const end of [
+      (server) => process.kill(server.pid, "SIGKILL"),
+      (server) => server.client.close(),
+    ]) {
       const server = await open();
       await spin(server);
       const all = descendants(server.pid);
@@ -72,25 +104,46 @@ for (const protocolVersion of ["2024-11-05", "2025-03-26", "2025-06-18", "2025-1
   test(`revision ${protocolVersion} is spoken, and standard output holds only the protocol`, async () => {
     const server = start(["mcp"], { env: { RUNCELL_LOG: "trace" } });
     const messages = [
-      { id: 1, method: "initialize", params: { protocolVersion, capabilities: {}, clientInfo: { name: "t", version: "1" } } },
+      {
+        id: 1,
+        method: "initialize",
+        params: { protocolVersion, capabilities: {}, clientInfo: { name: "t", version: "1" } },
+      },
       { method: "notifications/initialized" },
-      { id: 2, method: "tools/call", params: { name: "run", arguments: { code: "console.log('noise'); 2" } } },
+      {
+        id: 2,
+        method: "tools/call",
+        params: { name: "run", arguments: { code: "console.log('noise'); 2" } },
+      },
     ];
-    server.stdin.write(messages.map((message) => `${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`).join(""));
+    server.stdin.write(
+      messages.map((message) => `${JSON.stringify({ jsonrpc: "2.0", ...message })}\n`).join(""),
+    );
     const replies = [];
-    for await (const line of createInterface({ input: server.stdout })) if (replies.push(JSON.parse(line)) === 2) server.stdin.end();
-    like(replies, [{ result: { protocolVersion } }, { result: { structuredContent: { value: 2 } } }]);
+    for await (const line of createInterface({ input: server.stdout }))
+      if (replies.push(JSON.parse(line)) === 2) server.stdin.end();
+    like(replies, [
+      { result: { protocolVersion } },
+      { result: { structuredContent: { value: 2 } } },
+    ]);
     assert.deepEqual(await server.exited, [0, null]);
   });
 }
 
 test("revision 2026-07-28 is spoken, without a handshake", async () => {
-  const client = new Client({ name: "t", version: "1" }, { versionNegotiation: { mode: { pin: "2026-07-28" } } });
-  await client.connect(new StdioClientTransport({ command: binary, args: ["mcp"], env: { RUNCELL_HOME: folder() } }));
+  const client = new Client(
+    { name: "t", version: "1" },
+    { versionNegotiation: { mode: { pin: "2026-07-28" } } },
+  );
+  await client.connect(
+    new StdioClientTransport({ command: binary, args: ["mcp"], env: { RUNCELL_HOME: folder() } }),
+  );
   try {
     assert.equal(client.getNegotiatedProtocolVersion(), "2026-07-28");
     assert.ok((await client.listTools()).tools.some((tool) => tool.name === "run"));
-    like(await client.callTool({ name: "run", arguments: { code: "3" } }), { structuredContent: { value: 3 } });
+    like(await client.callTool({ name: "run", arguments: { code: "3" } }), {
+      structuredContent: { value: 3 },
+    });
   } finally {
     await client.close();
   }
@@ -105,7 +158,10 @@ test("the globals are exactly those that have been reviewed", async () => {
     Uint8ClampedArray WeakMap WeakRef WeakSet atob btoa clearInterval clearTimeout console crypto decodeURI decodeURIComponent
     encodeURI encodeURIComponent escape eval globalThis isFinite isNaN parseFloat parseInt performance queueMicrotask r setInterval
     setTimeout structuredClone undefined unescape`;
-  assert.deepEqual(await (await connect()).value("Object.getOwnPropertyNames(globalThis).sort()"), reviewed.trim().split(/\s+/));
+  assert.deepEqual(
+    await (await connect()).value("Object.getOwnPropertyNames(globalThis).sort()"),
+    reviewed.trim().split(/\s+/),
+  );
 });
 
 test("a zygote that dies as it forks never fails a later run", async () => {
@@ -114,8 +170,11 @@ test("a zygote that dies as it forks never fails a later run", async () => {
     const runs = [1, 2, 3, 4].map(() => server.run("1"));
     await runs[round % 4];
     // A cell has the zygote's name for a moment, but comes later in the list.
-    const zygote = descendants(server.pid).find(({ name, state }) => name === "runcell-zygote" && state !== "Z");
+    const zygote = descendants(server.pid).find(
+      ({ name, state }) => name === "runcell-zygote" && state !== "Z",
+    );
     if (zygote) await execute("sh", ["-c", `kill -9 ${zygote.pid}`]);
-    for (const { error } of await Promise.all(runs)) assert.match(error?.code ?? "ok", /^(ok|RUN_CRASHED)$/, error?.message);
+    for (const { error } of await Promise.all(runs))
+      assert.match(error?.code ?? "ok", /^(ok|RUN_CRASHED)$/, error?.message);
   }
 });

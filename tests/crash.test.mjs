@@ -10,18 +10,35 @@ const deploys = Number(process.env.DEPLOYS ?? 20);
 
 test(`kill -9 in ${deploys} deploys never mixes releases or loses a row`, async (t) => {
   const [server, cwd, random] = [await serve(), folder(), seeded(9)];
-  const { project_id, site_url } = (await server.command(["run", "--json", "-e", "r.projects.provision({ name: 'a' })"])).json.value;
+  const { project_id, site_url } = (
+    await server.command(["run", "--json", "-e", "r.projects.provision({ name: 'a' })"])
+  ).json.value;
   const deploy = (version) => {
     const source = `export default async (request) => {
       await r.sql("SELECT * FROM t${version}");
       if (request.method === "POST") await r.sql("INSERT INTO kept VALUES ($1)", [await request.text()], { allow_write: true });
       return new Response("${version}");
     }`;
-    const migrations = [{ id: "0", sql: "CREATE TABLE kept (n text)" }, { id: `t${version}`, sql: `CREATE TABLE t${version} (x text)` }];
-    const files = Array.from({ length: 30 }, (_, at) => [`${at}.txt`, `${version} `.repeat(1 + at * 300)]);
+    const migrations = [
+      { id: "0", sql: "CREATE TABLE kept (n text)" },
+      { id: `t${version}`, sql: `CREATE TABLE t${version} (x text)` },
+    ];
+    const files = Array.from({ length: 30 }, (_, at) => [
+      `${at}.txt`,
+      `${version} `.repeat(1 + at * 300),
+    ]);
     const routes = { replace: [{ pattern: "/f", target: { type: "function", name: "f" } }] };
-    write(cwd, { "spec.json": { site: { replace: Object.fromEntries(files) }, functions: { replace: { f: { source } } }, routes, database: { migrations } } });
-    return start(["deploy", join(cwd, "spec.json"), "--project", project_id, "--allow-warnings"], { home: server.home });
+    write(cwd, {
+      "spec.json": {
+        site: { replace: Object.fromEntries(files) },
+        functions: { replace: { f: { source } } },
+        routes,
+        database: { migrations },
+      },
+    });
+    return start(["deploy", join(cwd, "spec.json"), "--project", project_id, "--allow-warnings"], {
+      home: server.home,
+    });
   };
   const began = performance.now();
   like(await deploy(0).exited, [0, null]);
@@ -30,9 +47,12 @@ test(`kill -9 in ${deploys} deploys never mixes releases or loses a row`, async 
   let [done, rows, killed] = [false, 0, 0];
   const reading = (async () => {
     // One release serves at a time, so no reply is older than the one before it.
-    for (let newest = 0; !done; ) {
+    for (let newest = 0; !done;) {
       const writes = random.chance(0.3);
-      const reply = await request(`${site_url}/${writes ? "f" : `${random.below(30)}.txt`}`, writes ? { method: "POST", body: `${rows++}` } : {});
+      const reply = await request(
+        `${site_url}/${writes ? "f" : `${random.below(30)}.txt`}`,
+        writes ? { method: "POST", body: `${rows++}` } : {},
+      );
       assert.equal(reply.status, 200, reply.text);
       const versions = [...new Set(reply.text.trim().split(" "))].map(Number);
       assert.ok(versions.length === 1 && versions[0] >= newest, `${versions} after ${newest}`);
@@ -55,5 +75,16 @@ test(`kill -9 in ${deploys} deploys never mixes releases or loses a row`, async 
   assert.equal(status, 0, last.log);
   assert.ok(killed > deploys / 5 && rows > 0);
   t.diagnostic(`${killed} deploys were killed, and ${rows} rows written`);
-  like((await server.command(["sql", "SELECT count(*) AS n FROM kept", "--project", project_id, "--json"])).json, { rows: [{ n: rows }] });
+  like(
+    (
+      await server.command([
+        "sql",
+        "SELECT count(*) AS n FROM kept",
+        "--project",
+        project_id,
+        "--json",
+      ])
+    ).json,
+    { rows: [{ n: rows }] },
+  );
 });

@@ -11,22 +11,39 @@ test("one snippet fills a repository and pages it back, and only with leave to w
     "app.ini": `WORK_PATH = ${options.cwd}
       [server]\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = ${port}\nROOT_URL = ${origin}/\nDISABLE_SSH = true\nOFFLINE_MODE = true
       [database]\nDB_TYPE = sqlite3\nPATH = ${options.cwd}/gitea.db\nSQLITE_JOURNAL_MODE = WAL
-      [security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n`.replace(/^ +/gm, ""),
+      [security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n`.replace(
+      /^ +/gm,
+      "",
+    ),
   });
   await execute("chmod", ["666", `${options.cwd}/app.ini`]);
   const gitea = async (words) => {
-    const result = await execute(tool("gitea"), ["-c", `${options.cwd}/app.ini`, ...words.split(" ")], options);
+    const result = await execute(
+      tool("gitea"),
+      ["-c", `${options.cwd}/app.ini`, ...words.split(" ")],
+      options,
+    );
     assert.equal(result.status, 0, result.stdout + result.stderr);
     return result.stdout.trim();
   };
   await gitea("migrate");
-  await gitea("admin user create --username tester --random-password --email tester@example.com --must-change-password=false");
-  const TOKEN = await gitea("admin user generate-access-token --username tester --scopes all --raw");
+  await gitea(
+    "admin user create --username tester --random-password --email tester@example.com --must-change-password=false",
+  );
+  const TOKEN = await gitea(
+    "admin user generate-access-token --username tester --scopes all --raw",
+  );
   daemon(tool("gitea"), ["-c", `${options.cwd}/app.ini`, "web"], options);
   await eventually(async () => (await fetch(`${origin}/api/healthz`)).ok, 60);
 
-  const settings = { config: `[api.git]\nspec = "${origin}/swagger.v1.json"\nheaders = { Authorization = "token \${TOKEN}" }`, env: { TOKEN } };
-  const [reader, writer] = [await connect([], settings), await connect(["--allow-writes"], settings)];
+  const settings = {
+    config: `[api.git]\nspec = "${origin}/swagger.v1.json"\nheaders = { Authorization = "token \${TOKEN}" }`,
+    env: { TOKEN },
+  };
+  const [reader, writer] = [
+    await connect([], settings),
+    await connect(["--allow-writes"], settings),
+  ];
   const fill = `const at = { owner: "tester", repo: "notes" };
     await r.git.createCurrentUserRepo({ body: { name: at.repo } });
     for (let n = 1; n <= 120; n++) await r.git.issueCreateIssue({ ...at, body: { title: "Issue " + n } });
@@ -40,5 +57,7 @@ test("one snippet fills a repository and pages it back, and only with leave to w
   const remove = (options) => `r.git.repoDelete({ owner: "tester", repo: "notes" }, ${options})`;
   like(await writer.error(remove("{}")), { code: "CONFIRM_REQUIRED" });
   assert.equal(await writer.value(remove("{ confirm: true }")), null);
-  like(await reader.error('r.git.repoGet({ owner: "tester", repo: "notes" })'), { code: "HTTP_404" });
+  like(await reader.error('r.git.repoGet({ owner: "tester", repo: "notes" })'), {
+    code: "HTTP_404",
+  });
 });

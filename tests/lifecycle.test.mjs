@@ -7,19 +7,33 @@ import net from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
 import tls from "node:tls";
-import { atEnd, binary, cli, connect, eventually, execute, folder, like, root, start, write } from "./support/runcell.mjs";
+import {
+  atEnd,
+  binary,
+  cli,
+  connect,
+  eventually,
+  execute,
+  folder,
+  like,
+  root,
+  start,
+  write,
+} from "./support/runcell.mjs";
 import { tool } from "./support/servers.mjs";
 import { request, serve } from "./support/team.mjs";
 
 async function sqlite(path, input) {
-  const script = "import os, sqlite3, sys; os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True); sqlite3.connect(sys.argv[1]).executescript(sys.stdin.read())";
+  const script =
+    "import os, sqlite3, sys; os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True); sqlite3.connect(sys.argv[1]).executescript(sys.stdin.read())";
   like(await execute(tool("python"), ["-c", script, path], { input }), { status: 0 });
 }
 
 test("a store of format 1 opens whole, and one from a newer runcell is refused", async () => {
   const { files, databases } = JSON.parse(readFileSync(join(root, "tests/fixtures/store-1.json")));
   const home = folder(files);
-  for (const [name, statements] of Object.entries(databases)) await sqlite(join(home, name), statements.join("\n"));
+  for (const [name, statements] of Object.entries(databases))
+    await sqlite(join(home, name), statements.join("\n"));
   const code = `const p = r.project();
     await p.apply.rollback((await p.apply.listReleases()).releases[1].release_id, { confirm: true });
     Promise.all([p.get(), p.sql("SELECT x FROM t"), p.assets.get("a.txt"), p.functions.invoke("f")])`;
@@ -34,7 +48,8 @@ test("a site keeps its URL as processes come and go", async () => {
   const agent = await connect([], { cwd: folder({ "index.html": "up" }) });
   const { project, next_actions } = await agent.call("up", { yes: true });
   like(next_actions, [{ command: "runcell serve" }]);
-  const answers = () => eventually(async () => (await request(project.public_origin)).text === "up");
+  const answers = () =>
+    eventually(async () => (await request(project.public_origin)).text === "up");
   const server = start(["serve"], { home: agent.home });
   await eventually(() => server.log.includes(new URL(project.public_origin).port));
   await agent.client.close();
@@ -56,18 +71,35 @@ test("content goes when the last release that used it has", async () => {
     [await back(1), await back(2)]`);
   const stored = readdirSync(agent.home, { recursive: true }).join();
   const has = (text) => stored.includes(createHash("sha256").update(text).digest("hex"));
-  assert.deepEqual([outcome, ["page 1", "page 2", "kept"].map(has)], [["refused", "ok"], [false, true, true]]);
+  assert.deepEqual(
+    [outcome, ["page 1", "page 2", "kept"].map(has)],
+    [
+      ["refused", "ok"],
+      [false, true, true],
+    ],
+  );
 });
 
 test("replaced assets, and what a deletion left behind, are swept away", async () => {
   const home = folder();
-  const code = "await r.projects.provision(); for (const text of ['old', 'new']) await r.project().assets.put('a.txt', text)";
+  const code =
+    "await r.projects.provision(); for (const text of ['old', 'new']) await r.project().assets.put('a.txt', text)";
   like(await cli(["run", "-e", code], { home }), { status: 0 });
-  write(home, { "content/prj_gone/blob": "", "databases/prj_gone.db": "", "backups/bak_gone.db": "" });
-  await sqlite(join(home, "platform.db"), "UPDATE content SET uploaded_at = 0; INSERT INTO settings VALUES ('deleting:prj_gone', 'bak_gone')");
+  write(home, {
+    "content/prj_gone/blob": "",
+    "databases/prj_gone.db": "",
+    "backups/bak_gone.db": "",
+  });
+  await sqlite(
+    join(home, "platform.db"),
+    "UPDATE content SET uploaded_at = 0; INSERT INTO settings VALUES ('deleting:prj_gone', 'bak_gone')",
+  );
   await serve({ home });
   const names = ["old", "new"].map((text) => createHash("sha256").update(text).digest("hex"));
-  const left = () => ["_gone/", "_gone.db", ...names].map((name) => readdirSync(home, { recursive: true }).join().includes(name));
+  const left = () =>
+    ["_gone/", "_gone.db", ...names].map((name) =>
+      readdirSync(home, { recursive: true }).join().includes(name),
+    );
   await eventually(() => `${left()}` === "false,false,false,true");
 });
 
@@ -82,9 +114,15 @@ test("the sweep spares what an interrupted deploy has uploaded", async () => {
     return ids`;
   const [interrupted] = (await cli(["run", "-e", code], { home })).json;
   // With its request unreadable, recovery leaves the operation as it is, so the sweep always finds it so.
-  await sqlite(join(home, "platform.db"), `UPDATE content SET uploaded_at = 0; UPDATE operations SET status = 'migrating', request = '?' WHERE project_id = '${interrupted}'`);
+  await sqlite(
+    join(home, "platform.db"),
+    `UPDATE content SET uploaded_at = 0; UPDATE operations SET status = 'migrating', request = '?' WHERE project_id = '${interrupted}'`,
+  );
   await serve({ home });
-  const has = (text) => readdirSync(home, { recursive: true }).join().includes(createHash("sha256").update(text).digest("hex"));
+  const has = (text) =>
+    readdirSync(home, { recursive: true })
+      .join()
+      .includes(createHash("sha256").update(text).digest("hex"));
   await eventually(() => !has("failed"));
   assert.ok(has("interrupted"));
 });
@@ -105,12 +143,27 @@ test("a failed deploy can be read and retried, and a planned one cancelled", asy
   const { token } = await server.token("admin", "acme");
   const agent = await server.connect(token);
   const { project_id } = await agent.value("r.projects.provision()");
-  const { error } = await agent.call("deploy", { project_id, database: { migrations: [{ id: "1", sql: "INSERT INTO later VALUES (1)" }] } });
-  like(await agent.value(`r.operations.watch("${error.operation_id}")`), { status: "failed", error: { code: "MIGRATION_FAILED" } });
-  await agent.value(`r.projects.sql("${project_id}", "CREATE TABLE later (x integer)", [], { allow_write: true })`);
+  const { error } = await agent.call("deploy", {
+    project_id,
+    database: { migrations: [{ id: "1", sql: "INSERT INTO later VALUES (1)" }] },
+  });
+  like(await agent.value(`r.operations.watch("${error.operation_id}")`), {
+    status: "failed",
+    error: { code: "MIGRATION_FAILED" },
+  });
+  await agent.value(
+    `r.projects.sql("${project_id}", "CREATE TABLE later (x integer)", [], { allow_write: true })`,
+  );
   like(await agent.value(`r.operations.retry("${error.operation_id}")`), { release_id: /./ });
 
-  const post = async (path, body) => (await request(server.origin + path, { method: "POST", body, headers: { authorization: `Bearer ${token}` } })).json;
+  const post = async (path, body) =>
+    (
+      await request(server.origin + path, {
+        method: "POST",
+        body,
+        headers: { authorization: `Bearer ${token}` },
+      })
+    ).json;
   const plan = await post("/apply/v1/plans", { spec: { project_id, site: { noindex: true } } });
   like(await agent.value(`r.operations.cancel("${plan.operation_id}")`), { status: "cancelled" });
   like(await post(`/apply/v1/plans/${plan.plan_id}/commit`, {}), { code: /^OPERATION_/ });
@@ -118,8 +171,14 @@ test("a failed deploy can be read and retried, and a planned one cancelled", asy
 
 test("on a terminal, up asks the person", async () => {
   const script = "import pty, sys; pty.spawn(sys.argv[1:])";
-  const options = { cwd: folder({ "index.html": "1" }), env: { RUNCELL_HOME: folder(), TERM: "xterm" }, input: "y\ny\n" };
-  like(await execute(tool("python"), ["-c", script, binary, "up"], options), { stdout: /y\/N.*y\/N.*localhost:/s });
+  const options = {
+    cwd: folder({ "index.html": "1" }),
+    env: { RUNCELL_HOME: folder(), TERM: "xterm" },
+    input: "y\ny\n",
+  };
+  like(await execute(tool("python"), ["-c", script, binary, "up"], options), {
+    stdout: /y\/N.*y\/N.*localhost:/s,
+  });
   const interrupt = `import os, pty, sys
 pid, terminal = pty.fork()
 if not pid: os.execv(sys.argv[1], sys.argv[1:])
@@ -136,12 +195,30 @@ test("a server behind TLS is trusted with its CA, and not without", async () => 
   const make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
   const commands = `${make} -subj /CN=ca -keyout ca.key -out ca/ca.pem &&
     ${make} -subj /CN=server -keyout key -out cert -CA ca/ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE`;
-  like(await execute("sh", ["-c", commands], { cwd, env: { PATH: `${tool("")}:${process.env.PATH}` } }), { status: 0 });
+  like(
+    await execute("sh", ["-c", commands], {
+      cwd,
+      env: { PATH: `${tool("")}:${process.env.PATH}` },
+    }),
+    { status: 0 },
+  );
   const [key, cert] = ["key", "cert"].map((name) => readFileSync(join(cwd, name)));
-  const front = tls.createServer({ key, cert }, (socket) => socket.on("error", () => {}).pipe(net.connect(server.port, "127.0.0.1")).pipe(socket));
+  const front = tls.createServer({ key, cert }, (socket) =>
+    socket
+      .on("error", () => {})
+      .pipe(net.connect(server.port, "127.0.0.1"))
+      .pipe(socket),
+  );
   await once(front.listen(0, "127.0.0.1"), "listening");
   atEnd(() => front.close());
   const env = { RUNCELL_TOKEN: (await server.token("admin", "acme")).token };
-  const whoami = (...flags) => cli(["whoami", "--server", `https://127.0.0.1:${front.address().port}`, ...flags], { cwd, env });
-  like([await whoami("--ca-dir", "ca"), await whoami()], [{ stdout: /acme/ }, { status: 1, stderr: /certificate/i }]);
+  const whoami = (...flags) =>
+    cli(["whoami", "--server", `https://127.0.0.1:${front.address().port}`, ...flags], {
+      cwd,
+      env,
+    });
+  like(
+    [await whoami("--ca-dir", "ca"), await whoami()],
+    [{ stdout: /acme/ }, { status: 1, stderr: /certificate/i }],
+  );
 });

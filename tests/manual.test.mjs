@@ -4,41 +4,97 @@ import { spawn } from "node:child_process";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
-import { atEnd, cellsOf, eventually, binary, cli, connect, execute, folder, like, notes, root, write } from "./support/runcell.mjs";
+import {
+  atEnd,
+  cellsOf,
+  eventually,
+  binary,
+  cli,
+  connect,
+  execute,
+  folder,
+  like,
+  notes,
+  root,
+  write,
+} from "./support/runcell.mjs";
 import { request } from "./support/team.mjs";
 
-const pages = ["README.md", ...["docs", "src/guides"].flatMap((name) => readdirSync(join(root, name)).filter((file) => file.endsWith(".md")).map((file) => join(name, file)))];
-const blocks = (kind) => pages.flatMap((page) => [...readFileSync(join(root, page), "utf8").matchAll(new RegExp(`^\`\`\`${kind}\n(.*?)^\`\`\``, "gms"))].map(([, text]) => text));
+const pages = [
+  "README.md",
+  ...["docs", "src/guides"].flatMap((name) =>
+    readdirSync(join(root, name))
+      .filter((file) => file.endsWith(".md"))
+      .map((file) => join(name, file)),
+  ),
+];
+const blocks = (kind) =>
+  pages.flatMap((page) =>
+    [
+      ...readFileSync(join(root, page), "utf8").matchAll(
+        new RegExp(`^\`\`\`${kind}\n(.*?)^\`\`\``, "gms"),
+      ),
+    ].map(([, text]) => text),
+  );
 
 test("the manifest, the function and every snippet", async () => {
   const [[manifest], [handler]] = [blocks("json"), blocks("ts function")];
-  const agent = await connect([], { cwd: write(notes(), { "run402.json": manifest, "functions/notes.ts": handler }) });
+  const agent = await connect([], {
+    cwd: write(notes(), { "run402.json": manifest, "functions/notes.ts": handler }),
+  });
   const { project } = await agent.call("up", { yes: true });
-  like((await request(`${project.public_origin}/api/notes`, { method: "POST", body: { body: "a" } })).json, [{ body: "a" }]);
+  like(
+    (await request(`${project.public_origin}/api/notes`, { method: "POST", body: { body: "a" } }))
+      .json,
+    [{ body: "a" }],
+  );
   assert.ok(blocks("ts").length >= 5);
   for (const snippet of blocks("ts")) assert.notEqual(await agent.value(snippet), null);
 });
 
 test("every config is accepted", async () => {
   for (const config of blocks("toml")) {
-    const { checks } = (await cli(["doctor", "--json"], { home: folder({ "runcell.toml": config.replace("npx", "false") }), env: { GITHUB_TOKEN: "MARKER-token" } })).json;
+    const { checks } = (
+      await cli(["doctor", "--json"], {
+        home: folder({ "runcell.toml": config.replace("npx", "false") }),
+        env: { GITHUB_TOKEN: "MARKER-token" },
+      })
+    ).json;
     like(checks[0], { name: "cell", status: "ok" });
   }
 });
 
 test("the demo", async () => {
-  like(await execute(process.execPath, [join(root, "examples/demo.mjs")], { env: { RUNCELL_BIN: binary } }), { status: 0, stdout: /"city": "Tunis"/ });
+  like(
+    await execute(process.execPath, [join(root, "examples/demo.mjs")], {
+      env: { RUNCELL_BIN: binary },
+    }),
+    { status: 0, stdout: /"city": "Tunis"/ },
+  );
 });
 
 test("the archive runs outside the checkout, on the libraries that it carries", async () => {
   const cwd = folder();
   const { stdout } = await execute(join(root, "scripts/package"), [cwd]);
   await execute("tar", ["-xzf", stdout.trim(), "--strip-components=1"], { cwd });
-  like(await execute("bin/runcell", ["run", "-e", "6 * 7"], { cwd, env: { RUNCELL_HOME: folder() } }), { stdout: "42\n" });
+  like(
+    await execute("bin/runcell", ["run", "-e", "6 * 7"], { cwd, env: { RUNCELL_HOME: folder() } }),
+    { stdout: "42\n" },
+  );
   const server = spawn("bin/runcell", ["mcp"], { cwd, env: { RUNCELL_HOME: folder() } });
   atEnd(() => server.kill());
   const [{ pid }] = await eventually(() => cellsOf(server.pid).length > 0 && cellsOf(server.pid));
   const libraries = readFileSync(`/proc/${pid}/maps`, "utf8").match(/\/.*\.so\b.*/g);
-  assert.deepEqual(libraries.filter((path) => !path.startsWith(cwd) && !/^(\/usr)?\/lib/.test(path)), []);
-  like(await execute("bash", ["-c", ". share/bash-completion/completions/runcell && complete -p runcell"], { cwd }), { status: 0 });
+  assert.deepEqual(
+    libraries.filter((path) => !path.startsWith(cwd) && !/^(\/usr)?\/lib/.test(path)),
+    [],
+  );
+  like(
+    await execute(
+      "bash",
+      ["-c", ". share/bash-completion/completions/runcell && complete -p runcell"],
+      { cwd },
+    ),
+    { status: 0 },
+  );
 });

@@ -20,41 +20,69 @@ write(options.cwd, {
 daemon(tool("nginx"), ["-p", options.cwd, "-c", "nginx.conf", "-e", "stderr"], options);
 await eventually(() => request(`http://127.0.0.1:${port}/healthz`));
 const { token } = await replicas[0].token("admin", "acme");
-const [balanced, one, two] = await Promise.all([connectHttp(`http://127.0.0.1:${port}`, token), ...replicas.map((replica) => replica.connect(token))]);
-const { project_id, site_url } = await balanced.value("await r.tier.set('team'); r.projects.provision({ name: 'a' })");
+const [balanced, one, two] = await Promise.all([
+  connectHttp(`http://127.0.0.1:${port}`, token),
+  ...replicas.map((replica) => replica.connect(token)),
+]);
+const { project_id, site_url } = await balanced.value(
+  "await r.tier.set('team'); r.projects.provision({ name: 'a' })",
+);
 const p = `r.project("${project_id}")`;
-const insert = (table) => ({ source: `export default async () => (await r.sql("INSERT INTO ${table} VALUES ($1)", [new Date().toISOString()], { allow_write: true }), new Response())` });
+const insert = (table) => ({
+  source: `export default async () => (await r.sql("INSERT INTO ${table} VALUES ($1)", [new Date().toISOString()], { allow_write: true }), new Response())`,
+});
 const deployed = await one.call("deploy", {
   project_id,
   allow_warnings: true,
-  database: { migrations: [{ id: "1", sql: "CREATE TABLE ticks (at text); CREATE TABLE visits (at text)" }] },
-  functions: { replace: { tick: { ...insert("ticks"), schedule: "* * * * *" }, visit: insert("visits") } },
+  database: {
+    migrations: [{ id: "1", sql: "CREATE TABLE ticks (at text); CREATE TABLE visits (at text)" }],
+  },
+  functions: {
+    replace: { tick: { ...insert("ticks"), schedule: "* * * * *" }, visit: insert("visits") },
+  },
   routes: { replace: [{ pattern: "/visit", target: { type: "function", name: "visit" } }] },
 });
 assert.equal(deployed.error, undefined);
 
 test("a deploy on one is served by both", async () => {
-  for (const [agent, text] of [[one, "1"], [two, "2".repeat(2 << 20)]]) {
+  for (const [agent, text] of [
+    [one, "1"],
+    [two, "2".repeat(2 << 20)],
+  ]) {
     await agent.call("deploy", { project_id, site: { patch: { put: { "index.html": text } } } });
-    for (const replica of replicas) assert.ok((await request(replica.origin, { headers: { host: new URL(site_url).host } })).text === text);
+    for (const replica of replicas)
+      assert.ok(
+        (await request(replica.origin, { headers: { host: new URL(site_url).host } })).text ===
+          text,
+      );
   }
 });
 
 test("a ref made on one pages on the other", async () => {
   const { value_ref } = await one.run("Array.from({ length: 9000 }, (_, at) => 'row ' + at)");
-  for (const agent of [two, balanced, balanced]) assert.match(JSON.stringify(await agent.call("expand_result", { ref: value_ref, offset: 8000 })), /row 800/);
+  for (const agent of [two, balanced, balanced])
+    assert.match(
+      JSON.stringify(await agent.call("expand_result", { ref: value_ref, offset: 8000 })),
+      /row 800/,
+    );
 });
 
 test("a paused run resumes through either", async () => {
   for (const agent of [one, two]) {
-    const { approval } = await one.run(`await ${p}.assets.put("a", "a"); ${p}.assets.rm("a", { confirm: true })`);
-    like(await replicas[1].command(["approvals", "approve", approval.id, "--org", "acme"]), { status: 0 });
+    const { approval } = await one.run(
+      `await ${p}.assets.put("a", "a"); ${p}.assets.rm("a", { confirm: true })`,
+    );
+    like(await replicas[1].command(["approvals", "approve", approval.id, "--org", "acme"]), {
+      status: 0,
+    });
     like(await agent.call("run", { resume: approval.id }), { value: { deleted: true } });
   }
 });
 
 test("a schedule fires once", async () => {
-  const minutes = async () => (await balanced.value(`${p}.sql("SELECT count(*) AS n FROM ticks GROUP BY substr(at, 1, 16)")`)).rows;
+  const minutes = async () =>
+    (await balanced.value(`${p}.sql("SELECT count(*) AS n FROM ticks GROUP BY substr(at, 1, 16)")`))
+      .rows;
   await eventually(async () => (await sleep(500), (await minutes()).length), 75);
   await sleep(1500);
   assert.deepEqual(new Set((await minutes()).map(({ n }) => n)), new Set([1]));
@@ -69,5 +97,7 @@ test("killing one loses nothing that was acknowledged", async () => {
   }
   const [{ n }] = (await balanced.value(`${p}.sql("SELECT count(*) AS n FROM visits")`)).rows;
   assert.ok(acknowledged >= 39 && n >= acknowledged, `${n} rows of ${acknowledged}`);
-  like(await balanced.call("deploy", { project_id, site: { patch: { put: { "a.txt": "a" } } } }), { release_id: /./ });
+  like(await balanced.call("deploy", { project_id, site: { patch: { put: { "a.txt": "a" } } } }), {
+    release_id: /./,
+  });
 });

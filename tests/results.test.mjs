@@ -12,13 +12,15 @@ const api = await httpServer(async ({ path, send }) => {
   open--;
   return path === "/gone" ? send(404, { why: "gone" }) : 1;
 });
-const paths = Object.fromEntries(["fast", "slow", "never", "gone"].map((name) => [`/${name}`, { get: operation(name) }]));
+const paths = Object.fromEntries(
+  ["fast", "slow", "never", "gone"].map((name) => [`/${name}`, { get: operation(name) }]),
+);
 const spec = `${folder({ "shop.json": openapi(api.origin, paths) })}/shop.json`;
 const { run, call, value, client, tools } = await connect(["--api", `shop=${spec}`]);
 
 async function allItems(ref) {
   const items = [];
-  for (let offset = 0; offset !== null; ) {
+  for (let offset = 0; offset !== null;) {
     const page = await call("expand_result", { ref, offset, limit: 1000 });
     assert.ok(JSON.stringify(page).length <= 65536);
     items.push(...page.items);
@@ -28,12 +30,27 @@ async function allItems(ref) {
 }
 
 test("the official client lists the tools, runs a snippet and pages its result", async () => {
-  assert.ok(["run", "expand_result", "docs"].every((name) => tools.some((tool) => tool.name === name)));
+  assert.ok(
+    ["run", "expand_result", "docs"].every((name) => tools.some((tool) => tool.name === name)),
+  );
   const result = await run("Array.from({ length: 1000 }, (_, i) => i)");
-  like(result, { value: undefined, shown: 198, total: 1000, value_ref: /^res_[0-9a-f]{16}$/, value_window: { path: "$" } });
+  like(result, {
+    value: undefined,
+    shown: 198,
+    total: 1000,
+    value_ref: /^res_[0-9a-f]{16}$/,
+    value_window: { path: "$" },
+  });
   const ref = result.value_ref;
   assert.deepEqual(await call("expand_result", { ref, offset: 997, limit: 2 }), {
-    ref, path: "$", items: [997, 998], offset: 997, shown: 2, total: 1000, has_more: true, next_offset: 999,
+    ref,
+    path: "$",
+    items: [997, 998],
+    offset: 997,
+    shown: 2,
+    total: 1000,
+    has_more: true,
+    next_offset: 999,
   });
   like(await call("expand_result", { ref }), { shown: 100, next_offset: 100 });
   like(await call("expand_result", { ref, offset: 5000 }), { items: [], has_more: false });
@@ -43,10 +60,21 @@ test("the official client lists the tools, runs a snippet and pages its result",
 
 test("each kind of value has its own kind of item", async () => {
   const range = "Array.from({ length: 300 }, (_, i) => i)";
-  like(await run(`({ n: 1, few: [1], rows: ${range} })`), { total: 300, value_window: { path: "$.rows", rest: { n: 1, few: [1] } } });
-  like(await run(`Object.fromEntries(${range}.map((i) => ['k' + i, i]))`), { value_window: { path: "$entries", items: { 0: { key: "k0", value: 0 } } } });
-  like(await run(`${range}.map((i) => 'x'.repeat(99)).join('\\n')`), { total: 300, value_window: { path: "$lines" } });
-  for (const code of ["[1, '\"😀'.repeat(40000)]", "let a = []; for (let i = 0; i < 3000; i++) a = [a]; a"]) {
+  like(await run(`({ n: 1, few: [1], rows: ${range} })`), {
+    total: 300,
+    value_window: { path: "$.rows", rest: { n: 1, few: [1] } },
+  });
+  like(await run(`Object.fromEntries(${range}.map((i) => ['k' + i, i]))`), {
+    value_window: { path: "$entries", items: { 0: { key: "k0", value: 0 } } },
+  });
+  like(await run(`${range}.map((i) => 'x'.repeat(99)).join('\\n')`), {
+    total: 300,
+    value_window: { path: "$lines" },
+  });
+  for (const code of [
+    "[1, '\"😀'.repeat(40000)]",
+    "let a = []; for (let i = 0; i < 3000; i++) a = [a]; a",
+  ]) {
     const { value_window, value_ref } = await run(code);
     assert.equal(value_window.path, "$json");
     assert.equal((await allItems(value_ref)).join(""), JSON.stringify((0, eval)(code)));
@@ -61,25 +89,45 @@ test("only the latest 32 refs are kept", async () => {
 });
 
 test("logs are capped, counted and kept through a timeout", async () => {
-  const result = await run("for (let i = 0; i < 700; i++) console.log(i, 'é'.repeat(i === 60 ? 5000 : 1)); for (;;);", 1);
+  const result = await run(
+    "for (let i = 0; i < 700; i++) console.log(i, 'é'.repeat(i === 60 ? 5000 : 1)); for (;;);",
+    1,
+  );
   like(result, { error: { code: "RUN_TIMEOUT" }, logs: { length: 50 }, logs_dropped: 200 });
   const logs = await allItems(result.logs_ref);
-  assert.deepEqual([logs.length, logs[499].line, Buffer.byteLength(logs[60].line) <= 2048], [500, "499 é", true]);
+  assert.deepEqual(
+    [logs.length, logs[499].line, Buffer.byteLength(logs[60].line) <= 2048],
+    [500, "499 é", true],
+  );
 });
 
 test("logs and calls survive running out of memory", async () => {
-  const result = await run("console.log('before'); await r.shop.fast(); new Array(2 ** 32 - 1).fill(0)");
-  like(result, { error: { code: "RUN_MEMORY_EXCEEDED" }, logs: [{ line: "before" }], calls: [{ path: "shop.fast", ok: true }] });
+  const result = await run(
+    "console.log('before'); await r.shop.fast(); new Array(2 ** 32 - 1).fill(0)",
+  );
+  like(result, {
+    error: { code: "RUN_MEMORY_EXCEEDED" },
+    logs: [{ line: "before" }],
+    calls: [{ path: "shop.fast", ok: true }],
+  });
 });
 
 test("a call that nothing awaits settles first, and fails the run if it fails", async () => {
-  like(await run("r.shop.slow(); return 1"), { value: 1, calls: [{ path: "shop.slow", ok: true, duration_ms: (ms) => ms > 100 }] });
+  like(await run("r.shop.slow(); return 1"), {
+    value: 1,
+    calls: [{ path: "shop.slow", ok: true, duration_ms: (ms) => ms > 100 }],
+  });
   like(await run("r.shop.slow(); throw new Error('x')"), { calls: [{ ok: true }] });
-  like(await run("r.shop.gone(); return 1"), { error: { code: "HTTP_404", status: 404, body: { why: "gone" } }, calls: [{ ok: false, code: "HTTP_404" }] });
+  like(await run("r.shop.gone(); return 1"), {
+    error: { code: "HTTP_404", status: 404, body: { why: "gone" } },
+    calls: [{ ok: false, code: "HTTP_404" }],
+  });
 });
 
 test("600 calls stay within the result's size, and 32 are in flight at most", async () => {
-  const result = await run("for (let i = 0; i < 99; i++) console.log('\\x01'.repeat(999)); await Promise.all(Array.from({ length: 600 }, () => r.shop.fast())); Array(900).fill('\"'.repeat(99))");
+  const result = await run(
+    "for (let i = 0; i < 99; i++) console.log('\\x01'.repeat(999)); await Promise.all(Array.from({ length: 600 }, () => r.shop.fast())); Array(900).fill('\"'.repeat(99))",
+  );
   like(result, { status: "ok", calls: { length: 50 }, calls_total: 600 });
   assert.ok(JSON.stringify(result).length < 48 * 1024);
   assert.equal((await allItems(result.calls_ref)).length, 600);
@@ -87,17 +135,31 @@ test("600 calls stay within the result's size, and 32 are in flight at most", as
 });
 
 test("a call still in flight after the deadline has an unknown outcome", async () => {
-  like(await run("await r.shop.never()", 1), { error: { code: "RUN_TIMEOUT" }, calls: [{ path: "shop.never", ok: false, code: "OUTCOME_UNKNOWN" }] });
+  like(await run("await r.shop.never()", 1), {
+    error: { code: "RUN_TIMEOUT" },
+    calls: [{ path: "shop.never", ok: false, code: "OUTCOME_UNKNOWN" }],
+  });
 });
 
 test("a run may make only so many calls", async () => {
-  const limited = await connect(["--api", `shop=${spec}`], { config: "[limits]\ncalls_per_run = 3" });
-  like(await limited.run("for (;;) await r.shop.fast()"), { error: { code: "RUN_CALL_LIMIT" }, calls: { length: 3 }, calls_total: 4 });
+  const limited = await connect(["--api", `shop=${spec}`], {
+    config: "[limits]\ncalls_per_run = 3",
+  });
+  like(await limited.run("for (;;) await r.shop.fast()"), {
+    error: { code: "RUN_CALL_LIMIT" },
+    calls: { length: 3 },
+    calls_total: 4,
+  });
 });
 
 test("an image larger than a value may be reaches the client as a block", async () => {
   const code = "({ shot: { type: 'image', mimeType: 'image/png', data: 'AAAA'.repeat(1.5e6) } })";
-  const { content, structuredContent } = await client.callTool({ name: "run", arguments: { code } });
+  const { content, structuredContent } = await client.callTool({
+    name: "run",
+    arguments: { code },
+  });
   like(content[1], { type: "image", mimeType: "image/png", data: (data) => data.length === 6e6 });
-  assert.deepEqual(structuredContent.value, { shot: { type: "image", mimeType: "image/png", size: 4.5e6, content_block: 1 } });
+  assert.deepEqual(structuredContent.value, {
+    shot: { type: "image", mimeType: "image/png", size: 4.5e6, content_block: 1 },
+  });
 });

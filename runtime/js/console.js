@@ -19,7 +19,8 @@ const DIRECTIVES = {
   s(value) {
     if (typeof value === "number" || typeof value === "bigint") return inspect(value);
     if (typeof value !== "object" || value === null) return String(value);
-    const hasOwnText = typeof value.toString === "function" && !/\[native code\]/.test(String(value.toString));
+    const hasOwnText =
+      typeof value.toString === "function" && !/\[native code\]/.test(String(value.toString));
     return hasOwnText ? String(value) : inspect(value, 0);
   },
   d: (value) => numeric(value, Number),
@@ -49,7 +50,8 @@ function format(args) {
     });
     parts.push(filled);
   }
-  for (const value of args.slice(next)) parts.push(typeof value === "string" ? value : inspect(value));
+  for (const value of args.slice(next))
+    parts.push(typeof value === "string" ? value : inspect(value));
   return parts.join(" ");
 }
 
@@ -86,17 +88,33 @@ function timeLog(label = "default", ...rest) {
 /** @param {any} data @param {string[]} [only] */
 function table(data, only) {
   if (typeof data !== "object" || data === null) return log(data);
-  const rows = Object.entries(data instanceof Map || data instanceof Set ? [...data] : data).slice(0, 100);
-  const fields = rows.map(([, row]) => (typeof row === "object" && row !== null ? row : { Values: row }));
+  const rows = Object.entries(data instanceof Map || data instanceof Set ? [...data] : data).slice(
+    0,
+    100,
+  );
+  const fields = rows.map(([, row]) =>
+    typeof row === "object" && row !== null ? row : { Values: row },
+  );
   const columns = only ?? [...new Set(fields.flatMap(Object.keys))];
-  const cells = fields.map((row, i) => [rows[i][0], ...columns.map((key) => (key in row ? inspect(row[key], 0) : ""))]);
+  const cells = fields.map((row, i) => [
+    rows[i][0],
+    ...columns.map((key) => (key in row ? inspect(row[key], 0) : "")),
+  ]);
   const head = ["(index)", ...columns];
-  const widths = head.map((title, i) => Math.max(title.length, ...cells.map((row) => row[i].length)));
+  const widths = head.map((title, i) =>
+    Math.max(title.length, ...cells.map((row) => row[i].length)),
+  );
   /** @param {string[]} row */
-  const line = (row) => `\u2502 ${row.map((cell, i) => cell.padEnd(widths[i])).join(" \u2502 ")} \u2502`;
+  const line = (row) =>
+    `\u2502 ${row.map((cell, i) => cell.padEnd(widths[i])).join(" \u2502 ")} \u2502`;
   /** @param {string} ends */
-  const rule = ([left, middle, right]) => left + widths.map((width) => "\u2500".repeat(width + 2)).join(middle) + right;
-  const [top, middle, bottom] = ["\u250c\u252c\u2510", "\u251c\u253c\u2524", "\u2514\u2534\u2518"].map(rule);
+  const rule = ([left, middle, right]) =>
+    left + widths.map((width) => "\u2500".repeat(width + 2)).join(middle) + right;
+  const [top, middle, bottom] = [
+    "\u250c\u252c\u2510",
+    "\u251c\u253c\u2524",
+    "\u2514\u2534\u2518",
+  ].map(rule);
   log([top, line(head), middle, ...cells.map(line), bottom].join("\n"));
 }
 

@@ -20,7 +20,9 @@ class Refusal {
 
   /** @param {string} root */
   describe(root) {
-    const steps = this.path.reverse().map((key) => (/^[a-z_$][\w$]*$/i.test(`${key}`) ? `.${key}` : `[${stringify(key)}]`));
+    const steps = this.path
+      .reverse()
+      .map((key) => (/^[a-z_$][\w$]*$/i.test(`${key}`) ? `.${key}` : `[${stringify(key)}]`));
     return `${root}${steps.join("").slice(0, 500)} ${this.reason}`;
   }
 }
@@ -28,11 +30,15 @@ class Refusal {
 export const valueTooLarge = () =>
   coded({
     code: "RUN_VALUE_TOO_LARGE",
-    message: "The value is over 4 MB of JSON (16 MB for images and audio). Filter or aggregate it in the snippet.",
+    message:
+      "The value is over 4 MB of JSON (16 MB for images and audio). Filter or aggregate it in the snippet.",
   });
 
 export const argumentsTooLarge = () =>
-  coded({ code: "INVALID_ARGUMENT", message: "The arguments are over 24 MB of JSON, with bytes counted as base64." });
+  coded({
+    code: "INVALID_ARGUMENT",
+    message: "The arguments are over 24 MB of JSON, with bytes counted as base64.",
+  });
 
 /** Copies a value into one that `JSON.stringify` writes without loss. A part that needs no change is shared. */
 class Walk {
@@ -65,12 +71,14 @@ class Walk {
       case "symbol":
         throw new Refusal("is a symbol. Use a string.");
       case "number":
-        if (this.forCall && !Number.isFinite(value)) throw new Refusal(`is ${value}, which JSON cannot hold.`);
+        if (this.forCall && !Number.isFinite(value))
+          throw new Refusal(`is ${value}, which JSON cannot hold.`);
     }
     if (value === undefined) return value;
     this.charge(1);
     if (typeof value !== "object" || value === null) return value;
-    if (this.ancestors.includes(value)) throw new Refusal("refers back to an object that holds it. Break the cycle.");
+    if (this.ancestors.includes(value))
+      throw new Refusal("refers back to an object that holds it. Break the cycle.");
     this.ancestors.push(value);
     const copy = this.copyObject(value);
     this.ancestors.pop();
@@ -88,7 +96,8 @@ class Walk {
       if (replacement !== value) return this.copy(replacement);
     }
     if (isArray(value)) return this.copyItems(value);
-    if (typeof value.then === "function") throw new Refusal("is a promise. Add `await`, or `await Promise.all(...)`.");
+    if (typeof value.then === "function")
+      throw new Refusal("is a promise. Add `await`, or `await Promise.all(...)`.");
     const prototype = getPrototypeOf(value);
     if (prototype === PLAIN || prototype === null) return this.copyFields(value);
 
@@ -100,15 +109,24 @@ class Walk {
     if (value instanceof Map && value.keys().every((key) => typeof key === "string")) {
       return this.copyFields(Object.fromEntries(value));
     }
-    if (value instanceof Error) return this.copyFields({ name: value.name, message: value.message });
-    if (value instanceof RegExp || value instanceof URLSearchParams) return this.copy(String(value));
-    if ([Number, String, Boolean, BigInt].some((box) => value instanceof box)) return this.copy(value.valueOf());
-    if (value instanceof Map || value instanceof Set || ArrayBuffer.isView(value)) return this.copyItems(value);
+    if (value instanceof Error)
+      return this.copyFields({ name: value.name, message: value.message });
+    if (value instanceof RegExp || value instanceof URLSearchParams)
+      return this.copy(String(value));
+    if ([Number, String, Boolean, BigInt].some((box) => value instanceof box))
+      return this.copy(value.valueOf());
+    if (value instanceof Map || value instanceof Set || ArrayBuffer.isView(value))
+      return this.copyItems(value);
     if (keys(value).length > 0) return this.copyFields(value);
     if (Symbol.iterator in value) return this.copyItems(value);
-    if (Symbol.asyncIterator in value) throw new Refusal("yields its items one by one. Collect them with `await Array.fromAsync(...)`.");
+    if (Symbol.asyncIterator in value)
+      throw new Refusal(
+        "yields its items one by one. Collect them with `await Array.fromAsync(...)`.",
+      );
     const kind = value[Symbol.toStringTag] ?? value.constructor?.name ?? "object";
-    throw new Refusal(`is a ${kind} with no fields to show. Use its data, or give it a toJSON method.`);
+    throw new Refusal(
+      `is a ${kind} with no fields to show. Use its data, or give it a toJSON method.`,
+    );
   }
 
   /** @param {any} items */
@@ -135,7 +153,8 @@ class Walk {
   copyFields(fields) {
     /** @type {Record<string, unknown> | undefined} */
     let copy;
-    const isMedia = !this.forCall && "mimeType" in fields && (fields.type === "image" || fields.type === "audio");
+    const isMedia =
+      !this.forCall && "mimeType" in fields && (fields.type === "image" || fields.type === "audio");
     for (const key of keys(fields)) {
       const field = fields[key];
       if (isMedia && key === "data" && typeof field === "string") {
@@ -167,18 +186,32 @@ export function encodeValue(value) {
     const overflowed = error instanceof RangeError && /call stack/.test(error.message);
     const refusal = overflowed ? new Refusal("nests too deep to write as JSON.") : error;
     if (!(refusal instanceof Refusal)) throw error;
-    throw coded({ code: "RUN_VALUE_NOT_SERIALIZABLE", message: `The value at ${refusal.describe("$")}` });
+    throw coded({
+      code: "RUN_VALUE_NOT_SERIALIZABLE",
+      message: `The value at ${refusal.describe("$")}`,
+    });
   }
 }
 
 /** Whether `JSON.stringify` writes it as the walk would: the usual arguments, a few plain values by name. @param {any} fields */
 function isFlat(fields) {
-  if (typeof fields !== "object" || fields === null || getPrototypeOf(fields) !== PLAIN) return false;
+  if (typeof fields !== "object" || fields === null || getPrototypeOf(fields) !== PLAIN)
+    return false;
   let room = 4096;
   for (const key in fields) {
     const field = fields[key];
-    const isPlain = typeof field === "string" ? field.isWellFormed() : typeof field === "number" ? field - field === 0 : typeof field === "boolean";
-    if (!isPlain || !key.isWellFormed() || (room -= key.length + (typeof field === "string" ? field.length : 8)) < 0) return false;
+    const isPlain =
+      typeof field === "string"
+        ? field.isWellFormed()
+        : typeof field === "number"
+          ? field - field === 0
+          : typeof field === "boolean";
+    if (
+      !isPlain ||
+      !key.isWellFormed() ||
+      (room -= key.length + (typeof field === "string" ? field.length : 8)) < 0
+    )
+      return false;
   }
   return true;
 }
@@ -190,6 +223,9 @@ export function encodeArguments(args) {
     return stringify(new Walk(true).copyItems(args));
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
-    throw coded({ code: "RUN_ARGUMENT_NOT_CLONEABLE", message: `The value at ${error.describe("arguments")}` });
+    throw coded({
+      code: "RUN_ARGUMENT_NOT_CLONEABLE",
+      message: `The value at ${error.describe("arguments")}`,
+    });
   }
 }

@@ -30,11 +30,16 @@ export function report(thrown) {
     return { code: "RUN_EXCEPTION", message: bounded(`Uncaught ${text}`) };
   }
   // V8 throws this one when the allocator has refused a buffer.
-  if (thrown instanceof RangeError && /^Array ?buffer allocation failed|: Out of memory$/i.test(thrown.message)) {
+  if (
+    thrown instanceof RangeError &&
+    /^Array ?buffer allocation failed|: Out of memory$/i.test(thrown.message)
+  ) {
     ops.op_out_of_memory();
   }
   const [, file, line, column] = FIRST_FRAME.exec(String(thrown.stack)) ?? [];
-  const position = file ? { line: Number(line), column: Number(column), ...(file !== "snippet" && { file }) } : {};
+  const position = file
+    ? { line: Number(line), column: Number(column), ...(file !== "snippet" && { file }) }
+    : {};
   const failure = failures.get(thrown);
   if (failure) return { ...failure, message: bounded(String(thrown.message)), ...position };
 

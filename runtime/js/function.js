@@ -15,7 +15,13 @@ const process = { env: {} };
 /** The server makes the request, if the operator has listed its host. @param {any} input @param {object} [init] */
 async function fetch(input, init) {
   const { url, method, headers, body, redirect } = new Request(input, init);
-  const sent = { url, method, headers: [...headers], follow: redirect === "follow", body: body && ops.op_base64_encode(body) };
+  const sent = {
+    url,
+    method,
+    headers: [...headers],
+    follow: redirect === "follow",
+    body: body && ops.op_base64_encode(body),
+  };
   const reply = await call(headOf({ path: ["fetch"] }), [sent]);
   return Object.assign(new Response(reply.body, reply), { url: reply.url });
 }
@@ -24,7 +30,8 @@ async function fetch(input, init) {
 function respond(response) {
   if (!(response instanceof Response)) throw new TypeError("The function must return a Response.");
   const { status, headers, body } = response;
-  if (body && body.length > limits.response) throw coded({ code: "RESPONSE_TOO_LARGE", message: "The response is over 6 MiB." });
+  if (body && body.length > limits.response)
+    throw coded({ code: "RESPONSE_TOO_LARGE", message: "The response is over 6 MiB." });
   ops.op_respond(stringify({ status, headers: [...headers] }), body ?? new Uint8Array(0));
 }
 

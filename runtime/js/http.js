@@ -8,7 +8,8 @@ import { URL, URLSearchParams } from "./url.js";
 
 /** @param {unknown} name */
 function headerName(name) {
-  if (!/^[\w!#$%&'*+.^`|~-]+$/.test(String(name))) throw new TypeError(`"${name}" is not a header name.`);
+  if (!/^[\w!#$%&'*+.^`|~-]+$/.test(String(name)))
+    throw new TypeError(`"${name}" is not a header name.`);
   return String(name).toLowerCase();
 }
 
@@ -19,13 +20,15 @@ export class Headers {
   /** @param {HeadersInit} [init] */
   constructor(init) {
     if (!init) return;
-    for (const [name, value] of Symbol.iterator in init ? init : Object.entries(init)) this.append(name, value);
+    for (const [name, value] of Symbol.iterator in init ? init : Object.entries(init))
+      this.append(name, value);
   }
 
   /** @param {unknown} name @param {unknown} value */
   append(name, value) {
     const [key, text] = [headerName(name), String(value).trim()];
-    if (/[^\t\x20-\x7e\x80-\xff]/.test(text)) throw new TypeError(`The header ${key} can hold only one line of Latin-1 text.`);
+    if (/[^\t\x20-\x7e\x80-\xff]/.test(text))
+      throw new TypeError(`The header ${key} can hold only one line of Latin-1 text.`);
     this.#values.set(key, [...(this.#values.get(key) ?? []), text]);
   }
 
@@ -57,7 +60,10 @@ export class Headers {
   entries() {
     /** @param {string} name */
     const lines = (name) => (name === "set-cookie" ? this.getSetCookie() : [this.get(name) ?? ""]);
-    return [...this.#values.keys()].sort().flatMap((name) => lines(name).map((value) => [name, value])).values();
+    return [...this.#values.keys()]
+      .sort()
+      .flatMap((name) => lines(name).map((value) => [name, value]))
+      .values();
   }
 
   keys() {
@@ -91,8 +97,10 @@ class Body {
       this.body = bytesOf(body);
       return;
     }
-    const type = body instanceof URLSearchParams ? "application/x-www-form-urlencoded" : "text/plain";
-    if (!this.headers.has("content-type")) this.headers.set("content-type", `${type};charset=UTF-8`);
+    const type =
+      body instanceof URLSearchParams ? "application/x-www-form-urlencoded" : "text/plain";
+    if (!this.headers.has("content-type"))
+      this.headers.set("content-type", `${type};charset=UTF-8`);
     this.body = new TextEncoder().encode(body);
   }
 
@@ -117,7 +125,9 @@ class Body {
   /** The fields of a URL-encoded form. */
   async formData() {
     if (!this.headers.get("content-type")?.startsWith("application/x-www-form-urlencoded")) {
-      throw new TypeError("formData() reads application/x-www-form-urlencoded. Send a file as the whole body.");
+      throw new TypeError(
+        "formData() reads application/x-www-form-urlencoded. Send a file as the whole body.",
+      );
     }
     return new URLSearchParams(await this.text());
   }
@@ -147,7 +157,8 @@ export class Response extends Body {
   /** @param {unknown} [body] @param {{ status?: number, statusText?: string, headers?: HeadersInit }} init */
   constructor(body, { status = 200, statusText = "", headers } = {}) {
     super(body, headers);
-    if (!Number.isInteger(status) || status < 200 || status > 599) throw new RangeError("A status must be from 200 to 599.");
+    if (!Number.isInteger(status) || status < 200 || status > 599)
+      throw new RangeError("A status must be from 200 to 599.");
     this.status = status;
     this.statusText = statusText;
   }
@@ -157,7 +168,9 @@ export class Response extends Body {
     const headers = new Headers(init.headers);
     if (!headers.has("content-type")) headers.set("content-type", "application/json");
     // Large integers come out of SQL as BigInts, which JSON.stringify alone refuses.
-    const json = JSON.stringify(value, (_, part) => (typeof part === "bigint" ? String(part) : part));
+    const json = JSON.stringify(value, (_, part) =>
+      typeof part === "bigint" ? String(part) : part,
+    );
     return new Response(json, { ...init, headers });
   }
 

@@ -17,7 +17,10 @@ function quote(text) {
   const mark = ["'", '"', "`"].find((candidate) => !text.includes(candidate)) ?? "'";
   const escaped = text.slice(0, 10000).replace(/[\p{Cc}\\']/gu, (character) => {
     if (character === "'") return mark === "'" ? "\\'" : "'";
-    return ESCAPES[character] ?? `\\x${character.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`;
+    return (
+      ESCAPES[character] ??
+      `\\x${character.charCodeAt(0).toString(16).toUpperCase().padStart(2, "0")}`
+    );
   });
   return mark + escaped + mark;
 }
@@ -83,15 +86,20 @@ class Inspection {
     this.ancestors.push(value);
     const text = this.showObject(value, this.ancestors.length - 1);
     this.ancestors.pop();
-    return this.circular.includes(value) ? `<ref *${this.circular.indexOf(value) + 1}> ${text}` : text;
+    return this.circular.includes(value)
+      ? `<ref *${this.circular.indexOf(value) + 1}> ${text}`
+      : text;
   }
 
   /** @param {any} value @param {number} level */
   showObject(value, level) {
     const prototype = Object.getPrototypeOf(value);
-    const name = prototype === null ? "[Object: null prototype]" : prototype.constructor?.name || "Object";
-    const isList = Array.isArray(value) || (ArrayBuffer.isView(value) && !(value instanceof DataView));
-    const skipsKeys = (isList && /** @type {any} */ (value).length > MAX_ITEMS) || value instanceof String;
+    const name =
+      prototype === null ? "[Object: null prototype]" : prototype.constructor?.name || "Object";
+    const isList =
+      Array.isArray(value) || (ArrayBuffer.isView(value) && !(value instanceof DataView));
+    const skipsKeys =
+      (isList && /** @type {any} */ (value).length > MAX_ITEMS) || value instanceof String;
     const keys = (skipsKeys ? [] : Reflect.ownKeys(value)).filter(
       (key) =>
         Object.prototype.propertyIsEnumerable.call(value, key) &&
@@ -99,10 +107,17 @@ class Inspection {
         !(value instanceof Error && (key === "message" || key === "name")),
     );
     const atom = this.atom(value, name, level);
-    const hidden = value instanceof Error ? ["cause", "errors"].filter((key) => key in value && !keys.includes(key)) : [];
+    const hidden =
+      value instanceof Error
+        ? ["cause", "errors"].filter((key) => key in value && !keys.includes(key))
+        : [];
     if (atom !== undefined && keys.length + hidden.length === 0) return atom;
 
-    const size = isList ? /** @type {any} */ (value).length : value instanceof Map || value instanceof Set ? value.size : undefined;
+    const size = isList
+      ? /** @type {any} */ (value).length
+      : value instanceof Map || value instanceof Set
+        ? value.size
+        : undefined;
     let prefix = atom ?? (size === undefined ? name : `${name}(${size})`);
     if (prefix === "Object" || (name === "Array" && isList)) prefix = "";
     const [open, close] = isList ? "[]" : "{}";
@@ -118,12 +133,22 @@ class Inspection {
 
     const count = entries.length;
     if (isList && count > 6 && entries.every((entry) => !entry.includes("\n"))) {
-      const numbers = Array.prototype.slice.call(value, 0, count).every((n) => /^(number|bigint)$/.test(typeof n));
+      const numbers = Array.prototype.slice
+        .call(value, 0, count)
+        .every((n) => /^(number|bigint)$/.test(typeof n));
       entries = inColumns(entries, 2 * level, numbers);
     }
-    const width = entries.reduce((sum, entry) => sum + entry.length + 2, start.length + 2 * level + 10);
+    const width = entries.reduce(
+      (sum, entry) => sum + entry.length + 2,
+      start.length + 2 * level + 10,
+    );
     const oneLine = `${start} ${entries.join(", ")} ${close}`;
-    if (entries.length === count && this.lastLevel - level < 3 && width <= LINE_WIDTH && !oneLine.includes("\n")) {
+    if (
+      entries.length === count &&
+      this.lastLevel - level < 3 &&
+      width <= LINE_WIDTH &&
+      !oneLine.includes("\n")
+    ) {
       return oneLine;
     }
     const newline = `\n${"  ".repeat(level)}`;
@@ -139,12 +164,15 @@ class Inspection {
       }
       return value.name ? `[${name}: ${value.name}]` : `[${name} (anonymous)]`;
     }
-    if (value instanceof Error) return String(value.stack || value).replaceAll("\n", `\n${"  ".repeat(level)}`);
-    if (value instanceof Date) return Number.isNaN(value.getTime()) ? "Invalid Date" : value.toISOString();
+    if (value instanceof Error)
+      return String(value.stack || value).replaceAll("\n", `\n${"  ".repeat(level)}`);
+    if (value instanceof Date)
+      return Number.isNaN(value.getTime()) ? "Invalid Date" : value.toISOString();
     if (value instanceof RegExp) return String(value);
     if (value instanceof WeakMap || value instanceof WeakSet) return `${name} { <items unknown> }`;
     if (value instanceof ArrayBuffer) return `${name} { byteLength: ${value.byteLength} }`;
-    if ([Number, String, Boolean].some((box) => value instanceof box)) return `[${name}: ${this.show(value.valueOf())}]`;
+    if ([Number, String, Boolean].some((box) => value instanceof box))
+      return `[${name}: ${this.show(value.valueOf())}]`;
     const tag = value[Symbol.toStringTag];
     if (tag === "URL" || tag === "URLSearchParams") return `${tag} { ${quote(String(value))} }`;
     return typeof tag === "string" && name === "Object" ? `Object [${tag}] {}` : undefined;
@@ -154,7 +182,9 @@ class Inspection {
   items(value, isList, size) {
     if (value instanceof Promise) {
       const [state, result] = getPromiseDetails(value);
-      return [state === 0 ? "<pending>" : `${state === 2 ? "<rejected> " : ""}${this.show(result)}`];
+      return [
+        state === 0 ? "<pending>" : `${state === 2 ? "<rejected> " : ""}${this.show(result)}`,
+      ];
     }
     const items = [];
     let shown = 0;
@@ -162,11 +192,15 @@ class Inspection {
       while (shown < size && items.length < MAX_ITEMS) {
         const from = shown;
         while (shown < size && !(shown in value)) shown++;
-        items.push(shown > from ? `<${counted(shown - from, "empty item")}>` : this.show(value[shown++]));
+        items.push(
+          shown > from ? `<${counted(shown - from, "empty item")}>` : this.show(value[shown++]),
+        );
       }
     } else if (size > 0) {
       for (const [key, item] of value.entries().take(MAX_ITEMS)) {
-        shown = items.push(value instanceof Map ? `${this.show(key)} => ${this.show(item)}` : this.show(item));
+        shown = items.push(
+          value instanceof Map ? `${this.show(key)} => ${this.show(item)}` : this.show(item),
+        );
       }
     }
     if (shown < size) items.push(`... ${counted(size - shown, "more item")}`);

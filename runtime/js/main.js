@@ -12,7 +12,12 @@ import { URL, URLSearchParams } from "./url.js";
 /** @param {object} globals */
 export function defineGlobals(globals) {
   for (const [name, value] of Object.entries(globals)) {
-    Object.defineProperty(globalThis, name, { value, writable: true, configurable: true, enumerable: false });
+    Object.defineProperty(globalThis, name, {
+      value,
+      writable: true,
+      configurable: true,
+      enumerable: false,
+    });
   }
 }
 
@@ -38,7 +43,14 @@ defineGlobals({
 Math.random = random;
 
 // `Temporal` goes because only some builds of V8 have it.
-for (const name of ["Deno", "__bootstrap", "WebAssembly", "SharedArrayBuffer", "Atomics", "Temporal"]) {
+for (const name of [
+  "Deno",
+  "__bootstrap",
+  "WebAssembly",
+  "SharedArrayBuffer",
+  "Atomics",
+  "Temporal",
+]) {
   if (!Reflect.deleteProperty(globalThis, name)) throw new Error(`${name} could not be removed`);
 }
 

@@ -7,7 +7,8 @@ import { countsMore, hasMore, isToken, itemReader, unpageable } from "./page.js"
 /** @typedef {{ cursor?: number, position?: Position, headers_say_more?: true, body: any }} Answer */
 
 /** @param {unknown} value */
-const text = (value) => JSON.stringify(value, (_, part) => (typeof part === "bigint" ? `${part}` : part));
+const text = (value) =>
+  JSON.stringify(value, (_, part) => (typeof part === "bigint" ? `${part}` : part));
 
 /** @param {any[]} items */
 const haveIds = (items) => items.every((item) => item?.id != null);
@@ -18,13 +19,16 @@ const fingerprint = (items) => text(haveIds(items) ? items.map((item) => item.id
 /** How many of the first items of a page were the last of the one before. @param {any[]} before @param {any[]} items */
 function overlap(before, items) {
   const start = haveIds(items) ? before.findLastIndex((item) => item?.id === items[0]?.id) : -1;
-  return start >= 0 && text(before.slice(start)) === text(items.slice(0, before.length - start)) ? before.length - start : 0;
+  return start >= 0 && text(before.slice(start)) === text(items.slice(0, before.length - start))
+    ? before.length - start
+    : 0;
 }
 
 /** @param {string} name @param {any[]} args @param {(page: Page) => Promise<Answer>} fetch */
 export async function* everyItem(name, args, fetch) {
   const itemsOf = itemReader(name);
-  const stuck = () => unpageable(`${name} has more items but gives no next page that r.paginate can follow.`);
+  const stuck = () =>
+    unpageable(`${name} has more items but gives no next page that r.paginate can follow.`);
 
   let page = await fetch({});
   let items = itemsOf(page.body);
@@ -39,15 +43,20 @@ export async function* everyItem(name, args, fetch) {
 
   const [{ position }, size] = [page, items.length];
   /** @type {any} Where the latest page starts. */
-  let at = args.map((argument) => argument?.[position?.name ?? ""]).find((given) => given != null) ?? position?.default;
-  let reached = size + (position?.counts_pages ? Math.max((at ?? 0) - 1, 0) * size : Number(at) || 0);
-  for (let isFirst = true; ; ) {
+  let at =
+    args.map((argument) => argument?.[position?.name ?? ""]).find((given) => given != null) ??
+    position?.default;
+  let reached =
+    size + (position?.counts_pages ? Math.max((at ?? 0) - 1, 0) * size : Number(at) || 0);
+  for (let isFirst = true; ;) {
     const [{ body }, before] = [page, items];
     const more = page.headers_say_more ?? hasMore(body, reached, before.length);
     if (!(more ?? (position?.is_number && before.length > 0))) return;
     // If nothing says whether pages count from 0 or 1, page 1 shows it.
     const isProbe = position?.counts_pages && at == null;
-    const next = position?.counts_pages ? Number(at ?? 0) + 1 : (body?.next_offset ?? (isToken(body?.offset) ? body.offset : reached));
+    const next = position?.counts_pages
+      ? Number(at ?? 0) + 1
+      : (body?.next_offset ?? (isToken(body?.offset) ? body.offset : reached));
     if (!position || next === at) throw stuck();
     try {
       page = await fetch({ at: (at = next) });
@@ -65,11 +74,18 @@ export async function* everyItem(name, args, fetch) {
     } else if (fingerprint(items) === fingerprint(before)) {
       if (isProbe) continue;
       // Rows without ids may really be alike.
-      const isRepeat = haveIds(items) || !(more || (items.length > 1 && new Set(items.map(text)).size === 1));
+      const isRepeat =
+        haveIds(items) || !(more || (items.length > 1 && new Set(items.map(text)).size === 1));
       if (isRepeat && more) throw stuck();
       if (isRepeat) return;
-    } else if (isProbe && items.length === size && fingerprint(itemsOf((await fetch({})).body)) !== fingerprint(before)) {
-      throw unpageable(`${name} changes between requests, so pass the number of its first page as \`${position.name}\`.`);
+    } else if (
+      isProbe &&
+      items.length === size &&
+      fingerprint(itemsOf((await fetch({})).body)) !== fingerprint(before)
+    ) {
+      throw unpageable(
+        `${name} changes between requests, so pass the number of its first page as \`${position.name}\`.`,
+      );
     }
     [isFirst, reached] = [false, reached + items.length];
     yield* items.slice(overlap(before, items));

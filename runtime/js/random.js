@@ -25,7 +25,8 @@ export const crypto = {
     if (!ArrayBuffer.isView(array) || /^(Float|DataView)/.test(array.constructor.name)) {
       throw new TypeError("getRandomValues takes an array of integers, such as a Uint8Array.");
     }
-    if (array.byteLength > 65536) throw new RangeError("getRandomValues fills at most 65536 bytes at a time.");
+    if (array.byteLength > 65536)
+      throw new RangeError("getRandomValues fills at most 65536 bytes at a time.");
     ops.op_random(bytesOf(array));
     return array;
   },

@@ -62,7 +62,10 @@ export function turn() {
     const unhandled = ops.op_unhandled_rejection();
     if (unhandled.length > 0) throw unhandled[0];
     if (!returned) {
-      throw coded({ code: "RUN_EXCEPTION", message: "The snippet awaits a promise that nothing can settle." });
+      throw coded({
+        code: "RUN_EXCEPTION",
+        message: "The snippet awaits a promise that nothing can settle.",
+      });
     }
     send(returned.value);
   } catch (error) {
@@ -76,6 +79,8 @@ function fail(error) {
   try {
     ops.op_fail(stringify(report(error)));
   } catch {
-    ops.op_fail('{"code":"RUN_EXCEPTION","message":"The snippet threw a value that cannot be shown."}');
+    ops.op_fail(
+      '{"code":"RUN_EXCEPTION","message":"The snippet threw a value that cannot be shown."}',
+    );
   }
 }

@@ -36,7 +36,9 @@ export async function call(head, args) {
   const request = `${head}${encodeArguments(args)}}`;
   const id = ++lastId;
   if (!ops.op_call(id, request)) throw argumentsTooLarge();
-  const { encoding, body, envelope } = await new NativePromise((resolve) => pending.set(id, resolve));
+  const { encoding, body, envelope } = await new NativePromise((resolve) =>
+    pending.set(id, resolve),
+  );
   if (encoding === FAILURE) throw coded(parse(body));
   const value = encoding > JSON_WITH_DOUBLES ? body : parseReply(body, encoding);
   return envelope ? { ...parse(envelope), body: value } : value;
@@ -68,10 +70,13 @@ export function settle(id, encoding, body, envelope) {
 async function* paginate(operation, ...args) {
   const place = places.get(operation);
   if (!place) {
-    const message = "r.paginate takes the operation itself, then its arguments: r.paginate(r.api.list, { ... }).";
+    const message =
+      "r.paginate takes the operation itself, then its arguments: r.paginate(r.api.list, { ... }).";
     throw coded({ code: "INVALID_ARGUMENT", message });
   }
-  yield* everyItem(`r.${place.path.join(".")}`, args, (page) => call(headOf({ ...place, page }), args));
+  yield* everyItem(`r.${place.path.join(".")}`, args, (page) =>
+    call(headOf({ ...place, page }), args),
+  );
 }
 
 /** @param {Place} place @returns {any} */
@@ -88,7 +93,8 @@ function member(place) {
 
   /** @param {string | symbol} key */
   function get(key) {
-    if (typeof key === "symbol") return key === Symbol.toPrimitive || key === CUSTOM_INSPECT ? name : undefined;
+    if (typeof key === "symbol")
+      return key === Symbol.toPrimitive || key === CUSTOM_INSPECT ? name : undefined;
     // `await` and `JSON.stringify` look for these on any object, so they exist only where a source has them.
     if ((key === "then" || key === "toJSON") && !has(key)) return undefined;
     if (path.length === 0 && key === "paginate") return paginate;
@@ -102,9 +108,13 @@ function member(place) {
     has: (_, key) => has(key),
     ownKeys: members,
     getOwnPropertyDescriptor: (_, key) =>
-      has(key) ? { value: children.get(key) ?? get(key), enumerable: true, configurable: true } : undefined,
+      has(key)
+        ? { value: children.get(key) ?? get(key), enumerable: true, configurable: true }
+        : undefined,
     apply: (_, __, args) =>
-      bindsProject ? member({ path, project: args[0] ?? null }) : call((head ||= headOf(place)), args),
+      bindsProject
+        ? member({ path, project: args[0] ?? null })
+        : call((head ||= headOf(place)), args),
     set: () => false,
   });
   places.set(proxy, place);

@@ -9,7 +9,8 @@ import { bytesOf, ops } from "./native.js";
 const keys = new WeakMap();
 
 /** @param {Algorithm} [algorithm] */
-const nameOf = (algorithm) => String(typeof algorithm === "object" ? algorithm.name : algorithm).toUpperCase();
+const nameOf = (algorithm) =>
+  String(typeof algorithm === "object" ? algorithm.name : algorithm).toUpperCase();
 
 /** @param {string} what */
 function unsupported(what) {
@@ -42,7 +43,12 @@ export const subtle = {
       throw unsupported(`${format} ${nameOf(algorithm)} keys`);
     }
     const name = nameOf(algorithm.hash);
-    const key = { type: "secret", extractable, usages, algorithm: { name: "HMAC", hash: { name } } };
+    const key = {
+      type: "secret",
+      extractable,
+      usages,
+      algorithm: { name: "HMAC", hash: { name } },
+    };
     keys.set(key, { hash: name, bytes: bytesOf(data).slice() });
     return key;
   },
@@ -54,6 +60,11 @@ export const subtle = {
    * @param {Algorithm} algorithm @param {object} key @param {Data} signature @param {Data} data */
   async verify(algorithm, key, signature, data) {
     const [expected, given] = [sign(algorithm, key, data), bytesOf(signature)];
-    return expected.reduce((difference, byte, i) => difference | (byte ^ given[i]), expected.length ^ given.length) === 0;
+    return (
+      expected.reduce(
+        (difference, byte, i) => difference | (byte ^ given[i]),
+        expected.length ^ given.length,
+      ) === 0
+    );
   },
 };

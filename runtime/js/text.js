@@ -24,7 +24,8 @@ export class TextEncoder {
 function completeLength(bytes) {
   for (let back = 1; back <= Math.min(3, bytes.length); back++) {
     const byte = bytes[bytes.length - back];
-    if (byte >> 6 !== 0b10) return Math.clz32(~(byte << 24)) > back ? bytes.length - back : bytes.length;
+    if (byte >> 6 !== 0b10)
+      return Math.clz32(~(byte << 24)) > back ? bytes.length - back : bytes.length;
   }
   return bytes.length;
 }
@@ -36,7 +37,8 @@ export class TextDecoder {
 
   /** @param {string} label @param {{ fatal?: boolean, ignoreBOM?: boolean }} options */
   constructor(label = "utf-8", { fatal = false, ignoreBOM = false } = {}) {
-    if (!/^\s*(unicode-1-1-)?utf-?8\s*$/i.test(label)) throw new RangeError(`TextDecoder reads UTF-8, not ${label}.`);
+    if (!/^\s*(unicode-1-1-)?utf-?8\s*$/i.test(label))
+      throw new RangeError(`TextDecoder reads UTF-8, not ${label}.`);
     this.encoding = "utf-8";
     this.fatal = Boolean(fatal);
     this.ignoreBOM = Boolean(ignoreBOM);
@@ -57,14 +59,16 @@ export class TextDecoder {
 }
 
 /** @param {string} message */
-const invalidCharacter = (message) => Object.assign(new Error(message), { name: "InvalidCharacterError" });
+const invalidCharacter = (message) =>
+  Object.assign(new Error(message), { name: "InvalidCharacterError" });
 
 /** @param {string} text */
 export function btoa(text) {
   const binary = String(text);
   const bytes = new Uint8Array(binary.length);
   for (let i = 0; i < binary.length; i++) {
-    if (binary.charCodeAt(i) > 0xff) throw invalidCharacter("btoa takes Latin-1 text. Use TextEncoder first.");
+    if (binary.charCodeAt(i) > 0xff)
+      throw invalidCharacter("btoa takes Latin-1 text. Use TextEncoder first.");
     bytes[i] = binary.charCodeAt(i);
   }
   return ops.op_base64_encode(bytes);

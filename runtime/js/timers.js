@@ -23,7 +23,8 @@ const before = (a, b) => a.due < b.due || (a.due === b.due && a.order < b.order)
 /** @param {Timer} timer */
 function push(timer) {
   let at = heap.length;
-  for (; at > 0 && before(timer, heap[(at - 1) >> 1]); at = (at - 1) >> 1) heap[at] = heap[(at - 1) >> 1];
+  for (; at > 0 && before(timer, heap[(at - 1) >> 1]); at = (at - 1) >> 1)
+    heap[at] = heap[(at - 1) >> 1];
   heap[at] = timer;
 }
 

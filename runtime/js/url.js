@@ -136,7 +136,18 @@ export class URL {
 
   static {
     /** @type {(keyof UrlParts)[]} */
-    const names = ["href", "protocol", "username", "password", "host", "hostname", "port", "pathname", "search", "hash"];
+    const names = [
+      "href",
+      "protocol",
+      "username",
+      "password",
+      "host",
+      "hostname",
+      "port",
+      "pathname",
+      "search",
+      "hash",
+    ];
     for (const name of names) {
       Object.defineProperty(this.prototype, name, {
         configurable: true,

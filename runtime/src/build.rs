@@ -25,7 +25,10 @@ pub struct Access {
 /// leave. If it cannot be confined, it says why on standard error and exits with 126.
 pub fn command(access: &Access) -> std::io::Result<tokio::process::Command> {
     let mut command = tokio::process::Command::new(crate::launch::own_program()?);
-    command.arg(ARGUMENT).arg(serde_json::to_string(access)?).process_group(0);
+    command
+        .arg(ARGUMENT)
+        .arg(serde_json::to_string(access)?)
+        .process_group(0);
     Ok(command)
 }
 
@@ -45,11 +48,12 @@ pub(crate) fn execute(access: &OsString, program: &OsString, arguments: &[OsStri
 #[cfg(target_os = "linux")]
 fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
     use landlock::{
-        ABI, Access as _, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope,
-        path_beneath_rules,
+        ABI, Access as _, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr,
+        RulesetCreatedAttr, Scope, path_beneath_rules,
     };
     use seccompiler::{
-        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+        SeccompRule,
     };
 
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
@@ -64,21 +68,39 @@ fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
         .set_compatibility(CompatLevel::BestEffort)
         .scope(Scope::from_all(ABI::V6))?
         .create()?
-        .add_rules(path_beneath_rules(&access.read, AccessFs::from_read(ABI::V3)))?
-        .add_rules(path_beneath_rules(&access.write, AccessFs::from_all(ABI::V3) & !devices))?
+        .add_rules(path_beneath_rules(
+            &access.read,
+            AccessFs::from_read(ABI::V3),
+        ))?
+        .add_rules(path_beneath_rules(
+            &access.write,
+            AccessFs::from_all(ABI::V3) & !devices,
+        ))?
         .restrict_self()?;
 
     let is = |argument, operator, value: libc::c_int| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value as u64)
     };
-    let not_internet =
-        SeccompRule::new(vec![is(0, SeccompCmpOp::Ne, libc::AF_INET)?, is(0, SeccompCmpOp::Ne, libc::AF_INET6)?])?;
+    let not_internet = SeccompRule::new(vec![
+        is(0, SeccompCmpOp::Ne, libc::AF_INET)?,
+        is(0, SeccompCmpOp::Ne, libc::AF_INET6)?,
+    ])?;
     let kind = |kind| SeccompRule::new(vec![is(1, SeccompCmpOp::MaskedEq(0xf), kind)?]);
     let refused = [
         // A Unix socket leads to Docker, the desktop and the SSH agent, and Landlock does not guard it.
-        (libc::SYS_socket, if access.network { vec![not_internet] } else { vec![] }),
+        (
+            libc::SYS_socket,
+            if access.network {
+                vec![not_internet]
+            } else {
+                vec![]
+            },
+        ),
         // One end of a datagram pair can send to any socket by its path.
-        (libc::SYS_socketpair, vec![kind(libc::SOCK_DGRAM)?, kind(libc::SOCK_RAW)?]),
+        (
+            libc::SYS_socketpair,
+            vec![kind(libc::SOCK_DGRAM)?, kind(libc::SOCK_RAW)?],
+        ),
         // It makes sockets without the calls above.
         (libc::SYS_io_uring_setup, vec![]),
         // Killing the process group must end the whole build.
@@ -91,10 +113,20 @@ fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
     ];
     // Landlock does not guard a file's mode, owner, times or attributes, so by path a build could change any that the
     // user owns. Tools stop if these fail, so they succeed and do nothing. By descriptor they still work.
-    let named = SeccompRule::new(vec![SeccompCondition::new(1, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?])?;
+    let named = SeccompRule::new(vec![SeccompCondition::new(
+        1,
+        SeccompCmpArgLen::Qword,
+        SeccompCmpOp::Ne,
+        0,
+    )?])?;
     // fchmodat2, setxattrat, removexattrat and file_setattr have the same numbers everywhere.
     let mut by_path = vec![452, 463, 466, 469, libc::SYS_fchmodat, libc::SYS_fchownat];
-    by_path.extend([libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_removexattr, libc::SYS_lremovexattr]);
+    by_path.extend([
+        libc::SYS_setxattr,
+        libc::SYS_lsetxattr,
+        libc::SYS_removexattr,
+        libc::SYS_lremovexattr,
+    ]);
     #[cfg(target_arch = "x86_64")]
     by_path.extend([
         libc::SYS_chmod,
@@ -104,15 +136,26 @@ fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
         libc::SYS_utimes,
         libc::SYS_futimesat,
     ]);
-    let ignored = by_path.into_iter().map(|number| (number, vec![])).chain([(libc::SYS_utimensat, vec![named])]);
+    let ignored = by_path
+        .into_iter()
+        .map(|number| (number, vec![]))
+        .chain([(libc::SYS_utimensat, vec![named])]);
 
-    for (calls, errno) in [(refused.to_vec(), libc::EPERM.cast_unsigned()), (ignored.collect(), 0)] {
+    for (calls, errno) in [
+        (refused.to_vec(), libc::EPERM.cast_unsigned()),
+        (ignored.collect(), 0),
+    ] {
         // On x86-64, each call has a second number.
-        let both =
-            calls.into_iter().flat_map(|(number, rules)| [(number | 0x4000_0000, rules.clone()), (number, rules)]);
+        let both = calls
+            .into_iter()
+            .flat_map(|(number, rules)| [(number | 0x4000_0000, rules.clone()), (number, rules)]);
         let architecture = std::env::consts::ARCH.try_into()?;
-        let filter =
-            SeccompFilter::new(both.collect(), SeccompAction::Allow, SeccompAction::Errno(errno), architecture)?;
+        let filter = SeccompFilter::new(
+            both.collect(),
+            SeccompAction::Allow,
+            SeccompAction::Errno(errno),
+            architecture,
+        )?;
         seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?;
     }
     Ok(())

@@ -38,8 +38,16 @@ impl Role {
 }
 
 pub fn arguments(role: Role, profile: Profile) -> [String; 3] {
-    let purpose = if profile.functions { "functions" } else { "snippets" };
-    [role.argument().to_owned(), profile.memory_mb.to_string(), purpose.to_owned()]
+    let purpose = if profile.functions {
+        "functions"
+    } else {
+        "snippets"
+    };
+    [
+        role.argument().to_owned(),
+        profile.memory_mb.to_string(),
+        purpose.to_owned(),
+    ]
 }
 
 /// Takes over the process if it was started as a zygote, a cell or a build. Call it before any thread starts.
@@ -50,10 +58,25 @@ pub fn serve_if_cell() {
     {
         crate::build::execute(access, program, rest)
     }
-    let [role, memory_mb, purpose] = arguments.as_slice() else { return };
-    let Some(role) = [Role::Zygote, Role::Cell].into_iter().find(|known| role == known.argument()) else { return };
-    let Some(memory_mb) = memory_mb.to_str().and_then(|text| text.parse().ok()) else { return };
-    if let Err(error) = serve(role, Profile { memory_mb, functions: purpose == "functions" }) {
+    let [role, memory_mb, purpose] = arguments.as_slice() else {
+        return;
+    };
+    let Some(role) = [Role::Zygote, Role::Cell]
+        .into_iter()
+        .find(|known| role == known.argument())
+    else {
+        return;
+    };
+    let Some(memory_mb) = memory_mb.to_str().and_then(|text| text.parse().ok()) else {
+        return;
+    };
+    if let Err(error) = serve(
+        role,
+        Profile {
+            memory_mb,
+            functions: purpose == "functions",
+        },
+    ) {
         eprintln!("{error}");
     }
     system::exit()

@@ -23,8 +23,7 @@ use swc_ecma_transforms_typescript::typescript;
 use crate::{Fault, limits};
 pub use positions::{Position, Positions};
 
-pub(crate) const NO_IMPORTS: &str =
-    "A snippet cannot import. Everything outside the sandbox is reached through `r`; the `docs` tool lists it.";
+pub(crate) const NO_IMPORTS: &str = "A snippet cannot import. Everything outside the sandbox is reached through `r`; the `docs` tool lists it.";
 
 /// swc reserves position 0 for nodes that have none.
 const FIRST_BYTE: BytePos = BytePos(1);
@@ -43,7 +42,11 @@ pub fn snippet(source: &str) -> Result<Compiled, Fault> {
     GLOBALS.set(&Globals::new(), || {
         let module = parse(&text).map_err(fail)?;
         check::snippet(&module).map_err(fail)?;
-        Ok(emit(&strip_types(module, &text, shape::function_body), source, true))
+        Ok(emit(
+            &strip_types(module, &text, shape::function_body),
+            source,
+            true,
+        ))
     })
 }
 
@@ -62,7 +65,10 @@ pub(crate) fn syntax_error(message: impl Into<String>) -> Fault {
 }
 
 pub(crate) fn too_deep() -> Fault {
-    syntax_error(format!("The code nests more than {} deep. Move inner parts into variables.", limits::NESTING))
+    syntax_error(format!(
+        "The code nests more than {} deep. Move inner parts into variables.",
+        limits::NESTING
+    ))
 }
 
 /// Blanks a Markdown fence around the whole input, so that every position stays where it was.
@@ -70,7 +76,10 @@ fn without_fence(source: &str) -> Cow<'_, str> {
     let blank = |c: char| c.is_whitespace() || c == '\u{feff}';
     let fenced = || {
         let opened = source.trim_start_matches(blank);
-        let mark = opened.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
+        let mark = opened
+            .chars()
+            .next()
+            .filter(|mark| matches!(mark, '`' | '~'))?;
         let fence = &opened[..opened.len() - opened.trim_start_matches(mark).len()];
         let after = &opened[fence.len()..];
         let body = match after.split_once('\n') {
@@ -78,7 +87,10 @@ fn without_fence(source: &str) -> Cow<'_, str> {
             Some(_) => return None,
             None => after,
         };
-        let inner = body.trim_end().strip_suffix(fence).filter(|_| fence.len() >= 3)?;
+        let inner = body
+            .trim_end()
+            .strip_suffix(fence)
+            .filter(|_| fence.len() >= 3)?;
         Some(format!("{}{inner}", " ".repeat(source.len() - body.len())))
     };
     fenced().map_or(Cow::Borrowed(source), Cow::Owned)
@@ -86,13 +98,20 @@ fn without_fence(source: &str) -> Cow<'_, str> {
 
 fn parse(text: &str) -> Result<Module, (BytePos, Fault)> {
     let parser = || {
-        let syntax = Syntax::Typescript(TsSyntax { decorators: true, no_early_errors: true, ..TsSyntax::default() });
+        let syntax = Syntax::Typescript(TsSyntax {
+            decorators: true,
+            no_early_errors: true,
+            ..TsSyntax::default()
+        });
         let input = StringInput::new(text, FIRST_BYTE, FIRST_BYTE + BytePos(text.len() as u32));
         Parser::new_from(Lexer::new(syntax, EsVersion::latest(), input, None))
     };
     let mut statements = parser();
     let parsed = statements.parse_typescript_module();
-    let recovered = statements.take_errors().into_iter().filter(|error| *error.kind() != SyntaxError::ReturnNotAllowed);
+    let recovered = statements
+        .take_errors()
+        .into_iter()
+        .filter(|error| *error.kind() != SyntaxError::ReturnNotAllowed);
     let error: Error = match (parsed, recovered.min_by_key(Spanned::span_lo)) {
         (Ok(module), None) => return Ok(module),
         (Err(fatal), Some(earlier)) if earlier.span_lo() < fatal.span_lo() => earlier,
@@ -103,11 +122,17 @@ fn parse(text: &str) -> Result<Module, (BytePos, Fault)> {
     let mut expression = parser();
     if let Ok(expr) = expression.parse_expr()
         && matches!(*expr, Expr::Fn(_) | Expr::Object(_))
-        && expression.parse_typescript_module().is_ok_and(|rest| rest.body.iter().all(shape::is_empty))
+        && expression
+            .parse_typescript_module()
+            .is_ok_and(|rest| rest.body.iter().all(shape::is_empty))
         && expression.take_errors().is_empty()
     {
         let span = expr.span();
-        return Ok(Module { span, body: vec![ExprStmt { span, expr }.into()], shebang: None });
+        return Ok(Module {
+            span,
+            body: vec![ExprStmt { span, expr }.into()],
+            shebang: None,
+        });
     }
     Err((error.span_lo(), syntax_error(error.kind().msg())))
 }
@@ -125,12 +150,18 @@ fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module)) ->
     // The passes below cost time, and have work to do only where one of these words is in the text.
     let decorated = text.contains("class") && (text.contains('@') || text.contains("accessor"));
     if decorated {
-        HELPERS.set(&Helpers::new(false), || program.mutate((decorator_2022_03(), inject_helpers(unresolved))));
+        HELPERS.set(&Helpers::new(false), || {
+            program.mutate((decorator_2022_03(), inject_helpers(unresolved)))
+        });
     }
     if let Program::Module(module) = &mut program {
         reshape(module);
     }
-    if decorated || ["enum", "namespace", "module"].iter().any(|word| text.contains(word)) {
+    if decorated
+        || ["enum", "namespace", "module"]
+            .iter()
+            .any(|word| text.contains(word))
+    {
         program.mutate(hygiene::hygiene_with_config(hygiene::Config {
             keep_class_names: true,
             top_level_mark: top_level,
@@ -144,7 +175,11 @@ fn emit(program: &Program, source: &str, as_function: bool) -> Compiled {
     let (mut code, mut mappings) = (Vec::with_capacity(source.len() + 64), Vec::new());
     // The body is printed from its tree, so no input can close the wrapper.
     if as_function {
-        code.extend(["(async function (", shape::ENTRY, ") {\n"].concat().as_bytes());
+        code.extend(
+            ["(async function (", shape::ENTRY, ") {\n"]
+                .concat()
+                .as_bytes(),
+        );
     }
     let files = Lrc::<SourceMap>::default();
     let mut writer = JsWriter::new(files.clone(), "\n", &mut code, Some(&mut mappings));
@@ -152,10 +187,19 @@ fn emit(program: &Program, source: &str, as_function: bool) -> Compiled {
     writer.set_indent_str("");
     let cfg = Config::default().with_target(EsVersion::latest());
     // Writing to a vector cannot fail.
-    let _ = Emitter { cfg, cm: files, comments: None, wr: writer }.emit_program(program);
+    let _ = Emitter {
+        cfg,
+        cm: files,
+        comments: None,
+        wr: writer,
+    }
+    .emit_program(program);
     if as_function {
         code.extend(b"\n})");
     }
     let code = String::from_utf8(code).unwrap_or_default();
-    Compiled { code, positions: Positions::new(source, mappings, usize::from(as_function)) }
+    Compiled {
+        code,
+        positions: Positions::new(source, mappings, usize::from(as_function)),
+    }
 }

@@ -62,14 +62,24 @@ pub struct Header {
 
 impl Header {
     pub fn new(kind: Kind, length: usize) -> Self {
-        Self { kind, tag: 0, id: 0, split: 0, length: u32::try_from(length).unwrap_or(u32::MAX) }
+        Self {
+            kind,
+            tag: 0,
+            id: 0,
+            split: 0,
+            length: u32::try_from(length).unwrap_or(u32::MAX),
+        }
     }
 
     pub fn encode(self) -> [u8; HEADER_BYTES] {
         let mut bytes = [0; HEADER_BYTES];
         bytes[0] = self.kind as u8;
         bytes[1] = self.tag;
-        bytes[2..].copy_from_slice([self.id, self.split, self.length].map(u32::to_le_bytes).as_flattened());
+        bytes[2..].copy_from_slice(
+            [self.id, self.split, self.length]
+                .map(u32::to_le_bytes)
+                .as_flattened(),
+        );
         bytes
     }
 
@@ -77,7 +87,13 @@ impl Header {
         let (words, _) = bytes[2..].as_chunks();
         let [id, split, length] = [0, 1, 2].map(|index| u32::from_le_bytes(words[index]));
         let kind = *Kind::ALL.get(usize::from(bytes[0]))?;
-        (split <= length).then_some(Self { kind, tag: bytes[1], id, split, length })
+        (split <= length).then_some(Self {
+            kind,
+            tag: bytes[1],
+            id,
+            split,
+            length,
+        })
     }
 }
 

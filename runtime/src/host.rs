@@ -41,12 +41,24 @@ pub enum Encoding {
 
 impl Encoding {
     pub(crate) fn from_byte(byte: u8) -> Option<Self> {
-        [Self::Json, Self::Doubles, Self::Text, Self::Bytes, Self::Failure].get(usize::from(byte)).copied()
+        [
+            Self::Json,
+            Self::Doubles,
+            Self::Text,
+            Self::Bytes,
+            Self::Failure,
+        ]
+        .get(usize::from(byte))
+        .copied()
     }
 }
 
 impl Reply {
     pub fn new(encoding: Encoding, body: impl Into<Bytes>) -> Self {
-        Self { encoding, envelope: Bytes::new(), body: body.into() }
+        Self {
+            encoding,
+            envelope: Bytes::new(),
+            body: body.into(),
+        }
     }
 }

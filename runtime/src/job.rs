@@ -49,7 +49,11 @@ pub struct Fault {
 
 impl Fault {
     pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: code.to_owned(), message: message.into(), details: serde_json::Map::new() }
+        Self {
+            code: code.to_owned(),
+            message: message.into(),
+            details: serde_json::Map::new(),
+        }
     }
 
     pub(crate) fn at(mut self, position: crate::compile::Position) -> Self {
@@ -59,11 +63,17 @@ impl Fault {
     }
 
     pub(crate) fn crashed(cause: impl std::fmt::Display) -> Self {
-        Self::new("RUN_CRASHED", format!("The sandbox ended early: {cause}. Check `calls` for what took effect."))
+        Self::new(
+            "RUN_CRASHED",
+            format!("The sandbox ended early: {cause}. Check `calls` for what took effect."),
+        )
     }
 
     pub(crate) fn unavailable(cause: impl std::fmt::Display) -> Self {
-        Self::new("SANDBOX_UNAVAILABLE", format!("No confined process could start, so nothing ran: {cause}."))
+        Self::new(
+            "SANDBOX_UNAVAILABLE",
+            format!("No confined process could start, so nothing ran: {cause}."),
+        )
     }
 }
 

@@ -28,7 +28,11 @@ pub enum Launch {
 
 impl Default for Launch {
     fn default() -> Self {
-        if cfg!(target_os = "linux") { Self::Fork } else { Self::Spawn }
+        if cfg!(target_os = "linux") {
+            Self::Fork
+        } else {
+            Self::Spawn
+        }
     }
 }
 
@@ -54,18 +58,30 @@ pub enum Process {
 impl Cell {
     pub fn spawn(profile: Profile) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        Self::new(ours, Process::Spawned(start(Role::Cell, profile, theirs.into())?))
+        Self::new(
+            ours,
+            Process::Spawned(start(Role::Cell, profile, theirs.into())?),
+        )
     }
 
     pub fn fork(zygote: &Arc<Zygote>) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let id = zygote.next_id.fetch_add(1, Ordering::Relaxed);
         zygote.order(id, 0, Some(theirs.as_fd()))?;
-        Self::new(ours, Process::Forked { zygote: Arc::clone(zygote), id })
+        Self::new(
+            ours,
+            Process::Forked {
+                zygote: Arc::clone(zygote),
+                id,
+            },
+        )
     }
 
     fn new(socket: UnixStream, process: Process) -> io::Result<Self> {
-        Ok(Self { socket: Socket::new(socket)?, process })
+        Ok(Self {
+            socket: Socket::new(socket)?,
+            process,
+        })
     }
 }
 
@@ -74,7 +90,9 @@ impl Process {
         // This fails only when the process is gone already: a zygote's cells die with it.
         let _ = match self {
             Self::Forked { zygote, id } => zygote.order(*id, signal.as_raw(), None),
-            Self::Spawned(child) => pid_of(child).map_or(Ok(()), |pid| Ok(kill_process(pid, signal)?)),
+            Self::Spawned(child) => {
+                pid_of(child).map_or(Ok(()), |pid| Ok(kill_process(pid, signal)?))
+            }
         };
     }
 }
@@ -107,7 +125,11 @@ impl Zygote {
             let status = child.wait().await;
             tracing::debug!(?status, "the zygote ended");
         });
-        Ok(Arc::new(Self { socket, next_id: AtomicU64::new(0), pid }))
+        Ok(Arc::new(Self {
+            socket,
+            next_id: AtomicU64::new(0),
+            pid,
+        }))
     }
 
     /// With a socket, the order is to fork cell `id`. Without, it is to send it `signal`.
@@ -119,7 +141,12 @@ impl Zygote {
         }
         let id = (id << 8 | signal as u64).to_le_bytes();
         let sent = rustix::io::retry_on_intr(|| {
-            rustix::net::sendmsg(&self.socket, &[IoSlice::new(&id)], &mut rights, SendFlags::empty())
+            rustix::net::sendmsg(
+                &self.socket,
+                &[IoSlice::new(&id)],
+                &mut rights,
+                SendFlags::empty(),
+            )
         });
         if let (Err(rustix::io::Errno::AGAIN), Some(pid)) = (sent, self.pid) {
             // Its socket is open, so the process is alive and the id is still its own.
@@ -154,5 +181,9 @@ fn start(role: Role, profile: Profile, socket: OwnedFd) -> io::Result<Child> {
 
 pub fn own_program() -> io::Result<std::path::PathBuf> {
     // The link keeps naming the running binary after an upgrade has replaced the file.
-    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+    if cfg!(target_os = "linux") {
+        Ok("/proc/self/exe".into())
+    } else {
+        std::env::current_exe()
+    }
 }

@@ -45,13 +45,23 @@ mod linux {
         let mut all: Vec<Mapping> = Vec::new();
         for line in String::from_utf8_lossy(&std::fs::read("/proc/self/smaps")?).lines() {
             let mut words = line.split_ascii_whitespace();
-            match (words.next().unwrap_or_default(), words.next().unwrap_or_default(), all.last_mut()) {
+            match (
+                words.next().unwrap_or_default(),
+                words.next().unwrap_or_default(),
+                all.last_mut(),
+            ) {
                 ("Rss:", kilobytes, Some(last)) => last.is_used = kilobytes != "0",
-                ("Anonymous:" | "Swap:", kilobytes, Some(last)) => last.is_changed |= kilobytes != "0",
+                ("Anonymous:" | "Swap:", kilobytes, Some(last)) => {
+                    last.is_changed |= kilobytes != "0"
+                }
                 (range, access, _) => {
                     let address = |text| usize::from_str_radix(text, 16).ok();
-                    if let Some((start, end)) = range.split_once('-').and_then(|(a, b)| address(a).zip(address(b))) {
-                        let is_program = matches!(access, "r--p" | "r-xp" | "rw-p") && line.contains('/');
+                    if let Some((start, end)) = range
+                        .split_once('-')
+                        .and_then(|(a, b)| address(a).zip(address(b)))
+                    {
+                        let is_program =
+                            matches!(access, "r--p" | "r-xp" | "rw-p") && line.contains('/');
                         let (is_writable, is_executable) = (access == "rw-p", access == "r-xp");
                         all.push(Mapping {
                             start,
@@ -71,7 +81,11 @@ mod linux {
     /// Unmaps the code that has run so far. While the result is held, code is mapped page by page as it runs.
     pub fn map_code_exactly() -> Option<OwnedFd> {
         let watcher = watcher()?;
-        mappings().ok()?.iter().filter(|mapping| mapping.is_code()).for_each(|code| watch(&watcher, code));
+        mappings()
+            .ok()?
+            .iter()
+            .filter(|mapping| mapping.is_code())
+            .for_each(|code| watch(&watcher, code));
         Some(watcher)
     }
 
@@ -79,22 +93,40 @@ mod linux {
     /// That is moved to a file first. The process must have one thread.
     pub fn map_all_exactly() -> Option<OwnedFd> {
         let (watcher, mut all) = (watcher()?, mappings().ok()?);
-        move_to_a_file(all.iter_mut().filter(|data| data.is_program && data.is_changed && !data.is_executable));
-        all.iter().filter(|mapping| mapping.is_code()).for_each(|code| watch(&watcher, code));
+        move_to_a_file(
+            all.iter_mut()
+                .filter(|data| data.is_program && data.is_changed && !data.is_executable),
+        );
+        all.iter()
+            .filter(|mapping| mapping.is_code())
+            .for_each(|code| watch(&watcher, code));
         Some(watcher)
     }
 
     fn move_to_a_file<'a>(mappings: impl Iterator<Item = &'a mut Mapping>) -> Option<()> {
         // Passing that limit is fatal.
-        rustix::process::getrlimit(rustix::process::Resource::Fsize).current.is_none().then_some(())?;
-        let file = std::fs::File::from(rustix::fs::memfd_create("runcell-data", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
+        rustix::process::getrlimit(rustix::process::Resource::Fsize)
+            .current
+            .is_none()
+            .then_some(())?;
+        let file = std::fs::File::from(
+            rustix::fs::memfd_create("runcell-data", rustix::fs::MemfdFlags::CLOEXEC).ok()?,
+        );
         let mut offset = 0;
         for data in mappings {
-            let access = if data.is_writable { ProtFlags::READ | ProtFlags::WRITE } else { ProtFlags::READ };
+            let access = if data.is_writable {
+                ProtFlags::READ | ProtFlags::WRITE
+            } else {
+                ProtFlags::READ
+            };
             // SAFETY: the mapping is readable, and is replaced with the same bytes and access. Neither call writes to
             // a library's data, and no other thread can.
             unsafe {
-                file.write_all_at(std::slice::from_raw_parts(data.address().cast(), data.length), offset).ok()?;
+                file.write_all_at(
+                    std::slice::from_raw_parts(data.address().cast(), data.length),
+                    offset,
+                )
+                .ok()?;
                 rustix::mm::mmap(
                     data.address(),
                     data.length,
@@ -114,18 +146,30 @@ mod linux {
     /// Linux maps 16 pages of a file for each that is touched, except in a range that a userfaultfd watches for writes.
     /// Nothing writes to code, so the descriptor is never read.
     fn watcher() -> Option<OwnedFd> {
-        let flags = UserfaultfdFlags::CLOEXEC | UserfaultfdFlags::from_bits_retain(uapi::UFFD_USER_MODE_ONLY);
+        let flags = UserfaultfdFlags::CLOEXEC
+            | UserfaultfdFlags::from_bits_retain(uapi::UFFD_USER_MODE_ONLY);
         // SAFETY: only asynchronous write protection is asked for, which never stops a thread or supplies a page.
         let watcher = unsafe { rustix::mm::userfaultfd(flags) }.ok()?;
-        let mut api =
-            uffdio_api { api: uapi::UFFD_API.into(), features: uapi::UFFD_FEATURE_WP_ASYNC.into(), ioctls: 0 };
+        let mut api = uffdio_api {
+            api: uapi::UFFD_API.into(),
+            features: uapi::UFFD_FEATURE_WP_ASYNC.into(),
+            ioctls: 0,
+        };
         // SAFETY: the argument is the structure that the request takes.
-        (unsafe { libc::ioctl(watcher.as_raw_fd(), UFFDIO_API as _, &mut api) } == 0).then_some(watcher)
+        (unsafe { libc::ioctl(watcher.as_raw_fd(), UFFDIO_API as _, &mut api) } == 0)
+            .then_some(watcher)
     }
 
     fn watch(watcher: &OwnedFd, code: &Mapping) {
-        let range = uffdio_range { start: code.start as u64, len: code.length as u64 };
-        let mut request = uffdio_register { range, mode: uapi::UFFDIO_REGISTER_MODE_WP.into(), ioctls: 0 };
+        let range = uffdio_range {
+            start: code.start as u64,
+            len: code.length as u64,
+        };
+        let mut request = uffdio_register {
+            range,
+            mode: uapi::UFFDIO_REGISTER_MODE_WP.into(),
+            ioctls: 0,
+        };
         // SAFETY: the argument is the structure that the request takes. The pages equal their file's, so the same
         // bytes come back when they are next read.
         unsafe {
@@ -136,15 +180,25 @@ mod linux {
 
     /// Call this after the zygote's last allocation. `with_code` has a child start with the code mapped that is now.
     pub fn prepare_for_forks(with_code: bool) -> io::Result<()> {
-        let memory = std::fs::File::options().write(true).open("/proc/self/mem").ok().filter(|_| with_code);
+        let memory = std::fs::File::options()
+            .write(true)
+            .open("/proc/self/mem")
+            .ok()
+            .filter(|_| with_code);
         for mapping in mappings()? {
             // V8 marks its heap `MADV_DONTFORK`, so a child would start without one.
             // SAFETY: the advice changes no memory. It fails harmlessly on the kernel's own mappings.
             let _ = unsafe { madvise(mapping.address(), mapping.length, Advice::LinuxDoFork) };
-            if let Some(memory) = memory.as_ref().filter(|_| mapping.is_code() && mapping.is_used) {
+            if let Some(memory) = memory
+                .as_ref()
+                .filter(|_| mapping.is_code() && mapping.is_used)
+            {
                 // A fork copies a file's page tables only if a page was written, so one byte is written as it is.
                 // SAFETY: the mapping is readable, and starts within its file.
-                let _ = memory.write_at(&[unsafe { mapping.address().cast::<u8>().read() }], mapping.start as u64);
+                let _ = memory.write_at(
+                    &[unsafe { mapping.address().cast::<u8>().read() }],
+                    mapping.start as u64,
+                );
             }
         }
         // SAFETY: it gives back only memory that is free.
@@ -168,5 +222,7 @@ pub fn map_code_exactly() -> Option<std::os::fd::OwnedFd> {
 
 #[cfg(not(target_os = "linux"))]
 pub fn prepare_for_forks(_: bool) -> std::io::Result<()> {
-    Err(std::io::Error::other("forking V8 is safe on Linux only; set `cells = \"spawn\"` under [limits]"))
+    Err(std::io::Error::other(
+        "forking V8 is safe on Linux only; set `cells = \"spawn\"` under [limits]",
+    ))
 }

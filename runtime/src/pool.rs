@@ -36,7 +36,13 @@ struct Stock {
 impl Cells {
     /// Allows `slots` runs at once, and keeps `spares` cells ready for each profile in use.
     pub fn new(launch: Launch, slots: usize, spares: usize) -> Self {
-        Self(Arc::new(Shared { launch, spares, size: slots, slots: Semaphore::new(slots), stocks: Mutex::default() }))
+        Self(Arc::new(Shared {
+            launch,
+            spares,
+            size: slots,
+            slots: Semaphore::new(slots),
+            stocks: Mutex::default(),
+        }))
     }
 
     pub fn running(&self) -> usize {
@@ -57,12 +63,30 @@ impl Cells {
     }
 
     /// Runs `job`. Dropping the future kills the cell.
-    pub async fn run(&self, profile: Profile, job: Job, timeout: Duration, host: &impl Host) -> Finished {
-        let failed = |fault| Finished { outcome: Err(fault), logs: Vec::new(), logs_dropped: 0 };
-        let Ok(permit) = tokio::time::timeout(limits::SLOT_WAIT, self.0.slots.acquire()).await else {
-            return failed(Fault::new("RUN_BUSY", "Every slot stayed taken for five seconds, so nothing ran."));
+    pub async fn run(
+        &self,
+        profile: Profile,
+        job: Job,
+        timeout: Duration,
+        host: &impl Host,
+    ) -> Finished {
+        let failed = |fault| Finished {
+            outcome: Err(fault),
+            logs: Vec::new(),
+            logs_dropped: 0,
         };
-        let mut slot = Slot { all: &self.0.slots, size: self.0.size, held: permit.ok() };
+        let Ok(permit) = tokio::time::timeout(limits::SLOT_WAIT, self.0.slots.acquire()).await
+        else {
+            return failed(Fault::new(
+                "RUN_BUSY",
+                "Every slot stayed taken for five seconds, so nothing ran.",
+            ));
+        };
+        let mut slot = Slot {
+            all: &self.0.slots,
+            size: self.0.size,
+            held: permit.ok(),
+        };
         let deadline = Instant::now() + timeout;
         let request = supervise::encode(job);
         // A zygote's death costs a try for each spare and a few more, and one run may meet several.
@@ -79,19 +103,28 @@ impl Cells {
                 Err(NeverStarted) => tracing::debug!("a cell died before it read its job"),
             }
         }
-        failed(Fault::unavailable("it exits as it starts. Run with RUNCELL_LOG=debug to see why"))
+        failed(Fault::unavailable(
+            "it exits as it starts. Run with RUNCELL_LOG=debug to see why",
+        ))
     }
 
     fn take(&self, profile: Profile) -> io::Result<Cell> {
         let mut stocks = self.stocks();
         let stock = stocks.entry(profile).or_default();
-        stock.ready.pop_front().map_or_else(|| stock.make(self.0.launch, profile), Ok)
+        stock
+            .ready
+            .pop_front()
+            .map_or_else(|| stock.make(self.0.launch, profile), Ok)
     }
 
     fn recycle(&self, used: Cell, profile: Profile) {
         let cells = self.clone();
         tokio::spawn(async move {
-            if cells.stocks().get(&profile).is_some_and(|stock| !stock.ready.is_empty()) {
+            if cells
+                .stocks()
+                .get(&profile)
+                .is_some_and(|stock| !stock.ready.is_empty())
+            {
                 tokio::time::sleep(RECYCLE_DELAY).await;
             }
             drop(used);

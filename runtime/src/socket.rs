@@ -45,7 +45,10 @@ impl Socket {
         match self.0.get_ref().write_vectored(parts) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 let full = watch(self.0.get_ref().try_clone()?, Interest::WRITABLE)?;
-                full.async_io(Interest::WRITABLE, |mut stream| stream.write_vectored(parts)).await
+                full.async_io(Interest::WRITABLE, |mut stream| {
+                    stream.write_vectored(parts)
+                })
+                .await
             }
             result => result,
         }

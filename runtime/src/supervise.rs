@@ -30,12 +30,27 @@ pub struct Outbox(VecDeque<Bytes>);
 pub fn encode(job: Job) -> Outbox {
     let (kind, lead, body) = match job {
         Job::Snippet(code) => (Kind::Snippet, Bytes::new(), code.into()),
-        Job::Function { program, head, body } => (Kind::Function, [&program, &b"\n"[..], &head].concat().into(), body),
+        Job::Function {
+            program,
+            head,
+            body,
+        } => (
+            Kind::Function,
+            [&program, &b"\n"[..], &head].concat().into(),
+            body,
+        ),
         Job::CheckFunction(program) => (Kind::CheckFunction, Bytes::new(), program),
         Job::Probe => (Kind::Probe, Bytes::new(), Bytes::new()),
     };
     let mut outbox = Outbox::default();
-    outbox.push(Header { split: lead.len() as u32, ..Header::new(kind, lead.len() + body.len()) }, lead, body);
+    outbox.push(
+        Header {
+            split: lead.len() as u32,
+            ..Header::new(kind, lead.len() + body.len())
+        },
+        lead,
+        body,
+    );
     outbox
 }
 
@@ -49,8 +64,9 @@ pub struct Slot<'a> {
 impl Slot<'_> {
     /// Whether polling would take no time from the cell or from another run.
     fn has_a_core(&self) -> bool {
-        static SEVERAL: LazyLock<bool> =
-            LazyLock::new(|| std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1));
+        static SEVERAL: LazyLock<bool> = LazyLock::new(|| {
+            std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1)
+        });
         self.all.available_permits() + 1 == self.size && *SEVERAL
     }
 }
@@ -58,12 +74,30 @@ impl Slot<'_> {
 impl Outbox {
     fn push(&mut self, header: Header, envelope: Bytes, body: Bytes) {
         let parts = [Bytes::copy_from_slice(&header.encode()), envelope, body];
-        self.0.extend(parts.into_iter().filter(|part| !part.is_empty()));
+        self.0
+            .extend(parts.into_iter().filter(|part| !part.is_empty()));
     }
 
-    fn reply(&mut self, id: u32, Reply { encoding, envelope, body }: Reply) {
+    fn reply(
+        &mut self,
+        id: u32,
+        Reply {
+            encoding,
+            envelope,
+            body,
+        }: Reply,
+    ) {
         let header = Header::new(Kind::Reply, envelope.len() + body.len());
-        self.push(Header { tag: encoding as u8, id, split: envelope.len() as u32, ..header }, envelope, body);
+        self.push(
+            Header {
+                tag: encoding as u8,
+                id,
+                split: envelope.len() as u32,
+                ..header
+            },
+            envelope,
+            body,
+        );
     }
 
     async fn write_some(&mut self, socket: &Socket) -> io::Result<()> {
@@ -145,14 +179,24 @@ pub async fn run(
                 argument_bytes += payload.len();
                 // A sound cell holds calls back at these limits. One more request may ask for members.
                 let unanswered = calls.len() + outbox.0.len() / 3;
-                if unanswered > limits::CALLS_IN_FLIGHT || argument_bytes > 2 * limits::ARGUMENT_BYTES {
+                if unanswered > limits::CALLS_IN_FLIGHT
+                    || argument_bytes > 2 * limits::ARGUMENT_BYTES
+                {
                     break Err(Fault::crashed("it made too many calls at once"));
                 }
                 calls.push(answer(host, header, payload));
             }
-            Kind::Log if logs.len() < limits::LOG_LINES && payload.len() <= limits::LOG_LINE_BYTES => {
-                let level = Level::ALL.get(usize::from(header.tag)).copied().unwrap_or(Level::Log);
-                logs.push(Log { level, line: String::from_utf8_lossy(&payload).into_owned() });
+            Kind::Log
+                if logs.len() < limits::LOG_LINES && payload.len() <= limits::LOG_LINE_BYTES =>
+            {
+                let level = Level::ALL
+                    .get(usize::from(header.tag))
+                    .copied()
+                    .unwrap_or(Level::Log);
+                logs.push(Log {
+                    level,
+                    line: String::from_utf8_lossy(&payload).into_owned(),
+                });
             }
             Kind::LogsDropped => logs_dropped = header.id.into(),
             Kind::Value => break Ok((!payload.is_empty()).then_some(payload)),
@@ -161,7 +205,9 @@ pub async fn run(
             }
             Kind::Crashed => break Err(Fault::crashed("its engine crashed")),
             Kind::OutOfMemory => break Err(out_of_memory(profile)),
-            Kind::OutOfStack => break Err(crate::compile::too_deep().at(crate::compile::Position::START)),
+            Kind::OutOfStack => {
+                break Err(crate::compile::too_deep().at(crate::compile::Position::START));
+            }
             _ => break Err(Fault::crashed("it sent a malformed message")),
         }
     };
@@ -176,7 +222,11 @@ pub async fn run(
             Some(()) = paused => {}
         }
     }
-    Ok(Finished { outcome, logs, logs_dropped })
+    Ok(Finished {
+        outcome,
+        logs,
+        logs_dropped,
+    })
 }
 
 async fn next_pause(pauses: &mut Option<watch::Receiver<bool>>) -> Option<bool> {
@@ -190,14 +240,21 @@ async fn answer(host: &impl Host, header: Header, payload: Bytes) -> (u32, usize
     let reply = if header.kind == Kind::Call {
         host.call(payload).await
     } else {
-        let members = host.members(serde_json::from_slice(&payload).unwrap_or_default()).await;
-        Reply::new(Encoding::Doubles, serde_json::Value::from(members).to_string())
+        let members = host
+            .members(serde_json::from_slice(&payload).unwrap_or_default())
+            .await;
+        Reply::new(
+            Encoding::Doubles,
+            serde_json::Value::from(members).to_string(),
+        )
     };
     (header.id, bytes, reply)
 }
 
 pub fn take_frame(inbox: &mut BytesMut) -> Result<Option<(Header, Bytes)>, Fault> {
-    let Some(bytes) = inbox.first_chunk() else { return Ok(None) };
+    let Some(bytes) = inbox.first_chunk() else {
+        return Ok(None);
+    };
     let header = Header::decode(bytes)
         .filter(|header| header.length as usize <= MAX_PAYLOAD)
         .ok_or_else(|| Fault::crashed("it sent a malformed message"))?;
@@ -206,11 +263,17 @@ pub fn take_frame(inbox: &mut BytesMut) -> Result<Option<(Header, Bytes)>, Fault
         inbox.reserve(end - inbox.len());
         return Ok(None);
     }
-    Ok(Some((header, inbox.split_to(end).freeze().slice(HEADER_BYTES..))))
+    Ok(Some((
+        header,
+        inbox.split_to(end).freeze().slice(HEADER_BYTES..),
+    )))
 }
 
 fn timed_out() -> Fault {
-    Fault::new("RUN_TIMEOUT", "The deadline passed. Do less in one run, or raise `timeout_seconds` (300 at most).")
+    Fault::new(
+        "RUN_TIMEOUT",
+        "The deadline passed. Do less in one run, or raise `timeout_seconds` (300 at most).",
+    )
 }
 
 fn out_of_memory(profile: Profile) -> Fault {

@@ -60,37 +60,76 @@ pub struct Catalog {
 impl Catalog {
     pub fn new(built_in: Vec<Operation>, shared: Arc<Shared>) -> Self {
         let built_in = Arc::new(Listing::built_in(built_in));
-        Self { built_in, shared, sources: IndexMap::new(), changes: watch::Sender::new(()) }
+        Self {
+            built_in,
+            shared,
+            sources: IndexMap::new(),
+            changes: watch::Sender::new(()),
+        }
     }
 
     pub fn add_api(&mut self, name: &str, config: config::Api) -> Result<(), Failure> {
         let (writes, orgs) = (config.writes, config.orgs.clone());
         let source = Arc::new(openapi::Api::new(name, config, Arc::clone(&self.shared))?);
-        self.add(name, Entry { kind: "openapi", writes, orgs, source, attempt: Mutex::default() })
+        self.add(
+            name,
+            Entry {
+                kind: "openapi",
+                writes,
+                orgs,
+                source,
+                attempt: Mutex::default(),
+            },
+        )
     }
 
     pub fn add_mcp(&mut self, name: &str, config: config::Mcp) -> Result<(), Failure> {
         let (writes, orgs) = (config.writes, config.orgs.clone());
-        let source = Arc::new(mcp::Server::new(name, config, Arc::clone(&self.shared), self.changes.clone())?);
-        self.add(name, Entry { kind: "mcp", writes, orgs, source, attempt: Mutex::default() })
+        let source = Arc::new(mcp::Server::new(
+            name,
+            config,
+            Arc::clone(&self.shared),
+            self.changes.clone(),
+        )?);
+        self.add(
+            name,
+            Entry {
+                kind: "mcp",
+                writes,
+                orgs,
+                source,
+                attempt: Mutex::default(),
+            },
+        )
     }
 
     fn add(&mut self, name: &str, entry: Entry) -> Result<(), Failure> {
         let problem = if !is_identifier(&name.replace('-', "_")) || name.len() > 40 {
             "must be up to 40 letters, digits, `_` or `-`, and not start with a digit"
-        } else if RESERVED.contains(&name) || self.built_in.operations.iter().any(|op| op.segments[0] == name) {
+        } else if RESERVED.contains(&name)
+            || self
+                .built_in
+                .operations
+                .iter()
+                .any(|op| op.segments[0] == name)
+        {
             "is taken by a built-in part of `r`"
         } else if self.sources.insert(name.to_owned(), entry).is_some() {
             "is used twice"
         } else {
             return Ok(());
         };
-        Err(Failure::invalid_config(format!("The source name `{name}` {problem}. Choose another.")))
+        Err(Failure::invalid_config(format!(
+            "The source name `{name}` {problem}. Choose another."
+        )))
     }
 
     /// Begins to load the documents. MCP sources are programs, and wait for their first use.
     pub fn prefetch(&self) {
-        self.sources.values().filter(|entry| entry.kind == "openapi").for_each(|entry| drop(entry.attempt(COOL_OFF)));
+        self.sources
+            .values()
+            .filter(|entry| entry.kind == "openapi")
+            .for_each(|entry| drop(entry.attempt(COOL_OFF)));
     }
 
     /// Ticks when an MCP source says that its tools have changed.
@@ -109,39 +148,66 @@ impl Catalog {
 
     /// The names of the sources that `caller` may use, or of all of them. This loads nothing.
     pub fn names(&self, caller: Option<&Caller>) -> impl Iterator<Item = &str> {
-        let admitted = self.sources.iter().filter(move |(_, entry)| caller.is_none_or(|caller| entry.admits(caller)));
+        let admitted = self
+            .sources
+            .iter()
+            .filter(move |(_, entry)| caller.is_none_or(|caller| entry.admits(caller)));
         admitted.map(|(name, _)| name.as_str())
     }
 
     /// The sources that name no org. They are nobody's once a server has two.
     pub fn unassigned(&self) -> impl Iterator<Item = &str> {
-        self.sources.iter().filter(|(_, entry)| entry.orgs.is_none()).map(|(name, _)| name.as_str())
+        self.sources
+            .iter()
+            .filter(|(_, entry)| entry.orgs.is_none())
+            .map(|(name, _)| name.as_str())
     }
 
     /// Loads the named sources side by side.
     pub async fn survey(&self, names: Vec<&str>) -> Vec<SourceState> {
-        let entries = names.into_iter().filter_map(|name| self.sources.get_key_value(name));
-        let attempts: Vec<_> = entries.map(|(name, entry)| (name, entry.kind, entry.attempt(COOL_OFF))).collect();
+        let entries = names
+            .into_iter()
+            .filter_map(|name| self.sources.get_key_value(name));
+        let attempts: Vec<_> = entries
+            .map(|(name, entry)| (name, entry.kind, entry.attempt(COOL_OFF)))
+            .collect();
         let mut states = Vec::new();
         for (name, kind, (started, loading)) in attempts {
-            let listing = tokio::time::timeout_at(started + PATIENCE, loading).await.unwrap_or_else(|_| {
-                Err(Failure::upstream(format!("The source `{name}` is still starting.")).retry("It may be up soon."))
-            });
+            let listing = tokio::time::timeout_at(started + PATIENCE, loading)
+                .await
+                .unwrap_or_else(|_| {
+                    Err(
+                        Failure::upstream(format!("The source `{name}` is still starting."))
+                            .retry("It may be up soon."),
+                    )
+                });
             let listing = listing.map_err(|failure| self.shared.redactor.failure(failure));
-            states.push(SourceState { name: name.clone(), kind, listing });
+            states.push(SourceState {
+                name: name.clone(),
+                kind,
+                listing,
+            });
         }
         states
     }
 
     /// Loads a source if need be, and checks that it answers now.
     pub async fn ping(&self, name: &str) -> Loaded {
-        let entry = self.entry(name).ok_or_else(|| Failure::internal("no such source"))?;
+        let entry = self
+            .entry(name)
+            .ok_or_else(|| Failure::internal("no such source"))?;
         let answer = async {
             let listing = entry.listing().await?;
             entry.source.ping().await.map(|()| listing)
         };
-        let silent = || Failure::upstream(format!("The source `{name}` did not answer in {PATIENCE:?}."));
-        let answer = tokio::time::timeout(PATIENCE, answer).await.unwrap_or_else(|_| Err(silent()));
+        let silent = || {
+            Failure::upstream(format!(
+                "The source `{name}` did not answer in {PATIENCE:?}."
+            ))
+        };
+        let answer = tokio::time::timeout(PATIENCE, answer)
+            .await
+            .unwrap_or_else(|_| Err(silent()));
         answer.map_err(|failure| self.shared.redactor.failure(failure))
     }
 }
@@ -170,7 +236,10 @@ impl Entry {
         let begin = || {
             // A task of its own, so that it goes on when the call that wanted it is cancelled.
             let task = tokio::spawn(Arc::clone(&self.source).load());
-            (Instant::now(), async { task.await?.map(Arc::new) }.boxed().shared())
+            (
+                Instant::now(),
+                async { task.await?.map(Arc::new) }.boxed().shared(),
+            )
         };
         attempt.get_or_insert_with(begin).clone()
     }

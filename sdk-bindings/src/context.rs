@@ -138,9 +138,15 @@ impl Context {
 
     /// For a step that handles a secret which its caller, perhaps an agent, never sees. It has a person's rights.
     pub fn as_person(&self) -> Self {
-        let caller = Caller { channel: Channel::Terminal, ..Caller::clone(&self.caller) };
+        let caller = Caller {
+            channel: Channel::Terminal,
+            ..Caller::clone(&self.caller)
+        };
         let left = self.deadline().saturating_duration_since(Instant::now());
-        Self { approver: self.approver.clone(), ..Self::new(Arc::new(caller), left) }
+        Self {
+            approver: self.approver.clone(),
+            ..Self::new(Arc::new(caller), left)
+        }
     }
 
     pub fn deadline(&self) -> Instant {
@@ -189,7 +195,10 @@ impl Context {
             Some(approver) => self.untimed(approver.ask(ask)).await,
             None => Err(Failure::new(
                 "APPROVAL_REQUIRED",
-                format!("{} needs a person's approval, and nobody can be asked here. {}", ask.operation, ask.reason),
+                format!(
+                    "{} needs a person's approval, and nobody can be asked here. {}",
+                    ask.operation, ask.reason
+                ),
             )
             .edit("Make this call over MCP, or in a terminal.")),
         }
@@ -211,12 +220,18 @@ impl Context {
     }
 
     pub(crate) fn cursor(&self, operation: &str, cursor: usize) -> Option<url::Url> {
-        lock(&self.cursors).get(cursor).filter(|(owner, _)| owner == operation).map(|(_, url)| url.clone())
+        lock(&self.cursors)
+            .get(cursor)
+            .filter(|(owner, _)| owner == operation)
+            .map(|(_, url)| url.clone())
     }
 
     /// A buffer that counts against this run's budget until it is dropped.
     pub fn buffer(&self) -> Buffer {
-        Buffer { bytes: Vec::new(), budget: Arc::clone(&self.reply_bytes) }
+        Buffer {
+            bytes: Vec::new(),
+            budget: Arc::clone(&self.reply_bytes),
+        }
     }
 }
 
@@ -243,11 +258,15 @@ impl Buffer {
         let message = if self.bytes.len() + more > limit {
             format!("The reply is over {} MB.", limit >> 20)
         } else if self.budget.load(Ordering::Relaxed) + more > REPLY_BUDGET.max(limit) {
-            format!("The replies that this run has in flight are over {} MB together.", REPLY_BUDGET >> 20)
+            format!(
+                "The replies that this run has in flight are over {} MB together.",
+                REPLY_BUDGET >> 20
+            )
         } else {
             return Ok(());
         };
-        Err(Failure::new("REPLY_TOO_LARGE", message).edit("Ask for less at a time: a page, a range or a filter."))
+        Err(Failure::new("REPLY_TOO_LARGE", message)
+            .edit("Ask for less at a time: a page, a range or a filter."))
     }
 }
 

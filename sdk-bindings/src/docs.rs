@@ -40,7 +40,11 @@ pub struct Found {
 
 impl Docs {
     pub fn new(primer: &'static str, guides: Vec<Guide>) -> Self {
-        Self { primer, guides, index: OnceLock::new() }
+        Self {
+            primer,
+            guides,
+            index: OnceLock::new(),
+        }
     }
 
     /// Whether answering `topic` takes the operations of `source`.
@@ -50,11 +54,19 @@ impl Docs {
 
     pub fn topic(&self, view: &View<'_>, topic: &str) -> Result<String, Failure> {
         let path = dotted(topic);
-        let name = path.trim_start_matches("skills/").trim_start_matches("skills.");
-        let is_named = |op: &&Arc<Operation>| op.path == path || format!("{}.{}", op.segments[0], op.original) == path;
+        let name = path
+            .trim_start_matches("skills/")
+            .trim_start_matches("skills.");
+        let is_named = |op: &&Arc<Operation>| {
+            op.path == path || format!("{}.{}", op.segments[0], op.original) == path
+        };
         let inside: Vec<_> = view
             .operations()
-            .filter(|op| op.path.strip_prefix(&path).is_some_and(|rest| rest.starts_with('.')))
+            .filter(|op| {
+                op.path
+                    .strip_prefix(&path)
+                    .is_some_and(|rest| rest.starts_with('.'))
+            })
             .collect();
         if let Some(failure) = view
             .sources
@@ -66,8 +78,18 @@ impl Docs {
         }
         let mut text = match topic {
             "index" => return Ok(self.index(view)),
-            "sdk" => return Ok(view.operations().map(|op| section::brief(view, op)).collect::<Vec<_>>().join("\n")),
-            _ => view.operations().find(is_named).map(|operation| section::full(view, operation)).unwrap_or_default(),
+            "sdk" => {
+                return Ok(view
+                    .operations()
+                    .map(|op| section::brief(view, op))
+                    .collect::<Vec<_>>()
+                    .join("\n"));
+            }
+            _ => view
+                .operations()
+                .find(is_named)
+                .map(|operation| section::full(view, operation))
+                .unwrap_or_default(),
         };
         if let Some(guide) = self.guides.iter().find(|guide| guide.name == name) {
             text += &guide.text;
@@ -75,43 +97,88 @@ impl Docs {
         if !inside.is_empty() || view.sources.iter().any(|source| source.name == path) {
             text += &namespace(view, &path, &inside);
         }
-        if text.is_empty() { Err(self.unknown(view, &path)) } else { Ok(text) }
+        if text.is_empty() {
+            Err(self.unknown(view, &path))
+        } else {
+            Ok(text)
+        }
     }
 
     fn unknown(&self, view: &View<'_>, topic: &str) -> Failure {
         let mut topics: indexmap::IndexSet<&str> = ["index", "sdk"].into();
         topics.extend(self.guides.iter().map(|guide| guide.name.as_str()));
         topics.extend(view.gate.catalog.names(Some(view.caller)));
-        topics.extend(view.operations().map(|operation| operation.segments[0].as_str()));
-        let near = text::nearest(topic, view.operations().map(|op| op.path.as_str()).chain(topics.iter().copied()));
-        let advice = near.first().map(|best| format!(" Did you mean `{best}`?")).unwrap_or_default();
-        let advice = view.hidden_writes().map_or(advice.clone(), |hidden| format!("{advice} {hidden}"));
+        topics.extend(
+            view.operations()
+                .map(|operation| operation.segments[0].as_str()),
+        );
+        let near = text::nearest(
+            topic,
+            view.operations()
+                .map(|op| op.path.as_str())
+                .chain(topics.iter().copied()),
+        );
+        let advice = near
+            .first()
+            .map(|best| format!(" Did you mean `{best}`?"))
+            .unwrap_or_default();
+        let advice = view
+            .hidden_writes()
+            .map_or(advice.clone(), |hidden| format!("{advice} {hidden}"));
         let all = text::clipped(&Vec::from_iter(topics.iter().copied()).join(", "), 3000);
         Failure::new(
             "UNKNOWN_TOPIC",
-            format!("There is no topic `{}`.{advice} Topics: {all}.", text::clipped(topic, 200)),
+            format!(
+                "There is no topic `{}`.{advice} Topics: {all}.",
+                text::clipped(topic, 200)
+            ),
         )
         .with("did_you_mean", near)
         .edit("Pick one of these topics, or pass `search`.")
     }
 
     fn index(&self, view: &View<'_>) -> String {
-        let mut out = format!("{}\n## Namespaces\n\n| Topic | Operations | What |\n|---|---|---|\n", self.primer);
+        let mut out = format!(
+            "{}\n## Namespaces\n\n| Topic | Operations | What |\n|---|---|---|\n",
+            self.primer
+        );
         let visible = |operation: &&Arc<Operation>| view.gate.is_visible(view.caller, operation);
         for source in &view.sources {
             let (count, about) = match &source.listing {
-                Ok(listing) => (listing.operations.iter().filter(visible).count(), listing.title.clone()),
-                Err(failure) => (0, format!("Unavailable. {}", text::one_line(&failure.message))),
+                Ok(listing) => (
+                    listing.operations.iter().filter(visible).count(),
+                    listing.title.clone(),
+                ),
+                Err(failure) => (
+                    0,
+                    format!("Unavailable. {}", text::one_line(&failure.message)),
+                ),
             };
-            let _ = writeln!(out, "| `{}` | {count} | {} |", source.name, about.replace('|', "\\|"));
+            let _ = writeln!(
+                out,
+                "| `{}` | {count} | {} |",
+                source.name,
+                about.replace('|', "\\|")
+            );
         }
         let mut built_in: IndexMap<&str, Vec<&str>> = IndexMap::new();
         for operation in view.gate.catalog.built_in.operations.iter().filter(visible) {
-            let rest = operation.path.split_once('.').map_or(operation.summary.as_str(), |(_, rest)| rest);
-            built_in.entry(&operation.segments[0]).or_default().push(rest);
+            let rest = operation
+                .path
+                .split_once('.')
+                .map_or(operation.summary.as_str(), |(_, rest)| rest);
+            built_in
+                .entry(&operation.segments[0])
+                .or_default()
+                .push(rest);
         }
         for (name, members) in built_in {
-            let _ = writeln!(out, "| `{name}` | {} | {} |", members.len(), members.join(", "));
+            let _ = writeln!(
+                out,
+                "| `{name}` | {} | {} |",
+                members.len(),
+                members.join(", ")
+            );
         }
         if let Some(hidden) = view.hidden_writes() {
             let _ = writeln!(out, "\n{hidden}");
@@ -119,7 +186,12 @@ impl Docs {
         for (heading, skills) in [("Topics", false), ("Skills", true)] {
             let _ = writeln!(out, "\n## {heading}\n");
             for guide in self.guides.iter().filter(|guide| guide.is_skill == skills) {
-                let _ = writeln!(out, "- `{}`: {}", guide.name, text::one_line(&guide.description));
+                let _ = writeln!(
+                    out,
+                    "- `{}`: {}",
+                    guide.name,
+                    text::one_line(&guide.description)
+                );
             }
             if !skills {
                 out += "- `sdk`: The signature of every operation.\n";
@@ -132,18 +204,27 @@ impl Docs {
         let listings: Vec<_> = view.listings().collect();
         let mut indexes: Vec<_> = listings
             .iter()
-            .map(|listing| listing.index.get_or_init(|| Index::of_operations(&listing.operations)))
+            .map(|listing| {
+                listing
+                    .index
+                    .get_or_init(|| Index::of_operations(&listing.operations))
+            })
             .collect();
         indexes.push(self.index.get_or_init(|| Index::of_guides(&self.guides)));
-        let sections = search::rank(&indexes, words).into_iter().filter_map(|(index, at)| match listings.get(index) {
-            Some(listing) => {
-                let operation = &listing.operations[at];
-                view.gate
-                    .is_visible(view.caller, operation)
-                    .then(|| (operation.path.clone(), section::brief(view, operation)))
-            }
-            None => Some((self.guides[at].name.clone(), section::guide(&self.guides[at]))),
-        });
+        let sections = search::rank(&indexes, words)
+            .into_iter()
+            .filter_map(|(index, at)| match listings.get(index) {
+                Some(listing) => {
+                    let operation = &listing.operations[at];
+                    view.gate
+                        .is_visible(view.caller, operation)
+                        .then(|| (operation.path.clone(), section::brief(view, operation)))
+                }
+                None => Some((
+                    self.guides[at].name.clone(),
+                    section::guide(&self.guides[at]),
+                )),
+            });
         let (matches, sections): (Vec<_>, Vec<_>) = sections.take(SEARCH_RESULTS).unzip();
         let mut text = sections.join("\n");
         text += if matches.is_empty() {
@@ -165,7 +246,11 @@ impl Docs {
 
 /// A topic as a canonical path, however it was written: `r.mail["send-mail"]` is `mail.send-mail`.
 fn dotted(topic: &str) -> String {
-    let topic = topic.trim().trim_end_matches("()").replace("(project_id)", "").replace("(id)", "");
+    let topic = topic
+        .trim()
+        .trim_end_matches("()")
+        .replace("(project_id)", "")
+        .replace("(id)", "");
     let topic = topic.replace("[\"", ".").replace("\"]", "");
     topic.strip_prefix("r.").unwrap_or(&topic).to_owned()
 }
@@ -175,7 +260,9 @@ fn namespace(view: &View<'_>, path: &str, operations: &[&Arc<Operation>]) -> Str
     let mut groups: IndexMap<&str, usize> = IndexMap::new();
     for operation in operations {
         match operation.path[path.len() + 1..].split_once('.') {
-            Some((group, _)) if operations.len() > LISTED_IN_FULL => *groups.entry(group).or_default() += 1,
+            Some((group, _)) if operations.len() > LISTED_IN_FULL => {
+                *groups.entry(group).or_default() += 1
+            }
             _ if operations.len() <= 20 => out += &(section::brief(view, operation) + "\n"),
             _ => drop(writeln!(
                 out,
@@ -189,5 +276,9 @@ fn namespace(view: &View<'_>, path: &str, operations: &[&Arc<Operation>]) -> Str
     for (group, count) in groups {
         let _ = writeln!(out, "- `{path}.{group}`: {count} operations");
     }
-    out.trim_start().to_owned() + &view.hidden_writes().filter(|_| !view.sources.is_empty()).unwrap_or_default()
+    out.trim_start().to_owned()
+        + &view
+            .hidden_writes()
+            .filter(|_| !view.sources.is_empty())
+            .unwrap_or_default()
 }

@@ -26,7 +26,12 @@ pub enum NextAction {
 
 impl Failure {
     pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { code: code.into(), message: message.into(), next_actions: Vec::new(), details: Map::new() }
+        Self {
+            code: code.into(),
+            message: message.into(),
+            next_actions: Vec::new(),
+            details: Map::new(),
+        }
     }
 
     pub fn invalid_argument(field: &str, problem: impl std::fmt::Display) -> Self {
@@ -41,31 +46,41 @@ impl Failure {
     }
 
     pub fn upstream(message: impl Into<String>) -> Self {
-        Self::new("UPSTREAM_ERROR", message).run("runcell doctor", "It checks that each source answers.")
+        Self::new("UPSTREAM_ERROR", message)
+            .run("runcell doctor", "It checks that each source answers.")
     }
 
     pub fn invalid_config(message: impl Into<String>) -> Self {
-        Self::new("INVALID_CONFIG", message).run("runcell doctor", "Fix the config, check it, and restart the server.")
+        Self::new("INVALID_CONFIG", message).run(
+            "runcell doctor",
+            "Fix the config, check it, and restart the server.",
+        )
     }
 
     /// A fault of runcell or its machine, not of the request.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
-        Self::new("INTERNAL_ERROR", cause.to_string()).run("runcell doctor", "It checks this installation.")
+        Self::new("INTERNAL_ERROR", cause.to_string())
+            .run("runcell doctor", "It checks this installation.")
     }
 
     /// For a write that was sent, and whose answer was lost.
     pub(crate) fn may_have_landed(mut self) -> Self {
         self.message += " The write was sent, and may have taken effect.";
-        self.without_advice().retry("Check first whether it took effect.")
+        self.without_advice()
+            .retry("Check first whether it took effect.")
     }
 
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
-        self.details.insert(key.to_owned(), serde_json::to_value(value).unwrap_or_default());
+        self.details.insert(
+            key.to_owned(),
+            serde_json::to_value(value).unwrap_or_default(),
+        );
         self
     }
 
     pub fn edit(mut self, why: impl Into<String>) -> Self {
-        self.next_actions.push(NextAction::EditRequest { why: why.into() });
+        self.next_actions
+            .push(NextAction::EditRequest { why: why.into() });
         self
     }
 
@@ -75,16 +90,23 @@ impl Failure {
     }
 
     pub fn without_advice(self) -> Self {
-        Self { next_actions: Vec::new(), ..self }
+        Self {
+            next_actions: Vec::new(),
+            ..self
+        }
     }
 
     pub fn retry(mut self, why: impl Into<String>) -> Self {
-        self.next_actions.push(NextAction::Retry { why: why.into() });
+        self.next_actions
+            .push(NextAction::Retry { why: why.into() });
         self
     }
 
     pub fn run(mut self, command: impl Into<String>, why: impl Into<String>) -> Self {
-        self.next_actions.push(NextAction::RunCliCommand { command: command.into(), why: why.into() });
+        self.next_actions.push(NextAction::RunCliCommand {
+            command: command.into(),
+            why: why.into(),
+        });
         self
     }
 }

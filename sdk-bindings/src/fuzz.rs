@@ -8,14 +8,37 @@ use crate::schema::{Names, Style, Writer};
 
 /// Reads an API document, and writes the types of each of its operations.
 pub fn document(text: &str) -> Option<()> {
-    let shared = config::Shared { redactor: Default::default(), cache: Default::default(), reply_bytes: 0 };
-    let api = Api::new("api", config::Api { spec: "api.json".to_owned(), ..Default::default() }, Arc::new(shared));
+    let shared = config::Shared {
+        redactor: Default::default(),
+        cache: Default::default(),
+        reply_bytes: 0,
+    };
+    let api = Api::new(
+        "api",
+        config::Api {
+            spec: "api.json".to_owned(),
+            ..Default::default()
+        },
+        Arc::new(shared),
+    );
     let listing = api.ok()?.read(text.to_owned()).ok()?;
     let mut names = Names::default();
-    for shape in listing.operations.iter().filter_map(|operation| operation.shape().ok()) {
+    for shape in listing
+        .operations
+        .iter()
+        .filter_map(|operation| operation.shape().ok())
+    {
         for style in [Style::Full, Style::Brief(2)] {
-            let mut writer = Writer { names: &mut names, definitions: &shape.definitions, style };
-            shape.output.iter().chain([&shape.input]).for_each(|schema| drop(writer.write(schema, 0)));
+            let mut writer = Writer {
+                names: &mut names,
+                definitions: &shape.definitions,
+                style,
+            };
+            shape
+                .output
+                .iter()
+                .chain([&shape.input])
+                .for_each(|schema| drop(writer.write(schema, 0)));
         }
     }
     names.declare();

@@ -11,7 +11,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::operation::Request;
-use crate::{Ask, Caller, Catalog, Channel, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy, Writes};
+use crate::{
+    Ask, Caller, Catalog, Channel, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy,
+    Writes,
+};
 use crate::{config, text};
 pub use arguments::Arguments;
 use paging::{Page, Position};
@@ -19,8 +22,14 @@ use policy::{Policy, Rule};
 pub use view::View;
 
 /// All that a hosted function may call, and then only on its own project.
-const FOR_FUNCTIONS: [&str; 6] =
-    ["projects.sql", "projects.getSchema", "assets.put", "assets.get", "assets.ls", "assets.rm"];
+const FOR_FUNCTIONS: [&str; 6] = [
+    "projects.sql",
+    "projects.getSchema",
+    "assets.put",
+    "assets.get",
+    "assets.ls",
+    "assets.rm",
+];
 
 /// A run's result is searched for each secret that it has set.
 const SECRET_BYTES_PER_RUN: usize = 4 << 20;
@@ -43,7 +52,12 @@ impl Call {
     }
 
     pub fn to(path: Vec<String>, arguments: Map<String, Value>) -> Self {
-        Self { path, arguments: Arguments::Named(arguments), project: Value::Null, page: None }
+        Self {
+            path,
+            arguments: Arguments::Named(arguments),
+            project: Value::Null,
+            page: None,
+        }
     }
 }
 
@@ -58,7 +72,11 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(catalog: Catalog, policy: &config::Policy, audit: Audit) -> Result<Self, Failure> {
-        Ok(Self { policy: Policy::new(policy, &catalog)?, catalog, audit })
+        Ok(Self {
+            policy: Policy::new(policy, &catalog)?,
+            catalog,
+            audit,
+        })
     }
 
     /// Fails if a policy glob matches no operation. This loads the sources that the globs name.
@@ -88,7 +106,12 @@ impl Gate {
         note: impl FnOnce(&str),
     ) -> Result<Reply, Failure> {
         let path = text::clipped(&call.path.join("."), 200);
-        let mut record = Record { audit: &self.audit, caller: &context.caller, path, outcome: None };
+        let mut record = Record {
+            audit: &self.audit,
+            caller: &context.caller,
+            path,
+            outcome: None,
+        };
         let result = async {
             let operation = self.resolve(&context.caller, &call.path).await?;
             note(&operation.path);
@@ -96,41 +119,78 @@ impl Gate {
             self.pass(context, &operation, call).await
         };
         let result = result.await;
-        record.outcome = Some(result.as_ref().err().map_or_else(|| "ok".to_owned(), |failure| failure.code.clone()));
+        record.outcome = Some(
+            result
+                .as_ref()
+                .err()
+                .map_or_else(|| "ok".to_owned(), |failure| failure.code.clone()),
+        );
         let redactor = &self.catalog.shared.redactor;
-        result.map(|reply| redactor.reply(reply)).map_err(|failure| redactor.failure(failure))
+        result
+            .map(|reply| redactor.reply(reply))
+            .map_err(|failure| redactor.failure(failure))
     }
 
-    async fn pass(&self, context: &Arc<Context>, operation: &Operation, call: Call) -> Result<Reply, Failure> {
+    async fn pass(
+        &self,
+        context: &Arc<Context>,
+        operation: &Operation,
+        call: Call,
+    ) -> Result<Reply, Failure> {
         let caller = &*context.caller;
         let path = &operation.path;
-        self.policy.check(&self.catalog, Some(&operation.segments[0])).await?;
+        self.policy
+            .check(&self.catalog, Some(&operation.segments[0]))
+            .await?;
         if operation.secrecy == Secrecy::Takes {
             context.mark_secret();
         }
         self.admit(caller, operation, self.weakest_effect(operation))?;
 
         let bound = call.path[0] == "project" || caller.channel == Channel::Function;
-        let (mut arguments, options) = call.arguments.into_named(operation, bound.then_some(call.project))?;
+        let (mut arguments, options) = call
+            .arguments
+            .into_named(operation, bound.then_some(call.project))?;
         if caller.channel == Channel::Function {
             arguments.insert("project_id".into(), caller.project.clone().into());
         }
-        if let Some(secret) =
-            arguments.get("value").and_then(Value::as_str).filter(|_| operation.secrecy == Secrecy::Takes)
+        if let Some(secret) = arguments
+            .get("value")
+            .and_then(Value::as_str)
+            .filter(|_| operation.secrecy == Secrecy::Takes)
         {
             if context.secrets.size() + secret.len() > SECRET_BYTES_PER_RUN {
-                return Err(Failure::invalid_argument("value", "a run may set 4 MB of secrets. Go on in another."));
+                return Err(Failure::invalid_argument(
+                    "value",
+                    "a run may set 4 MB of secrets. Go on in another.",
+                ));
             }
             context.secrets.add(secret);
         }
-        if self.is_secret(operation) && matches!(caller.channel, Channel::Agent | Channel::Proxy | Channel::Function) {
+        if self.is_secret(operation)
+            && matches!(
+                caller.channel,
+                Channel::Agent | Channel::Proxy | Channel::Function
+            )
+        {
             let arguments = Value::from(arguments).to_string();
-            let message = format!("{path} returns a secret, which must not pass through an agent. Nothing was sent.");
-            return Err(Failure::new("SECRET_REQUIRES_CLI", message)
-                .run(text::command(["runcell", "call", path, &arguments]), "A person runs this in a terminal."));
+            let message = format!(
+                "{path} returns a secret, which must not pass through an agent. Nothing was sent."
+            );
+            return Err(Failure::new("SECRET_REQUIRES_CLI", message).run(
+                text::command(["runcell", "call", path, &arguments]),
+                "A person runs this in a terminal.",
+            ));
         }
-        let position = if call.page.is_some() { Position::of(operation)? } else { None };
-        if let Some((position, at)) = position.as_ref().zip(call.page.as_ref().and_then(|page| page.at.clone())) {
+        let position = if call.page.is_some() {
+            Position::of(operation)?
+        } else {
+            None
+        };
+        if let Some((position, at)) = position
+            .as_ref()
+            .zip(call.page.as_ref().and_then(|page| page.at.clone()))
+        {
             arguments.insert(position.name.into(), at);
         }
         let arguments = operation.checker()?.check(arguments)?;
@@ -141,13 +201,22 @@ impl Gate {
         };
         self.admit(caller, operation, effect)?;
         if effect == Effect::Destructive && !options.confirm {
-            let message = format!("{path} is destructive, and needs `confirm: true` in its options. Nothing was sent.");
-            return Err(Failure::new("CONFIRM_REQUIRED", message)
-                .edit("Make sure that the user wants this, then repeat the call with { confirm: true }."));
+            let message = format!(
+                "{path} is destructive, and needs `confirm: true` in its options. Nothing was sent."
+            );
+            return Err(Failure::new("CONFIRM_REQUIRED", message).edit(
+                "Make sure that the user wants this, then repeat the call with { confirm: true }.",
+            ));
         }
         if effect != Effect::Read {
-            if let Some(field) = arguments.iter().find_map(|(name, value)| holds_marker(value).then_some(name)) {
-                let problem = format!("it holds {}, and writing that would destroy the real value.", Redactor::MARKER);
+            if let Some(field) = arguments
+                .iter()
+                .find_map(|(name, value)| holds_marker(value).then_some(name))
+            {
+                let problem = format!(
+                    "it holds {}, and writing that would destroy the real value.",
+                    Redactor::MARKER
+                );
                 return Err(Failure::invalid_argument(field, problem));
             }
             if call.page.is_some() {
@@ -165,14 +234,27 @@ impl Gate {
 
         let cursor = call.page.as_ref().and_then(|page| page.cursor);
         let unknown = || Failure::invalid_argument("page", "no such page.");
-        let page = cursor.map(|cursor| context.cursor(path, cursor).ok_or_else(unknown)).transpose()?;
+        let page = cursor
+            .map(|cursor| context.cursor(path, cursor).ok_or_else(unknown))
+            .transpose()?;
         let whole_response = options.response && call.page.is_none();
-        let request = Request { arguments, whole_response, repeatable: effect == Effect::Read, page };
+        let request = Request {
+            arguments,
+            whole_response,
+            repeatable: effect == Effect::Read,
+            page,
+        };
         let mut reply = operation.handler.call(request, context).await?;
         if call.page.is_some() {
-            let cursor = reply.next.take().map(|next| ("cursor".to_owned(), context.save_cursor(path, next).into()));
-            let position = position.map(|position| ("position".to_owned(), serde_json::json!(position)));
-            let more = reply.has_more.then(|| ("headers_say_more".to_owned(), true.into()));
+            let cursor = reply
+                .next
+                .take()
+                .map(|next| ("cursor".to_owned(), context.save_cursor(path, next).into()));
+            let position =
+                position.map(|position| ("position".to_owned(), serde_json::json!(position)));
+            let more = reply
+                .has_more
+                .then(|| ("headers_say_more".to_owned(), true.into()));
             reply.envelope = Some(cursor.into_iter().chain(position).chain(more).collect());
         }
         Ok(reply)
@@ -194,25 +276,52 @@ impl Gate {
         self.ask_about(context, operation, detail).await
     }
 
-    async fn ask_about(&self, context: &Context, operation: &Operation, mut detail: Value) -> Result<(), Failure> {
+    async fn ask_about(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        mut detail: Value,
+    ) -> Result<(), Failure> {
         self.catalog.shared.redactor.value(&mut detail);
         let reason = "The policy has a person approve each call of it.".to_owned();
         context
-            .approve(Ask { operation: operation.step_of.unwrap_or(&operation.path).to_owned(), reason, detail })
+            .approve(Ask {
+                operation: operation.step_of.unwrap_or(&operation.path).to_owned(),
+                reason,
+                detail,
+            })
             .await
     }
 
     /// Passes a built-in operation whose arguments are files, and so cannot come as a [`Call`]. The caller then carries
     /// it out. `detail` is what a person is shown if the policy asks one.
-    pub async fn authorize(&self, context: &Context, path: &str, detail: Value) -> Result<(), Failure> {
-        let mut record = Record { audit: &self.audit, caller: &context.caller, path: path.to_owned(), outcome: None };
+    pub async fn authorize(
+        &self,
+        context: &Context,
+        path: &str,
+        detail: Value,
+    ) -> Result<(), Failure> {
+        let mut record = Record {
+            audit: &self.audit,
+            caller: &context.caller,
+            path: path.to_owned(),
+            outcome: None,
+        };
         let verdict = async {
             let operation = self.resolve_dotted(&context.caller, path).await?;
             self.admit(&context.caller, &operation, self.effect(&operation))?;
-            if self.needs_approval(&operation) { self.ask_about(context, &operation, detail).await } else { Ok(()) }
+            if self.needs_approval(&operation) {
+                self.ask_about(context, &operation, detail).await
+            } else {
+                Ok(())
+            }
         };
         let verdict = verdict.await;
-        record.outcome = Some(verdict.as_ref().map_or_else(|failure| failure.code.clone(), |()| "allowed".to_owned()));
+        record.outcome = Some(
+            verdict
+                .as_ref()
+                .map_or_else(|failure| failure.code.clone(), |()| "allowed".to_owned()),
+        );
         verdict
     }
 
@@ -220,7 +329,10 @@ impl Gate {
     pub fn may_write(&self, caller: &Caller, source: &str) -> bool {
         match caller.writes {
             Writes::None => false,
-            Writes::Platform => self.catalog.entry(source).is_none_or(|source| source.writes),
+            Writes::Platform => self
+                .catalog
+                .entry(source)
+                .is_none_or(|source| source.writes),
             Writes::All => true,
         }
     }
@@ -230,18 +342,25 @@ impl Gate {
         let path = &operation.path;
         let is_function = caller.channel == Channel::Function;
         if is_function && !FOR_FUNCTIONS.contains(&path.as_str()) {
-            let message = format!("A hosted function may call only {}.", FOR_FUNCTIONS.join(", "));
-            return Err(Failure::new("POLICY_DENIED", message).edit("Make this call from a `run` snippet."));
+            let message = format!(
+                "A hosted function may call only {}.",
+                FOR_FUNCTIONS.join(", ")
+            );
+            return Err(
+                Failure::new("POLICY_DENIED", message).edit("Make this call from a `run` snippet.")
+            );
         }
         if self.policy.has(Rule::Deny, operation) {
             let message = format!("The operator's policy denies {path}. Nothing was sent.");
-            return Err(
-                Failure::new("POLICY_DENIED", message).edit("Do without it, or tell the user that it is denied.")
-            );
+            return Err(Failure::new("POLICY_DENIED", message)
+                .edit("Do without it, or tell the user that it is denied."));
         }
         if caller.confined && !operation.takes_project() {
-            return Err(Failure::new("POLICY_DENIED", format!("A project's key cannot call {path}."))
-                .edit("Sign in with a token or a wallet."));
+            return Err(Failure::new(
+                "POLICY_DENIED",
+                format!("A project's key cannot call {path}."),
+            )
+            .edit("Sign in with a token or a wallet."));
         }
         if caller.org.is_none() && !operation.without_org {
             let message = "You belong to several orgs, so each request must name one.";
@@ -249,30 +368,48 @@ impl Gate {
                 .edit("Send X-Runcell-Org-ID, or pass --org or x_org_id to the proxy. r.orgs.list() has the ids."));
         }
         let why = match caller.writes {
-            _ if effect == Effect::Read || self.may_write(caller, &operation.segments[0]) => return Ok(()),
-            Writes::None if caller.remote => "It takes an admin's token, and --allow-writes beside --server.",
+            _ if effect == Effect::Read || self.may_write(caller, &operation.segments[0]) => {
+                return Ok(());
+            }
+            Writes::None if caller.remote => {
+                "It takes an admin's token, and --allow-writes beside --server."
+            }
             Writes::None => {
                 "The user must start runcell without --read-only, and with --allow-writes if it has --server."
             }
-            _ => "The user must start runcell with --allow-writes, or set `writes = true` for this source.",
+            _ => {
+                "The user must start runcell with --allow-writes, or set `writes = true` for this source."
+            }
         };
-        Err(Failure::new("WRITE_NOT_ALLOWED", format!("{path} writes, and writes are off. Nothing was sent. {why}"))
-            .edit("Use reads only, or ask the user to allow writes."))
+        Err(Failure::new(
+            "WRITE_NOT_ALLOWED",
+            format!("{path} writes, and writes are off. Nothing was sent. {why}"),
+        )
+        .edit("Use reads only, or ask the user to allow writes."))
     }
 
     pub fn is_visible(&self, caller: &Caller, operation: &Operation) -> bool {
-        Self::exists_for(caller, operation) && self.admit(caller, operation, self.weakest_effect(operation)).is_ok()
+        Self::exists_for(caller, operation)
+            && self
+                .admit(caller, operation, self.weakest_effect(operation))
+                .is_ok()
     }
 
     fn exists_for(caller: &Caller, operation: &Operation) -> bool {
-        operation.step_of.is_none() || matches!(caller.channel, Channel::Terminal | Channel::Api | Channel::Proxy)
+        operation.step_of.is_none()
+            || matches!(
+                caller.channel,
+                Channel::Terminal | Channel::Api | Channel::Proxy
+            )
     }
 
     /// The effect when no switch is set, once the policy has had its say.
     pub fn effect(&self, operation: &Operation) -> Effect {
         match operation.effect {
             // No setting turns `confirm` off for a DELETE. An MCP tool is destructive for mere want of annotations.
-            Effect::Destructive if operation.route.is_some() || operation.is_built_in() => Effect::Destructive,
+            Effect::Destructive if operation.route.is_some() || operation.is_built_in() => {
+                Effect::Destructive
+            }
             _ if self.policy.has(Rule::Read, operation) => Effect::Read,
             effect => effect,
         }
@@ -280,13 +417,23 @@ impl Gate {
 
     fn weakest_effect(&self, operation: &Operation) -> Effect {
         let effect = self.effect(operation);
-        operation.switch.map_or(effect, |(_, other)| other.min(effect))
+        operation
+            .switch
+            .map_or(effect, |(_, other)| other.min(effect))
     }
 
     /// The worst that `caller` can do with the operation.
     pub fn strongest_effect(&self, caller: &Caller, operation: &Operation) -> Effect {
-        let effects = [Some(self.effect(operation)), operation.switch.map(|(_, effect)| effect)].into_iter().flatten();
-        effects.filter(|&effect| self.admit(caller, operation, effect).is_ok()).max().unwrap_or(operation.effect)
+        let effects = [
+            Some(self.effect(operation)),
+            operation.switch.map(|(_, effect)| effect),
+        ]
+        .into_iter()
+        .flatten();
+        effects
+            .filter(|&effect| self.admit(caller, operation, effect).is_ok())
+            .max()
+            .unwrap_or(operation.effect)
     }
 
     pub fn is_secret(&self, operation: &Operation) -> bool {
@@ -310,7 +457,11 @@ struct Record<'a> {
 
 impl Drop for Record<'_> {
     fn drop(&mut self) {
-        (self.audit)(self.caller, &self.path, self.outcome.as_deref().unwrap_or("OUTCOME_UNKNOWN"));
+        (self.audit)(
+            self.caller,
+            &self.path,
+            self.outcome.as_deref().unwrap_or("OUTCOME_UNKNOWN"),
+        );
     }
 }
 
@@ -318,7 +469,9 @@ fn holds_marker(value: &Value) -> bool {
     match value {
         Value::String(text) => Redactor::is_marked(text),
         Value::Array(items) => items.iter().any(holds_marker),
-        Value::Object(fields) => fields.iter().any(|(key, field)| Redactor::is_marked(key) || holds_marker(field)),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(key, field)| Redactor::is_marked(key) || holds_marker(field)),
         _ => false,
     }
 }

@@ -16,7 +16,10 @@ use crate::{Failure, Redactor, text};
 /// Call this before making any TLS client.
 pub fn install_crypto() {
     // Fails only if a provider is installed already.
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but builds in seconds"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
 
@@ -34,12 +37,22 @@ pub fn client(url: &Url) -> Result<&'static Client, Failure> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
     let (secure, local) = (url.scheme() == "https", is_loopback(url));
     let client = CLIENTS[usize::from(secure) * 2 + usize::from(local)].get_or_init(|| {
-        let builder = if secure { builder() } else { builder().tls_certs_only([]) };
-        if local { builder.no_proxy().dns_resolver(Loopback) } else { builder }
-            .build()
-            .map_err(|error| text::causes(&error))
+        let builder = if secure {
+            builder()
+        } else {
+            builder().tls_certs_only([])
+        };
+        if local {
+            builder.no_proxy().dns_resolver(Loopback)
+        } else {
+            builder
+        }
+        .build()
+        .map_err(|error| text::causes(&error))
     });
-    client.as_ref().map_err(|cause| Failure::internal(format!("No HTTP client could be made: {cause}.")))
+    client
+        .as_ref()
+        .map_err(|cause| Failure::internal(format!("No HTTP client could be made: {cause}.")))
 }
 
 /// Browsers know that `*.localhost` is this machine, but not every system's resolver does.
@@ -47,8 +60,10 @@ struct Loopback;
 
 impl reqwest::dns::Resolve for Loopback {
     fn resolve(&self, _: reqwest::dns::Name) -> reqwest::dns::Resolving {
-        let addresses: [std::net::SocketAddr; 2] =
-            [(std::net::Ipv4Addr::LOCALHOST, 0).into(), (std::net::Ipv6Addr::LOCALHOST, 0).into()];
+        let addresses: [std::net::SocketAddr; 2] = [
+            (std::net::Ipv4Addr::LOCALHOST, 0).into(),
+            (std::net::Ipv6Addr::LOCALHOST, 0).into(),
+        ];
         Box::pin(async move { Ok(Box::new(addresses.into_iter()) as reqwest::dns::Addrs) })
     }
 }
@@ -65,13 +80,28 @@ pub fn is_loopback(url: &Url) -> bool {
 /// Names the origin alone, since the rest of a URL may hold a key.
 pub fn unreachable(url: &Url, error: reqwest::Error) -> Failure {
     let origin = url.origin().ascii_serialization();
-    Failure::upstream(format!("The request to {origin} failed: {}.", text::causes(&error.without_url())))
+    Failure::upstream(format!(
+        "The request to {origin} failed: {}.",
+        text::causes(&error.without_url())
+    ))
 }
 
 /// Reads a body of at most `limit` bytes.
-pub async fn read(response: &mut Response, mut buffer: Buffer, limit: usize) -> Result<bytes::Bytes, Failure> {
-    buffer.reserve(response.content_length().map_or(0, |length| (length as usize).min(limit)));
-    while let Some(chunk) = response.chunk().await.map_err(|error| unreachable(response.url(), error))? {
+pub async fn read(
+    response: &mut Response,
+    mut buffer: Buffer,
+    limit: usize,
+) -> Result<bytes::Bytes, Failure> {
+    buffer.reserve(
+        response
+            .content_length()
+            .map_or(0, |length| (length as usize).min(limit)),
+    );
+    while let Some(chunk) = response
+        .chunk()
+        .await
+        .map_err(|error| unreachable(response.url(), error))?
+    {
         buffer.push(&chunk, limit)?;
     }
     Ok(buffer.into())
@@ -83,7 +113,10 @@ pub fn is_http(url: &Url) -> bool {
 
 /// Where a redirect leads.
 pub fn location(response: &Response) -> Option<Url> {
-    response.url().join(response.headers().get(LOCATION)?.to_str().ok()?).ok()
+    response
+        .url()
+        .join(response.headers().get(LOCATION)?.to_str().ok()?)
+        .ok()
 }
 
 /// Checks the headers of a config section, and tells `redactor` of the credentials among them.
@@ -94,9 +127,14 @@ pub(crate) fn header_map(
 ) -> Result<HeaderMap, Failure> {
     let header = |(name, value): (&String, &SecretString)| {
         redactor.add_named(name, value.expose_secret());
-        name.parse::<HeaderName>().ok().zip(sensitive(value.expose_secret().trim())).ok_or_else(|| {
-            Failure::invalid_config(format!("[{section}] headers: `{name}` has a character that HTTP does not allow."))
-        })
+        name.parse::<HeaderName>()
+            .ok()
+            .zip(sensitive(value.expose_secret().trim()))
+            .ok_or_else(|| {
+                Failure::invalid_config(format!(
+                    "[{section}] headers: `{name}` has a character that HTTP does not allow."
+                ))
+            })
     };
     let mut map = HeaderMap::new();
     for pair in headers {
@@ -122,5 +160,9 @@ pub fn header_object(headers: &HeaderMap) -> Map<String, Value> {
             .collect::<Vec<_>>()
             .join(", ")
     };
-    headers.keys().filter(|name| *name != SET_COOKIE).map(|name| (name.to_string(), joined(name).into())).collect()
+    headers
+        .keys()
+        .filter(|name| *name != SET_COOKIE)
+        .map(|name| (name.to_string(), joined(name).into()))
+        .collect()
 }

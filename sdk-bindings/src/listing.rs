@@ -22,7 +22,12 @@ pub struct Listing {
 impl Listing {
     /// Names each operation in camelCase. Where two would get one name, both keep their original spelling, so that
     /// no name ever comes to mean another operation.
-    pub(crate) fn of_source(source: &str, title: String, operations: Vec<Operation>, problems: Vec<String>) -> Self {
+    pub(crate) fn of_source(
+        source: &str,
+        title: String,
+        operations: Vec<Operation>,
+        problems: Vec<String>,
+    ) -> Self {
         let wanted: Vec<_> = operations.iter().map(preferred_name).collect();
         let mut claims: HashMap<Vec<String>, usize> = HashMap::new();
         for (operation, name) in operations.iter().zip(&wanted) {
@@ -32,17 +37,26 @@ impl Listing {
             }
             *claims.entry(name.clone()).or_default() += 1;
         }
-        let named = operations.into_iter().zip(wanted).map(|(mut operation, wanted)| {
-            let original = vec![operation.original.clone()];
-            let (name, other) = if claims[&wanted] == 1 { (wanted, original) } else { (original, wanted) };
-            operation.other_path = Some(format!("{source}.{}", other.join(".")));
-            (name, operation)
-        });
+        let named = operations
+            .into_iter()
+            .zip(wanted)
+            .map(|(mut operation, wanted)| {
+                let original = vec![operation.original.clone()];
+                let (name, other) = if claims[&wanted] == 1 {
+                    (wanted, original)
+                } else {
+                    (original, wanted)
+                };
+                operation.other_path = Some(format!("{source}.{}", other.join(".")));
+                (name, operation)
+            });
         Self::new(Some(source), title, named, problems)
     }
 
     pub fn built_in(operations: Vec<Operation>) -> Self {
-        let named = operations.into_iter().map(|op| (segments(&op.original), op));
+        let named = operations
+            .into_iter()
+            .map(|op| (segments(&op.original), op));
         Self::new(None, "runcell".to_owned(), named, Vec::new())
     }
 
@@ -55,10 +69,17 @@ impl Listing {
         let (mut operations, mut names) = (Vec::new(), HashMap::new());
         for (name, mut operation) in named {
             if names.contains_key(&name) {
-                problems.push(format!("{} is declared twice, and the first is used", operation.original));
+                problems.push(format!(
+                    "{} is declared twice, and the first is used",
+                    operation.original
+                ));
                 continue;
             }
-            operation.segments = source.map(str::to_owned).into_iter().chain(name.iter().cloned()).collect();
+            operation.segments = source
+                .map(str::to_owned)
+                .into_iter()
+                .chain(name.iter().cloned())
+                .collect();
             operation.path = operation.segments.join(".");
             names.insert(name, operations.len());
             if source.is_some() {
@@ -66,7 +87,13 @@ impl Listing {
             }
             operations.push(Arc::new(operation));
         }
-        Self { title, operations, problems, names, index: OnceLock::new() }
+        Self {
+            title,
+            operations,
+            problems,
+            names,
+            index: OnceLock::new(),
+        }
     }
 
     pub fn find(&self, name: &[String]) -> Option<&Arc<Operation>> {
@@ -84,16 +111,34 @@ pub(crate) fn segments(path: &str) -> Vec<String> {
 
 fn preferred_name(operation: &Operation) -> Vec<String> {
     if operation.route.as_ref() == Some(&operation.original) {
-        return vec![operation.original.replace('{', " by ").to_lower_camel_case()];
+        return vec![
+            operation
+                .original
+                .replace('{', " by ")
+                .to_lower_camel_case(),
+        ];
     }
-    let segments: Vec<_> = operation.original.split(['/', '.']).map(camel_case).filter(|s| !s.is_empty()).collect();
-    if segments.is_empty() { vec![operation.original.clone()] } else { segments }
+    let segments: Vec<_> = operation
+        .original
+        .split(['/', '.'])
+        .map(camel_case)
+        .filter(|s| !s.is_empty())
+        .collect();
+    if segments.is_empty() {
+        vec![operation.original.clone()]
+    } else {
+        segments
+    }
 }
 
 /// A name that is camelCase already keeps its capitals, as in `getHTTPStatus`.
 fn camel_case(name: &str) -> String {
     let ready = name.starts_with(char::is_lowercase) && name.chars().all(char::is_alphanumeric);
-    if ready { name.to_owned() } else { name.to_lower_camel_case() }
+    if ready {
+        name.to_owned()
+    } else {
+        name.to_lower_camel_case()
+    }
 }
 
 #[cfg(test)]
@@ -106,11 +151,17 @@ mod tests {
 
     fn listing<'a>(names: impl IntoIterator<Item = &'a String>) -> Listing {
         let operation = |name: &String| {
-            let mut operation = Declaration::new(Effect::Read, "", &[], "").returns(|(): (), _| async { Ok(()) });
+            let mut operation =
+                Declaration::new(Effect::Read, "", &[], "").returns(|(): (), _| async { Ok(()) });
             operation.original.clone_from(name);
             operation
         };
-        Listing::of_source("s", String::new(), names.into_iter().map(operation).collect(), Vec::new())
+        Listing::of_source(
+            "s",
+            String::new(),
+            names.into_iter().map(operation).collect(),
+            Vec::new(),
+        )
     }
 
     proptest! {

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use rmcp::model::{CallToolRequestParams, CallToolResult, ClientConfig, Implementation, ProtocolVersion, Tool};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResult, ClientConfig, Implementation, ProtocolVersion, Tool,
+};
 use rmcp::service::{ClientLifecycleMode, ClientServiceExt, NotificationContext, RunningService};
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use rmcp::transport::{StreamableHttpClientTransport, TokioChildProcess};
@@ -29,7 +31,9 @@ const MAX_PAGES: usize = 1000;
 /// A server without a session does not announce changes, so its list is read again after this long.
 const SESSIONLESS_LIST_LIFE: Duration = Duration::from_secs(60);
 /// All that a source's program inherits. The rest of our environment may hold other sources' credentials.
-const BASE_ENVIRONMENT: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "TMPDIR"];
+const BASE_ENVIRONMENT: [&str; 8] = [
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "LANG", "TMPDIR",
+];
 
 type Session = RunningService<RoleClient, Client>;
 
@@ -52,7 +56,10 @@ struct Client {
 
 impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
-        ClientConfig::new(Default::default(), Implementation::new("runcell", env!("CARGO_PKG_VERSION")))
+        ClientConfig::new(
+            Default::default(),
+            Implementation::new("runcell", env!("CARGO_PKG_VERSION")),
+        )
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
@@ -69,7 +76,9 @@ impl Server {
         changes: watch::Sender<()>,
     ) -> Result<Self, Failure> {
         let problem = match (&config.command, &config.url) {
-            (Some(_), None) if !config.headers.is_empty() => "`headers` go with `url`. A program takes `env`",
+            (Some(_), None) if !config.headers.is_empty() => {
+                "`headers` go with `url`. A program takes `env`"
+            }
             (None, Some(_)) if !config.env.is_empty() || !config.args.is_empty() => {
                 "`args` and `env` go with `command`"
             }
@@ -80,8 +89,14 @@ impl Server {
             return Err(Failure::invalid_config(format!("[mcp.{name}]: {problem}.")));
         }
         let headers = http::header_map(&format!("mcp.{name}"), &config.headers, &shared.redactor)?;
-        config.env.iter().for_each(|(name, value)| shared.redactor.add_named(name, value.expose_secret()));
-        let client = Client { changed: Arc::default(), changes };
+        config
+            .env
+            .iter()
+            .for_each(|(name, value)| shared.redactor.add_named(name, value.expose_secret()));
+        let client = Client {
+            changed: Arc::default(),
+            changes,
+        };
         Ok(Self {
             name: name.to_owned(),
             config,
@@ -94,7 +109,9 @@ impl Server {
     }
 
     fn open_session(&self) -> Option<Arc<Session>> {
-        let session = lock(&self.session).as_ref().map(|(session, _)| Arc::clone(session));
+        let session = lock(&self.session)
+            .as_ref()
+            .map(|(session, _)| Arc::clone(session));
         session.filter(|session| !session.is_closed() && !session.is_transport_closed())
     }
 
@@ -103,7 +120,10 @@ impl Server {
         let session = if let Some(url) = &self.config.url {
             let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                 .custom_headers(
-                    self.headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect::<HashMap<_, _>>(),
+                    self.headers
+                        .iter()
+                        .map(|(name, value)| (name.clone(), value.clone()))
+                        .collect::<HashMap<_, _>>(),
                 )
                 .max_sse_event_size(self.shared.reply_bytes)
                 .max_json_response_size(self.shared.reply_bytes);
@@ -129,23 +149,50 @@ impl Server {
     fn spawn(&self) -> Result<TokioChildProcess, Failure> {
         let program = self.config.command.as_deref().unwrap_or_default();
         let mut command = tokio::process::Command::new(program);
-        command.args(&self.config.args).env_clear().kill_on_drop(true);
-        command.envs(BASE_ENVIRONMENT.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.envs(self.config.env.iter().map(|(name, value)| (name, value.expose_secret())));
+        command
+            .args(&self.config.args)
+            .env_clear()
+            .kill_on_drop(true);
+        command.envs(
+            BASE_ENVIRONMENT
+                .into_iter()
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
+        command.envs(
+            self.config
+                .env
+                .iter()
+                .map(|(name, value)| (name, value.expose_secret())),
+        );
         if let Some(folder) = &self.config.cwd {
             command.current_dir(folder);
         }
-        let spawned =
-            TokioChildProcess::builder(command).stderr(Stdio::piped()).max_line_length(self.shared.reply_bytes).spawn();
+        let spawned = TokioChildProcess::builder(command)
+            .stderr(Stdio::piped())
+            .max_line_length(self.shared.reply_bytes)
+            .spawn();
         let (process, stderr) = spawned.map_err(|error| {
-            Failure::upstream(format!("The source `{}` could not run `{program}`: {error}.", self.name))
+            Failure::upstream(format!(
+                "The source `{}` could not run `{program}`: {error}.",
+                self.name
+            ))
         })?;
-        let (name, shared, last_words) = (self.name.clone(), Arc::clone(&self.shared), Arc::clone(&self.last_words));
+        let (name, shared, last_words) = (
+            self.name.clone(),
+            Arc::clone(&self.shared),
+            Arc::clone(&self.last_words),
+        );
         lock(&last_words).clear();
         tokio::spawn(async move {
-            let Some(mut stderr) = stderr.map(BufReader::new) else { return };
+            let Some(mut stderr) = stderr.map(BufReader::new) else {
+                return;
+            };
             let mut bytes = Vec::new();
-            while let Ok(1..) = (&mut stderr).take(64 << 10).read_until(b'\n', &mut bytes).await {
+            while let Ok(1..) = (&mut stderr)
+                .take(64 << 10)
+                .read_until(b'\n', &mut bytes)
+                .await
+            {
                 let mut line = String::from_utf8_lossy(&std::mem::take(&mut bytes)).into_owned();
                 shared.redactor.text(&mut line);
                 tracing::debug!(source = name, "{}", line.trim_end());
@@ -162,7 +209,11 @@ impl Server {
     async fn failed(&self, what: &str, error: &(dyn std::error::Error + Sync)) -> Failure {
         // Its last words may still be in the pipe.
         tokio::time::sleep(Duration::from_millis(20)).await;
-        let mut message = format!("The source `{}` {what}: {}.", self.name, text::causes(error));
+        let mut message = format!(
+            "The source `{}` {what}: {}.",
+            self.name,
+            text::causes(error)
+        );
         if let Some(url) = &self.config.url {
             message = message.replace(url.as_str(), &url.origin().ascii_serialization());
         }
@@ -181,7 +232,9 @@ impl Server {
                 Ok(session) => session,
                 Err(failure) => {
                     let preferred_versions = vec![ProtocolVersion::LATEST];
-                    self.connect(ClientLifecycleMode::Discover { preferred_versions }).await.map_err(|_| failure)?
+                    self.connect(ClientLifecycleMode::Discover { preferred_versions })
+                        .await
+                        .map_err(|_| failure)?
                 }
             }),
         };
@@ -194,8 +247,16 @@ impl Server {
             }
         };
         *lock(&self.session) = Some((Arc::clone(&session), Instant::now()));
-        let operations = tools.into_iter().map(|tool| self.operation(tool, &session)).collect();
-        Ok(Listing::of_source(&self.name, "an MCP server".to_owned(), operations, Vec::new()))
+        let operations = tools
+            .into_iter()
+            .map(|tool| self.operation(tool, &session))
+            .collect();
+        Ok(Listing::of_source(
+            &self.name,
+            "an MCP server".to_owned(),
+            operations,
+            Vec::new(),
+        ))
     }
 
     fn operation(self: &Arc<Self>, tool: Tool, session: &Arc<Session>) -> Operation {
@@ -206,14 +267,28 @@ impl Server {
             (_, Some(false)) => Effect::Write,
             _ => Effect::Destructive,
         };
-        let mut description =
-            tool.description.as_deref().or(tool.title.as_deref()).unwrap_or_default().trim().to_owned();
+        let mut description = tool
+            .description
+            .as_deref()
+            .or(tool.title.as_deref())
+            .unwrap_or_default()
+            .trim()
+            .to_owned();
         self.shared.redactor.text(&mut description);
         let name = tool.name.to_string();
-        let mut operation =
-            Operation::new(name, effect, Call { tool, server: Arc::clone(self), session: Arc::clone(session) });
-        operation.summary =
-            text::clipped(&text::one_line(description.split_inclusive(". ").next().unwrap_or_default()), 200);
+        let mut operation = Operation::new(
+            name,
+            effect,
+            Call {
+                tool,
+                server: Arc::clone(self),
+                session: Arc::clone(session),
+            },
+        );
+        operation.summary = text::clipped(
+            &text::one_line(description.split_inclusive(". ").next().unwrap_or_default()),
+            200,
+        );
         operation.description = description;
         operation
     }
@@ -221,21 +296,36 @@ impl Server {
 
 impl Source for Server {
     fn load(self: Arc<Self>) -> BoxFuture<'static, Result<Listing, Failure>> {
-        let silent = Failure::upstream(format!("The source `{}` did not answer within {START_TIME:?}.", self.name));
-        async { tokio::time::timeout(START_TIME, self.list()).await.unwrap_or(Err(silent)) }.boxed()
+        let silent = Failure::upstream(format!(
+            "The source `{}` did not answer within {START_TIME:?}.",
+            self.name
+        ));
+        async {
+            tokio::time::timeout(START_TIME, self.list())
+                .await
+                .unwrap_or(Err(silent))
+        }
+        .boxed()
     }
 
     fn is_stale(&self) -> bool {
-        let Some(session) = self.open_session() else { return true };
-        let sessionless = session.peer_info().is_some_and(|info| !info.protocol_version.has_initialize());
-        let aged = lock(&self.session).as_ref().is_some_and(|(_, listed)| listed.elapsed() > SESSIONLESS_LIST_LIFE);
+        let Some(session) = self.open_session() else {
+            return true;
+        };
+        let sessionless = session
+            .peer_info()
+            .is_some_and(|info| !info.protocol_version.has_initialize());
+        let aged = lock(&self.session)
+            .as_ref()
+            .is_some_and(|(_, listed)| listed.elapsed() > SESSIONLESS_LIST_LIFE);
         self.client.changed.load(Ordering::Relaxed) || (sessionless && aged)
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {
         Box::pin(async {
-            let session =
-                self.open_session().ok_or_else(|| Failure::upstream(format!("`{}` has ended.", self.name)))?;
+            let session = self
+                .open_session()
+                .ok_or_else(|| Failure::upstream(format!("`{}` has ended.", self.name)))?;
             match session.list_tools(None).await {
                 Ok(_) => Ok(()),
                 Err(error) => Err(self.failed("did not answer", &error).await),
@@ -256,22 +346,39 @@ impl Handler for Call {
         Ok(Shape::standalone(self.tool.schema_as_json_value(), output))
     }
 
-    fn call<'a>(&'a self, request: Request, context: &'a Arc<Context>) -> BoxFuture<'a, Result<Reply, Failure>> {
+    fn call<'a>(
+        &'a self,
+        request: Request,
+        context: &'a Arc<Context>,
+    ) -> BoxFuture<'a, Result<Reply, Failure>> {
         Box::pin(async move {
             let mut arguments = request.arguments;
             arguments.values_mut().for_each(schema::untag_bytes);
-            let params = CallToolRequestParams::new(self.tool.name.clone()).with_arguments(arguments);
+            let params =
+                CallToolRequestParams::new(self.tool.name.clone()).with_arguments(arguments);
             let mut reply = match self.session.call_tool(params).await {
                 Ok(result) => read(result, &self.server.shared)?,
                 Err(ServiceError::McpError(error)) => {
-                    return Err(tool_error(error.message.into(), error.data, &self.server.shared));
+                    return Err(tool_error(
+                        error.message.into(),
+                        error.data,
+                        &self.server.shared,
+                    ));
                 }
                 Err(error) => {
-                    if matches!(error, ServiceError::TransportClosed | ServiceError::TransportSend(_)) {
-                        lock(&self.server.session).take_if(|(session, _)| Arc::ptr_eq(session, &self.session));
+                    if matches!(
+                        error,
+                        ServiceError::TransportClosed | ServiceError::TransportSend(_)
+                    ) {
+                        lock(&self.server.session)
+                            .take_if(|(session, _)| Arc::ptr_eq(session, &self.session));
                     }
                     let failure = self.server.failed("ended during the call", &error).await;
-                    return Err(if request.repeatable { failure } else { failure.may_have_landed() });
+                    return Err(if request.repeatable {
+                        failure
+                    } else {
+                        failure.may_have_landed()
+                    });
                 }
             };
             let mut held = context.buffer();
@@ -279,9 +386,12 @@ impl Handler for Call {
             reply.body = held.into();
             if request.whole_response {
                 reply.envelope = Some(
-                    [("status".to_owned(), 200.into()), ("headers".to_owned(), Value::Object(Default::default()))]
-                        .into_iter()
-                        .collect(),
+                    [
+                        ("status".to_owned(), 200.into()),
+                        ("headers".to_owned(), Value::Object(Default::default())),
+                    ]
+                    .into_iter()
+                    .collect(),
                 );
             }
             Ok(reply)
@@ -290,10 +400,18 @@ impl Handler for Call {
 }
 
 fn read(result: CallToolResult, shared: &Shared) -> Result<Reply, Failure> {
-    let texts: Vec<&str> = result.content.iter().filter_map(|block| Some(block.as_text()?.text.as_str())).collect();
+    let texts: Vec<&str> = result
+        .content
+        .iter()
+        .filter_map(|block| Some(block.as_text()?.text.as_str()))
+        .collect();
     let text = texts.join("\n");
     if result.is_error == Some(true) {
-        let message = if text.is_empty() { "The tool failed without a message.".to_owned() } else { text };
+        let message = if text.is_empty() {
+            "The tool failed without a message.".to_owned()
+        } else {
+            text
+        };
         return Err(tool_error(message, result.structured_content, shared));
     }
     match &result.structured_content {
@@ -303,7 +421,10 @@ fn read(result: CallToolResult, shared: &Shared) -> Result<Reply, Failure> {
         None => {
             let is_json = text.trim_start().starts_with(['{', '['])
                 && serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
-            Ok(Reply::new(if is_json { Format::Json } else { Format::Text }, text))
+            Ok(Reply::new(
+                if is_json { Format::Json } else { Format::Text },
+                text,
+            ))
         }
     }
 }
@@ -311,7 +432,8 @@ fn read(result: CallToolResult, shared: &Shared) -> Result<Reply, Failure> {
 fn tool_error(mut message: String, body: Option<Value>, shared: &Shared) -> Failure {
     // Before the cut, which could leave the start of a credential that no longer matches.
     shared.redactor.text(&mut message);
-    let failure = Failure::new("UPSTREAM_ERROR", text::clipped(&message, 4000)).edit("The message is the tool's own.");
+    let failure = Failure::new("UPSTREAM_ERROR", text::clipped(&message, 4000))
+        .edit("The message is the tool's own.");
     match body.filter(|body| body.to_string().len() <= 64 << 10) {
         Some(body) => failure.with("body", body),
         None => failure,

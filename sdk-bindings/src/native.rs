@@ -13,7 +13,8 @@ use crate::operation::{Handler, Request};
 use crate::schema::{self, Shape};
 use crate::{Context, Effect, Failure, Operation, Reply, Secrecy};
 
-type Run<T> = Box<dyn Fn(Value, Arc<Context>) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
+type Run<T> =
+    Box<dyn Fn(Value, Arc<Context>) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
 
 /// Describes an operation, then takes its code with [`returns`](Self::returns) or [`replies`](Self::replies).
 pub struct Declaration {
@@ -30,7 +31,12 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    pub fn new(effect: Effect, path: &'static str, positional: &'static [&'static str], summary: &'static str) -> Self {
+    pub fn new(
+        effect: Effect,
+        path: &'static str,
+        positional: &'static [&'static str],
+        summary: &'static str,
+    ) -> Self {
         let (switch, secrecy) = (None, Secrecy::None);
         Self {
             path,
@@ -47,12 +53,18 @@ impl Declaration {
     }
 
     pub fn describe(self, description: &'static str) -> Self {
-        Self { description, ..self }
+        Self {
+            description,
+            ..self
+        }
     }
 
     /// When the boolean argument `flag` is true, the call has this effect instead.
     pub fn when(self, flag: &'static str, effect: Effect) -> Self {
-        Self { switch: Some((flag, effect)), ..self }
+        Self {
+            switch: Some((flag, effect)),
+            ..self
+        }
     }
 
     pub fn secrecy(self, secrecy: Secrecy) -> Self {
@@ -60,12 +72,18 @@ impl Declaration {
     }
 
     pub fn without_org(self) -> Self {
-        Self { without_org: true, ..self }
+        Self {
+            without_org: true,
+            ..self
+        }
     }
 
     /// Keeps it from agents, and puts it under the policy for `operation`.
     pub fn step_of(self, operation: &'static str) -> Self {
-        Self { step_of: Some(operation), ..self }
+        Self {
+            step_of: Some(operation),
+            ..self
+        }
     }
 
     /// Gives what a person sees when asked to approve a call.
@@ -76,7 +94,10 @@ impl Declaration {
     where
         Work: Future<Output = Result<Value, Failure>> + Send + 'static,
     {
-        Self { preview: Some(erase(preview)), ..self }
+        Self {
+            preview: Some(erase(preview)),
+            ..self
+        }
     }
 
     pub fn returns<Input: DeserializeOwned + JsonSchema, Output: Serialize + JsonSchema, Work>(
@@ -87,7 +108,11 @@ impl Declaration {
         Work: Future<Output = Result<Output, Failure>> + Send + 'static,
     {
         let run = move |input, context| run(input, context).map(|output| Reply::json(&output?));
-        self.finish(erase(run), schema::of_input::<Input>, schema::of_output::<Output>)
+        self.finish(
+            erase(run),
+            schema::of_input::<Input>,
+            schema::of_output::<Output>,
+        )
     }
 
     /// For code that has its reply as bytes already. `Output` describes them.
@@ -98,11 +123,20 @@ impl Declaration {
     where
         Work: Future<Output = Result<Reply, Failure>> + Send + 'static,
     {
-        self.finish(erase(run), schema::of_input::<Input>, schema::of_output::<Output>)
+        self.finish(
+            erase(run),
+            schema::of_input::<Input>,
+            schema::of_output::<Output>,
+        )
     }
 
     fn finish(self, run: Run<Reply>, input: fn() -> Value, output: fn() -> Value) -> Operation {
-        let handler = Native { run, preview: self.preview, input, output };
+        let handler = Native {
+            run,
+            preview: self.preview,
+            input,
+            output,
+        };
         let mut operation = Operation::new(self.path.to_owned(), self.effect, handler);
         operation.summary = self.summary.to_owned();
         operation.description = self.description.to_owned();
@@ -121,12 +155,16 @@ fn erase<Input: DeserializeOwned, Output: Send + 'static, Work>(
 where
     Work: Future<Output = Result<Output, Failure>> + Send + 'static,
 {
-    Box::new(move |arguments, context| match serde_path_to_error::deserialize(arguments) {
-        Ok(input) => run(input, context).boxed(),
-        Err(error) => {
-            std::future::ready(Err(Failure::invalid_argument(&error.path().to_string(), error.inner()))).boxed()
-        }
-    })
+    Box::new(
+        move |arguments, context| match serde_path_to_error::deserialize(arguments) {
+            Ok(input) => run(input, context).boxed(),
+            Err(error) => std::future::ready(Err(Failure::invalid_argument(
+                &error.path().to_string(),
+                error.inner(),
+            )))
+            .boxed(),
+        },
+    )
 }
 
 struct Native {
@@ -141,7 +179,11 @@ impl Handler for Native {
         Ok(Shape::standalone((self.input)(), Some((self.output)())))
     }
 
-    fn call<'a>(&'a self, request: Request, context: &'a Arc<Context>) -> BoxFuture<'a, Result<Reply, Failure>> {
+    fn call<'a>(
+        &'a self,
+        request: Request,
+        context: &'a Arc<Context>,
+    ) -> BoxFuture<'a, Result<Reply, Failure>> {
         (self.run)(request.arguments.into(), Arc::clone(context))
     }
 
@@ -154,7 +196,10 @@ impl Handler for Native {
         arguments: &'a Map<String, Value>,
         context: &'a Arc<Context>,
     ) -> Option<BoxFuture<'a, Result<Value, Failure>>> {
-        Some(self.preview.as_ref()?(arguments.clone().into(), Arc::clone(context)))
+        Some(self.preview.as_ref()?(
+            arguments.clone().into(),
+            Arc::clone(context),
+        ))
     }
 }
 
@@ -167,7 +212,10 @@ impl Operation {
     where
         Work: Future<Output = Result<Reply, Failure>> + Send + 'static,
     {
-        self.handler = Box::new(Forwarded { declared: self.handler, run: erase(run) });
+        self.handler = Box::new(Forwarded {
+            declared: self.handler,
+            run: erase(run),
+        });
         self
     }
 }
@@ -182,7 +230,11 @@ impl Handler for Forwarded {
         self.declared.shape()
     }
 
-    fn call<'a>(&'a self, request: Request, context: &'a Arc<Context>) -> BoxFuture<'a, Result<Reply, Failure>> {
+    fn call<'a>(
+        &'a self,
+        request: Request,
+        context: &'a Arc<Context>,
+    ) -> BoxFuture<'a, Result<Reply, Failure>> {
         (self.run)(request.arguments.into(), Arc::clone(context))
     }
 }

@@ -26,7 +26,9 @@ use auth::Credentials;
 use document::Document;
 use endpoint::Endpoint;
 
-const METHODS: [&str; 8] = ["get", "head", "options", "post", "put", "patch", "delete", "trace"];
+const METHODS: [&str; 8] = [
+    "get", "head", "options", "post", "put", "patch", "delete", "trace",
+];
 
 pub struct Api {
     name: String,
@@ -71,10 +73,18 @@ impl Api {
             return Err(invalid("`base_url` must start with http:// or https://"));
         }
         if config.spec.is_empty() {
-            return Err(invalid("`spec` must give the path or URL of the API's document"));
+            return Err(invalid(
+                "`spec` must give the path or URL of the API's document",
+            ));
         }
         auth::check(name, &config, &shared.redactor)?;
-        Ok(Self { name: name.to_owned(), config, shared, location, loaded: Mutex::default() })
+        Ok(Self {
+            name: name.to_owned(),
+            config,
+            shared,
+            location,
+            loaded: Mutex::default(),
+        })
     }
 
     fn broken(&self, cause: impl std::fmt::Display) -> Failure {
@@ -97,7 +107,9 @@ impl Api {
         let document = Arc::new(Document::new(text).map_err(|cause| self.broken(cause))?);
         let is_swagger = document.has("swagger");
         if !is_swagger && !document.has("openapi") {
-            return Err(self.broken("it has no `openapi` or `swagger` field, so it is not an API document"));
+            return Err(
+                self.broken("it has no `openapi` or `swagger` field, so it is not an API document")
+            );
         }
         let mut service = Service {
             name: self.name.clone(),
@@ -118,42 +130,82 @@ impl Api {
         let service = Arc::new(service);
 
         let (mut operations, mut problems, mut ids) = (Vec::new(), Vec::new(), HashSet::new());
-        let paths = document.children(document.root()).and_then(|root| document.children(root.get("paths")?.clone()));
-        for (path, item) in paths.iter().flat_map(|paths| paths.iter()).filter(|(path, _)| !path.starts_with("x-")) {
+        let paths = document
+            .children(document.root())
+            .and_then(|root| document.children(root.get("paths")?.clone()));
+        for (path, item) in paths
+            .iter()
+            .flat_map(|paths| paths.iter())
+            .filter(|(path, _)| !path.starts_with("x-"))
+        {
             let Some((item, members)) = document.path_item(item.clone()) else {
-                problems.push(format!("{path} is not an object, or refers to one outside the document"));
+                problems.push(format!(
+                    "{path} is not an object, or refers to one outside the document"
+                ));
                 continue;
             };
-            for (name, place) in members.iter().filter(|(name, _)| METHODS.contains(&name.to_lowercase().as_str())) {
-                let Ok(method) = Method::from_bytes(name.to_uppercase().as_bytes()) else { continue };
-                let route = format!("{method} {path}");
-                let heading: Heading = match serde_path_to_error::deserialize(&mut document.reader(place.clone())) {
-                    Ok(heading) => heading,
-                    Err(error) => {
-                        problems.push(format!("{route} is malformed: {error}"));
-                        continue;
-                    }
+            for (name, place) in members
+                .iter()
+                .filter(|(name, _)| METHODS.contains(&name.to_lowercase().as_str()))
+            {
+                let Ok(method) = Method::from_bytes(name.to_uppercase().as_bytes()) else {
+                    continue;
                 };
+                let route = format!("{method} {path}");
+                let heading: Heading =
+                    match serde_path_to_error::deserialize(&mut document.reader(place.clone())) {
+                        Ok(heading) => heading,
+                        Err(error) => {
+                            problems.push(format!("{route} is malformed: {error}"));
+                            continue;
+                        }
+                    };
                 let effect = match method {
                     Method::GET | Method::HEAD | Method::OPTIONS => Effect::Read,
                     Method::DELETE => Effect::Destructive,
                     _ => Effect::Write,
                 };
-                let id = heading.operation_id.filter(|id| !id.trim().is_empty() && ids.insert(id.clone()));
-                let endpoint = Endpoint::new(Arc::clone(&service), method, path.clone(), item.clone(), place.clone());
-                let mut operation = Operation::new(id.unwrap_or_else(|| route.clone()), effect, endpoint);
+                let id = heading
+                    .operation_id
+                    .filter(|id| !id.trim().is_empty() && ids.insert(id.clone()));
+                let endpoint = Endpoint::new(
+                    Arc::clone(&service),
+                    method,
+                    path.clone(),
+                    item.clone(),
+                    place.clone(),
+                );
+                let mut operation =
+                    Operation::new(id.unwrap_or_else(|| route.clone()), effect, endpoint);
                 operation.route = Some(route);
                 operation.description = heading.description.unwrap_or_default();
-                let summary = heading.summary.as_deref().or(operation.description.lines().next());
-                operation.summary = text::clipped(&text::one_line(summary.unwrap_or_default()), 200);
+                let summary = heading
+                    .summary
+                    .as_deref()
+                    .or(operation.description.lines().next());
+                operation.summary =
+                    text::clipped(&text::one_line(summary.unwrap_or_default()), 200);
                 operation.deprecated = heading.deprecated.unwrap_or_default();
-                operation.secrecy = if heading.secret == Some(true) { Secrecy::Returns } else { Secrecy::None };
+                operation.secrecy = if heading.secret == Some(true) {
+                    Secrecy::Returns
+                } else {
+                    Secrecy::None
+                };
                 operations.push(operation);
             }
         }
-        let title = document.follow("#/info/title").as_ref().and_then(Value::as_str).map(text::one_line);
+        let title = document
+            .follow("#/info/title")
+            .as_ref()
+            .and_then(Value::as_str)
+            .map(text::one_line);
         *lock(&self.loaded) = Some(service);
-        Ok(Listing::of_source(&self.name, text::clipped(&title.unwrap_or_default(), 100), operations, problems))
+        Ok(Listing::of_source(
+            &self.name,
+            text::clipped(&title.unwrap_or_default(), 100),
+            operations,
+            problems,
+        ))
     }
 }
 
@@ -162,18 +214,30 @@ impl Source for Api {
         Box::pin(async move {
             match self.location.clone() {
                 Some(url) => fetch::load(self, url).await,
-                None => tokio::task::spawn_blocking(move || self.read_file(self.config.spec.as_ref())).await?,
+                None => {
+                    tokio::task::spawn_blocking(move || self.read_file(self.config.spec.as_ref()))
+                        .await?
+                }
             }
         })
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {
         Box::pin(async {
-            let service = lock(&self.loaded).clone().ok_or_else(|| Failure::internal("the source is not loaded"))?;
+            let service = lock(&self.loaded)
+                .clone()
+                .ok_or_else(|| Failure::internal("the source is not loaded"))?;
             let base = service.base.clone()?;
             // Any status will do: it shows that something answers there.
-            http::client(&base)?.head(base.clone()).send().await.map_err(|error| http::unreachable(&base, error))?;
-            service.credentials.withheld(&service, &base).map_or(Ok(()), |advice| Err(Failure::invalid_config(advice)))
+            http::client(&base)?
+                .head(base.clone())
+                .send()
+                .await
+                .map_err(|error| http::unreachable(&base, error))?;
+            service
+                .credentials
+                .withheld(&service, &base)
+                .map_or(Ok(()), |advice| Err(Failure::invalid_config(advice)))
         })
     }
 }
@@ -181,12 +245,21 @@ impl Source for Api {
 impl Service {
     /// The document's `servers`, or what Swagger's `host`, `basePath` and `schemes` amount to.
     fn root_servers(&self) -> Value {
-        let field = |name: &str| self.document.follow(&format!("#/{name}")).unwrap_or_default();
+        let field = |name: &str| {
+            self.document
+                .follow(&format!("#/{name}"))
+                .unwrap_or_default()
+        };
         if !self.is_swagger {
             return field("servers");
         }
         let (schemes, own) = (field("schemes"), self.location.as_ref().map(Url::scheme));
-        let offered: Vec<_> = schemes.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+        let offered: Vec<_> = schemes
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .collect();
         let scheme = [own, Some("https"), Some("http")]
             .into_iter()
             .flatten()
@@ -206,10 +279,15 @@ impl Service {
         let mut address = servers[0]["url"].as_str().unwrap_or("/").to_owned();
         for (name, variable) in servers[0]["variables"].as_object().into_iter().flatten() {
             if !variable["default"].is_null() {
-                address = address.replace(&format!("{{{name}}}"), &parameters::scalar(&variable["default"]));
+                address = address.replace(
+                    &format!("{{{name}}}"),
+                    &parameters::scalar(&variable["default"]),
+                );
             }
         }
-        let resolved = Url::options().base_url(self.location.as_ref()).parse(&address);
+        let resolved = Url::options()
+            .base_url(self.location.as_ref())
+            .parse(&address);
         resolved.ok().filter(|url| is_http(url) && !address.contains('{')).ok_or_else(|| {
             Failure::invalid_config(format!(
                 "The document of `{0}` gives its server as `{address}`, which is not a whole URL. Set `base_url` under [api.{0}] in runcell.toml.",

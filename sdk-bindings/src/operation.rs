@@ -42,7 +42,11 @@ pub trait Handler: Send + Sync {
     /// Called at most once, when the schemas are first needed.
     fn shape(&self) -> Result<Shape, String>;
 
-    fn call<'a>(&'a self, request: Request, context: &'a Arc<Context>) -> BoxFuture<'a, Result<Reply, Failure>>;
+    fn call<'a>(
+        &'a self,
+        request: Request,
+        context: &'a Arc<Context>,
+    ) -> BoxFuture<'a, Result<Reply, Failure>>;
 
     fn has_preview(&self) -> bool {
         false
@@ -114,7 +118,8 @@ impl Operation {
     }
 
     pub fn takes_project(&self) -> bool {
-        self.positional.is_some_and(|names| names.first() == Some(&"project_id"))
+        self.positional
+            .is_some_and(|names| names.first() == Some(&"project_id"))
     }
 
     pub fn is_built_in(&self) -> bool {
@@ -122,25 +127,39 @@ impl Operation {
     }
 
     pub fn shape(&self) -> Result<&Shape, Failure> {
-        self.shape.get_or_init(|| self.handler.shape()).as_ref().map_err(|cause| self.malformed(cause))
+        self.shape
+            .get_or_init(|| self.handler.shape())
+            .as_ref()
+            .map_err(|cause| self.malformed(cause))
     }
 
     pub(crate) fn checker(&self) -> Result<&Checker, Failure> {
         let shape = self.shape()?;
-        self.checker.get_or_init(|| Checker::new(shape)).as_ref().map_err(|cause| self.malformed(cause))
+        self.checker
+            .get_or_init(|| Checker::new(shape))
+            .as_ref()
+            .map_err(|cause| self.malformed(cause))
     }
 
     fn malformed(&self, cause: &str) -> Failure {
-        Failure::upstream(format!("{} is malformed in its source: {cause}.", self.path))
+        Failure::upstream(format!(
+            "{} is malformed in its source: {cause}.",
+            self.path
+        ))
     }
 
     /// How a snippet writes it, such as `r.mail["send-mail"]`.
     pub fn expression(&self) -> String {
-        self.segments.iter().enumerate().fold("r".to_owned(), |text, (at, segment)| match segment.as_str() {
-            "project" if at == 0 => text + ".project(project_id)",
-            name if is_identifier(name) => format!("{text}.{name}"),
-            name => format!("{text}[{}]", Value::from(name)),
-        })
+        self.segments
+            .iter()
+            .enumerate()
+            .fold("r".to_owned(), |text, (at, segment)| {
+                match segment.as_str() {
+                    "project" if at == 0 => text + ".project(project_id)",
+                    name if is_identifier(name) => format!("{text}.{name}"),
+                    name => format!("{text}[{}]", Value::from(name)),
+                }
+            })
     }
 }
 

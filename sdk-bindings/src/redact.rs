@@ -37,13 +37,24 @@ impl Redactor {
     /// For a header, a query parameter or an environment variable. Its name tells whether it holds a credential.
     pub fn add_named(&self, name: &str, value: &str) {
         let (name, value) = (name.to_lowercase(), value.trim());
-        let before_key = name.strip_suffix("key").unwrap_or_default().trim_end_matches(['_', '-']);
-        if ["sort", "order", "group", "partition"].iter().any(|kind| before_key.ends_with(kind)) {
+        let before_key = name
+            .strip_suffix("key")
+            .unwrap_or_default()
+            .trim_end_matches(['_', '-']);
+        if ["sort", "order", "group", "partition"]
+            .iter()
+            .any(|kind| before_key.ends_with(kind))
+        {
             return;
         }
         if name == "cookie" {
-            value.split(';').for_each(|cookie| self.add(cookie.split_once('=').map_or(cookie, |(_, value)| value)));
-        } else if ["authorization", "key", "token", "secret", "password"].iter().any(|end| name.ends_with(end)) {
+            value.split(';').for_each(|cookie| {
+                self.add(cookie.split_once('=').map_or(cookie, |(_, value)| value))
+            });
+        } else if ["authorization", "key", "token", "secret", "password"]
+            .iter()
+            .any(|end| name.ends_with(end))
+        {
             // A word before it, such as `Bearer`, may be left out of an echo.
             self.add(value);
             self.add(value.split_once(' ').map_or("", |(_, token)| token));
@@ -57,9 +68,12 @@ impl Redactor {
 
     /// Whether `text` holds the marker, as it is or encoded.
     pub fn is_marked(text: &str) -> bool {
-        static MARKED: LazyLock<Option<Pattern>> = LazyLock::new(|| Pattern::new([Redactor::MARKER]).ok());
+        static MARKED: LazyLock<Option<Pattern>> =
+            LazyLock::new(|| Pattern::new([Redactor::MARKER]).ok());
         text.len() >= Self::MARKER.len()
-            && MARKED.as_ref().is_none_or(|marked| matches!(marked.replace(text.as_bytes(), b""), Cow::Owned(_)))
+            && MARKED
+                .as_ref()
+                .is_none_or(|marked| matches!(marked.replace(text.as_bytes(), b""), Cow::Owned(_)))
     }
 
     /// For a value that someone has declared secret, which is worth hiding even when it is short.
@@ -84,10 +98,14 @@ impl Redactor {
             return bytes.into();
         }
         if state.pattern.is_none() {
-            state.pattern = Pattern::new(state.secrets.iter().map(String::as_str)).ok().map(Arc::new);
+            state.pattern = Pattern::new(state.secrets.iter().map(String::as_str))
+                .ok()
+                .map(Arc::new);
         }
         // Without a pattern nothing can be shown to be free of credentials.
-        let Some(pattern) = state.pattern.clone() else { return Self::MARKER.as_bytes().to_vec().into() };
+        let Some(pattern) = state.pattern.clone() else {
+            return Self::MARKER.as_bytes().to_vec().into();
+        };
         drop(state);
         pattern.replace(bytes, Self::MARKER.as_bytes())
     }
@@ -103,14 +121,22 @@ impl Redactor {
     pub fn json(&self, json: Bytes) -> Bytes {
         static STRING_OR_MARKED_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
             let (marker, digits) = (regex::escape(Redactor::MARKER), r"[-+.0-9eE]*");
-            Regex::new(&format!(r#"(?s-u)("(?:[^"\\]|\\.)*")|{digits}(?:{marker}{digits})+"#)).expect("it is valid")
+            Regex::new(&format!(
+                r#"(?s-u)("(?:[^"\\]|\\.)*")|{digits}(?:{marker}{digits})+"#
+            ))
+            .expect("it is valid")
         });
-        let Cow::Owned(changed) = self.replace(&json) else { return json };
+        let Cow::Owned(changed) = self.replace(&json) else {
+            return json;
+        };
         let quote = |found: &Captures<'_>| match found.get(1) {
             Some(string) => string.as_bytes().to_vec(),
             None => format!("\"{}\"", Self::MARKER).into_bytes(),
         };
-        STRING_OR_MARKED_NUMBER.replace_all(&changed, quote).into_owned().into()
+        STRING_OR_MARKED_NUMBER
+            .replace_all(&changed, quote)
+            .into_owned()
+            .into()
     }
 
     pub fn text(&self, text: &mut String) {
@@ -122,14 +148,20 @@ impl Redactor {
     /// For text that may have been cut short with `…` in the middle of a secret.
     pub fn cut_text(&self, text: &mut String) {
         self.text(text);
-        let Some(kept) = text.strip_suffix('…') else { return };
+        let Some(kept) = text.strip_suffix('…') else {
+            return;
+        };
         let start_at_end = |secret: &String| {
             (4..secret.len().min(kept.len() + 1))
                 .rev()
                 .find(|&length| kept.as_bytes().ends_with(&secret.as_bytes()[..length]))
         };
         if let Some(length) = lock(&self.0).secrets.iter().filter_map(start_at_end).max() {
-            *text = format!("{}{}…", &kept[..kept.floor_char_boundary(kept.len() - length)], Self::MARKER);
+            *text = format!(
+                "{}{}…",
+                &kept[..kept.floor_char_boundary(kept.len() - length)],
+                Self::MARKER
+            );
         }
     }
 
@@ -150,14 +182,25 @@ impl Redactor {
 
     pub fn reply(&self, mut reply: Reply) -> Reply {
         let is_json = matches!(reply.format, Format::Json | Format::Doubles);
-        reply.body = if is_json { self.json(reply.body) } else { self.bytes(reply.body) };
-        reply.envelope.iter_mut().flatten().for_each(|(_, field)| self.value(field));
+        reply.body = if is_json {
+            self.json(reply.body)
+        } else {
+            self.bytes(reply.body)
+        };
+        reply
+            .envelope
+            .iter_mut()
+            .flatten()
+            .for_each(|(_, field)| self.value(field));
         reply
     }
 
     pub fn failure(&self, mut failure: Failure) -> Failure {
         self.text(&mut failure.message);
-        failure.details.values_mut().for_each(|detail| self.value(detail));
+        failure
+            .details
+            .values_mut()
+            .for_each(|detail| self.value(detail));
         failure
     }
 }
@@ -177,9 +220,18 @@ mod tests {
         let secret = "a/b \"c\"\nz".repeat(6000);
         let redactor = Redactor::default();
         redactor.add(&secret);
-        let (json, form) = (Value::from(&*secret).to_string(), url::form_urlencoded::byte_serialize(secret.as_bytes()));
+        let (json, form) = (
+            Value::from(&*secret).to_string(),
+            url::form_urlencoded::byte_serialize(secret.as_bytes()),
+        );
         let nested = Value::from(&*json).to_string();
-        for mut text in [BASE64_STANDARD.encode(&secret), form.collect(), json, nested, secret.clone()] {
+        for mut text in [
+            BASE64_STANDARD.encode(&secret),
+            form.collect(),
+            json,
+            nested,
+            secret.clone(),
+        ] {
             redactor.text(&mut text);
             assert_eq!(text.trim_matches(['"', '\\', '=']), Redactor::MARKER);
         }
@@ -199,9 +251,14 @@ mod tests {
     fn json_stays_json_when_a_number_is_a_credential() {
         let redactor = Redactor::default();
         redactor.add("12345678901");
-        let json = redactor.json(r#"{"a\"":12345678901,"b":[-912345678901.5],"c":"12345678901!","d":true}"#.into());
+        let json = redactor.json(
+            r#"{"a\"":12345678901,"b":[-912345678901.5],"c":"12345678901!","d":true}"#.into(),
+        );
         let marker = Redactor::MARKER;
-        assert_eq!(json, format!(r#"{{"a\"":"{marker}","b":["{marker}"],"c":"{marker}!","d":true}}"#));
+        assert_eq!(
+            json,
+            format!(r#"{{"a\"":"{marker}","b":["{marker}"],"c":"{marker}!","d":true}}"#)
+        );
     }
 
     proptest! {

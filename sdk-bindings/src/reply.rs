@@ -32,7 +32,13 @@ pub struct Reply {
 
 impl Reply {
     pub fn new(format: Format, body: impl Into<Bytes>) -> Self {
-        Self { format, body: body.into(), envelope: None, next: None, has_more: false }
+        Self {
+            format,
+            body: body.into(),
+            envelope: None,
+            next: None,
+            has_more: false,
+        }
     }
 
     pub fn json(value: &impl Serialize) -> Result<Self, Failure> {
@@ -45,20 +51,32 @@ impl Reply {
             return Self::new(Format::Json, "null");
         }
         let Some(media) = content_type.and_then(|text| text.parse::<mime::Mime>().ok()) else {
-            return Self::new(if str::from_utf8(&body).is_ok() { Format::Text } else { Format::Bytes }, body);
+            return Self::new(
+                if str::from_utf8(&body).is_ok() {
+                    Format::Text
+                } else {
+                    Format::Bytes
+                },
+                body,
+            );
         };
         let kind = media.suffix().unwrap_or(media.subtype()).as_str();
         let format = match kind {
             "json" => Format::Json,
-            "xml" | "yaml" | "x-yaml" | "javascript" | "x-ndjson" | "x-www-form-urlencoded" => Format::Text,
+            "xml" | "yaml" | "x-yaml" | "javascript" | "x-ndjson" | "x-www-form-urlencoded" => {
+                Format::Text
+            }
             _ if media.type_() == mime::TEXT => Format::Text,
             _ => return Self::new(Format::Bytes, body),
         };
         let label = media.get_param(mime::CHARSET);
-        let encoding = label.and_then(|label| encoding_rs::Encoding::for_label(label.as_str().as_bytes()));
+        let encoding =
+            label.and_then(|label| encoding_rs::Encoding::for_label(label.as_str().as_bytes()));
         match encoding.unwrap_or(encoding_rs::UTF_8).decode(&body) {
             (_, _, true) if format == Format::Text => Self::new(Format::Bytes, body),
-            (std::borrow::Cow::Borrowed(text), ..) => Self::new(format, body.slice_ref(text.as_bytes())),
+            (std::borrow::Cow::Borrowed(text), ..) => {
+                Self::new(format, body.slice_ref(text.as_bytes()))
+            }
             (std::borrow::Cow::Owned(text), ..) => Self::new(format, text),
         }
     }
@@ -67,19 +85,33 @@ impl Reply {
     pub fn into_json(mut self) -> Bytes {
         if let Some(envelope) = self.envelope.take().filter(|envelope| !envelope.is_empty()) {
             let head = Value::from(envelope).to_string();
-            return [&head.as_bytes()[..head.len() - 1], b",\"body\":", &self.into_json(), b"}"].concat().into();
+            return [
+                &head.as_bytes()[..head.len() - 1],
+                b",\"body\":",
+                &self.into_json(),
+                b"}",
+            ]
+            .concat()
+            .into();
         }
         match self.format {
             Format::Json | Format::Doubles => self.body,
-            Format::Text => Value::from(String::from_utf8_lossy(&self.body)).to_string().into(),
+            Format::Text => Value::from(String::from_utf8_lossy(&self.body))
+                .to_string()
+                .into(),
             Format::Bytes => {
-                json!({ "base64": BASE64_STANDARD.encode(&self.body), "size": self.body.len() }).to_string().into()
+                json!({ "base64": BASE64_STANDARD.encode(&self.body), "size": self.body.len() })
+                    .to_string()
+                    .into()
             }
         }
     }
 
     pub fn parse<T: DeserializeOwned>(self) -> Result<T, Failure> {
-        serde_json::from_slice(&self.into_json())
-            .map_err(|error| Failure::upstream(format!("The reply is not the JSON that was expected: {error}.")))
+        serde_json::from_slice(&self.into_json()).map_err(|error| {
+            Failure::upstream(format!(
+                "The reply is not the JSON that was expected: {error}."
+            ))
+        })
     }
 }

@@ -36,7 +36,10 @@ pub struct Definitions {
 
 impl Definitions {
     pub(crate) fn new(lookup: impl Fn(&str) -> Option<Value> + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { lookup: Box::new(lookup), seen: Mutex::default() })
+        Arc::new(Self {
+            lookup: Box::new(lookup),
+            seen: Mutex::default(),
+        })
     }
 
     /// A reference that leads nowhere allows any value.
@@ -44,7 +47,8 @@ impl Definitions {
         if let Some(schema) = lock(&self.seen).get(reference) {
             return Arc::clone(schema);
         }
-        let schema = Arc::new((self.lookup)(reference).map_or_else(|| json!({}), |raw| normalize(&raw)));
+        let schema =
+            Arc::new((self.lookup)(reference).map_or_else(|| json!({}), |raw| normalize(&raw)));
         lock(&self.seen).insert(reference.to_owned(), Arc::clone(&schema));
         schema
     }
@@ -56,8 +60,11 @@ impl Definitions {
         self.localize(&mut root, &mut references);
         let mut bundled = Map::new();
         while let Some(reference) = references.get_index(bundled.len()).cloned() {
-            let mut definition =
-                if self.is_circular(&reference) { json!({}) } else { Value::clone(&self.get(&reference)) };
+            let mut definition = if self.is_circular(&reference) {
+                json!({})
+            } else {
+                Value::clone(&self.get(&reference))
+            };
             self.localize(&mut definition, &mut references);
             bundled.insert(format!("d{}", bundled.len()), definition);
         }
@@ -68,8 +75,15 @@ impl Definitions {
     }
 
     fn is_read_only(&self, property: &Value) -> bool {
-        let is_compound = ["$ref", "allOf", "anyOf"].iter().any(|key| property.get(key).is_some());
-        property["readOnly"] == true || is_compound && self.parts(property).iter().any(|part| part["readOnly"] == true)
+        let is_compound = ["$ref", "allOf", "anyOf"]
+            .iter()
+            .any(|key| property.get(key).is_some());
+        property["readOnly"] == true
+            || is_compound
+                && self
+                    .parts(property)
+                    .iter()
+                    .any(|part| part["readOnly"] == true)
     }
 
     fn localize(&self, schema: &mut Value, references: &mut IndexSet<String>) {
@@ -82,18 +96,32 @@ impl Definitions {
             unrequire(schema, &is_read_only);
         }
         if let Some(Value::String(reference)) = schema.get_mut("$ref") {
-            *reference = format!("#/$defs/d{}", references.insert_full(std::mem::take(reference)).0);
+            *reference = format!(
+                "#/$defs/d{}",
+                references.insert_full(std::mem::take(reference)).0
+            );
         }
         for_each_subschema(schema, &mut |inner| self.localize(inner, references));
     }
 
     /// `schema`, and each that applies to the same value through `$ref`, `allOf` or `anyOf`.
     pub(crate) fn parts(&self, schema: &Value) -> Vec<Arc<Value>> {
-        let (mut parts, mut followed, mut next) = (vec![Arc::new(schema.clone())], HashSet::new(), 0);
+        let (mut parts, mut followed, mut next) =
+            (vec![Arc::new(schema.clone())], HashSet::new(), 0);
         while let Some(part) = parts.get(next).cloned() {
-            let reference = part["$ref"].as_str().filter(|&reference| followed.insert(reference.to_owned()));
-            let members = ["allOf", "anyOf"].into_iter().filter_map(|key| part[key].as_array()).flatten();
-            parts.extend(members.cloned().map(Arc::new).chain(reference.map(|reference| self.get(reference))));
+            let reference = part["$ref"]
+                .as_str()
+                .filter(|&reference| followed.insert(reference.to_owned()));
+            let members = ["allOf", "anyOf"]
+                .into_iter()
+                .filter_map(|key| part[key].as_array())
+                .flatten();
+            parts.extend(
+                members
+                    .cloned()
+                    .map(Arc::new)
+                    .chain(reference.map(|reference| self.get(reference))),
+            );
             next += 1;
         }
         parts
@@ -102,7 +130,9 @@ impl Definitions {
     /// Whether a definition is made of itself without going inside a value, as a parent that is one of its children
     /// is. Neither a validator nor `tsc` can unfold that.
     pub(crate) fn is_circular(&self, reference: &str) -> bool {
-        self.parts(&json!({ "$ref": reference }))[1..].iter().any(|part| part["$ref"] == reference)
+        self.parts(&json!({ "$ref": reference }))[1..]
+            .iter()
+            .any(|part| part["$ref"] == reference)
     }
 }
 
@@ -112,15 +142,21 @@ fn unrequire(schema: &mut Value, is_read_only: &dyn Fn(&str) -> bool) {
         names.retain(|name| !name.as_str().is_some_and(is_read_only));
     }
     if let Some(Value::Array(members)) = schema.get_mut("allOf") {
-        members.iter_mut().for_each(|member| unrequire(member, is_read_only));
+        members
+            .iter_mut()
+            .for_each(|member| unrequire(member, is_read_only));
     }
 }
 
 fn for_each_subschema(schema: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
     for (keyword, value) in schema.as_object_mut().into_iter().flatten() {
         match (keyword.as_str(), value) {
-            ("properties" | "$defs", Value::Object(schemas)) => schemas.values_mut().for_each(&mut *visit),
-            ("allOf" | "anyOf" | "prefixItems", Value::Array(schemas)) => schemas.iter_mut().for_each(&mut *visit),
+            ("properties" | "$defs", Value::Object(schemas)) => {
+                schemas.values_mut().for_each(&mut *visit)
+            }
+            ("allOf" | "anyOf" | "prefixItems", Value::Array(schemas)) => {
+                schemas.iter_mut().for_each(&mut *visit)
+            }
             ("items" | "additionalProperties", schema) => visit(schema),
             _ => {}
         }
@@ -133,7 +169,9 @@ impl Shape {
         fn qualify(schema: &mut Value, root: &str) {
             match schema {
                 Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| match field {
-                    Value::String(target) if key == "$ref" => *target = target.replacen('#', root, 1),
+                    Value::String(target) if key == "$ref" => {
+                        *target = target.replacen('#', root, 1)
+                    }
                     field => qualify(field, root),
                 }),
                 Value::Array(items) => items.iter_mut().for_each(|item| qualify(item, root)),
@@ -149,48 +187,89 @@ impl Shape {
         }
         input["type"] = "object".into();
         // A misspelt argument would otherwise be ignored without a word.
-        let stated = ["additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"];
-        if input.get("properties").is_some() && stated.iter().all(|key| both["Input"].get(key).is_none()) {
+        let stated = [
+            "additionalProperties",
+            "patternProperties",
+            "allOf",
+            "anyOf",
+            "oneOf",
+            "$ref",
+        ];
+        if input.get("properties").is_some()
+            && stated.iter().all(|key| both["Input"].get(key).is_none())
+        {
             input["additionalProperties"] = false.into();
         }
-        let output = Some(&both["Output"]).filter(|output| !output.is_null()).map(normalize);
-        let definitions = Definitions::new(move |reference| both.pointer(&pointer_of(reference)?).cloned());
-        Self { input, output, definitions }
+        let output = Some(&both["Output"])
+            .filter(|output| !output.is_null())
+            .map(normalize);
+        let definitions =
+            Definitions::new(move |reference| both.pointer(&pointer_of(reference)?).cloned());
+        Self {
+            input,
+            output,
+            definitions,
+        }
     }
 }
 
 /// The JSON pointer in a reference to the same document.
 pub(crate) fn pointer_of(reference: &str) -> Option<String> {
-    Some(percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8_lossy().into_owned())
+    Some(
+        percent_encoding::percent_decode_str(reference.strip_prefix('#')?)
+            .decode_utf8_lossy()
+            .into_owned(),
+    )
 }
 
 pub fn of_input<T: JsonSchema>() -> Value {
-    SchemaSettings::draft2020_12().for_deserialize().into_generator().into_root_schema_for::<T>().into()
+    SchemaSettings::draft2020_12()
+        .for_deserialize()
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .into()
 }
 
 pub fn of_output<T: JsonSchema>() -> Value {
-    SchemaSettings::draft2020_12().for_serialize().into_generator().into_root_schema_for::<T>().into()
+    SchemaSettings::draft2020_12()
+        .for_serialize()
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .into()
 }
 
 /// The schema of a tool's own input, with nothing in it that a model does not need.
 pub fn compact<T: JsonSchema>() -> Value {
     fn tidy(schema: &mut Value) {
-        let Some(fields) = schema.as_object_mut() else { return };
+        let Some(fields) = schema.as_object_mut() else {
+            return;
+        };
         fields.retain(|key, value| {
-            key != "format" && !(key == "default" && matches!(value, Value::Null | Value::Bool(false)))
+            key != "format"
+                && !(key == "default" && matches!(value, Value::Null | Value::Bool(false)))
         });
         for key in ["type", "enum"] {
             if let Some(Value::Array(kinds)) = fields.get_mut(key) {
                 kinds.retain(|kind| kind != "null" && !kind.is_null());
             }
         }
-        if let Some([kind]) = fields.get("type").and_then(Value::as_array).map(Vec::as_slice) {
+        if let Some([kind]) = fields
+            .get("type")
+            .and_then(Value::as_array)
+            .map(Vec::as_slice)
+        {
             fields.insert("type".into(), kind.clone());
         }
         for_each_subschema(schema, &mut tidy);
     }
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    let mut schema = normalize(settings.into_generator().into_root_schema_for::<T>().as_value());
+    let settings =
+        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let mut schema = normalize(
+        settings
+            .into_generator()
+            .into_root_schema_for::<T>()
+            .as_value(),
+    );
     tidy(&mut schema);
     if let Some(fields) = schema.as_object_mut() {
         fields.shift_remove("description");

@@ -5,12 +5,17 @@ pub fn clipped(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    format!("{}…", &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))])
+    format!(
+        "{}…",
+        &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))]
+    )
 }
 
 /// `text` on one line, with each run of white space or control characters as one space.
 pub fn one_line(text: &str) -> String {
-    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let words = text
+        .split(|c: char| c.is_whitespace() || c.is_control())
+        .filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -24,7 +29,10 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
             .ok_or_else(|| advice.to_owned()),
         None => String::from_utf8(bytes).map_err(|error| {
             let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            format!("at line {}, {advice}", memchr::memchr_iter(b'\n', before).count() + 1)
+            format!(
+                "at line {}, {advice}",
+                memchr::memchr_iter(b'\n', before).count() + 1
+            )
         }),
     }
 }
@@ -33,8 +41,15 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
 pub fn read(path: &std::path::Path, limit: usize) -> Result<String, String> {
     use std::io::Read;
     let file = std::fs::File::open(path).map_err(|error| error.to_string())?;
-    let mut bytes = Vec::with_capacity(file.metadata().map_or(0, |about| about.len() as usize).min(limit) + 1);
-    file.take(limit as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    let mut bytes = Vec::with_capacity(
+        file.metadata()
+            .map_or(0, |about| about.len() as usize)
+            .min(limit)
+            + 1,
+    );
+    file.take(limit as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| error.to_string())?;
     if bytes.len() > limit {
         return Err(format!("it is over the limit of {} MB", limit >> 20));
     }
@@ -44,7 +59,9 @@ pub fn read(path: &std::path::Path, limit: usize) -> Result<String, String> {
 /// An error and its causes, on one line.
 pub fn causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string) {
+    for cause in
+        std::iter::successors(error.source(), |error| error.source()).map(ToString::to_string)
+    {
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");
         }
@@ -54,7 +71,10 @@ pub fn causes(error: &dyn std::error::Error) -> String {
 
 /// A command line that a shell reads back as exactly these words.
 pub fn command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
-    shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default()
+    shlex::Quoter::new()
+        .allow_nul(true)
+        .join(words)
+        .unwrap_or_default()
 }
 
 /// Up to three of `known` that `typed` may have been meant as, best first.
@@ -62,9 +82,14 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Vec
     let typed = clipped(typed, 200).to_lowercase();
     let score = |candidate: &str| {
         let candidate = candidate.to_lowercase();
-        strsim::jaro_winkler(&typed, &candidate).midpoint(strsim::normalized_damerau_levenshtein(&typed, &candidate))
+        strsim::jaro_winkler(&typed, &candidate)
+            .midpoint(strsim::normalized_damerau_levenshtein(&typed, &candidate))
     };
-    let mut scored: Vec<_> = known.into_iter().map(|name| (score(name), name)).filter(|(s, _)| *s >= 0.55).collect();
+    let mut scored: Vec<_> = known
+        .into_iter()
+        .map(|name| (score(name), name))
+        .filter(|(s, _)| *s >= 0.55)
+        .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0));
     scored.into_iter().take(3).map(|(_, name)| name).collect()
 }

@@ -172,10 +172,18 @@ impl Command {
     fn changes_a_project(&self) -> bool {
         matches!(
             self,
-            Self::Sql { allow_write: true, .. }
-                | Self::Secrets { action: Secrets::Set { .. } | Secrets::Delete { .. } }
-                | Self::Rollback { release_id: Some(_), .. }
-                | Self::Restore { backup_id: Some(_), .. }
+            Self::Sql {
+                allow_write: true,
+                ..
+            } | Self::Secrets {
+                action: Secrets::Set { .. } | Secrets::Delete { .. }
+            } | Self::Rollback {
+                release_id: Some(_),
+                ..
+            } | Self::Restore {
+                backup_id: Some(_),
+                ..
+            }
         )
     }
 }
@@ -183,10 +191,18 @@ impl Command {
 impl Terminal {
     /// Nothing in the command or the folder shows which project that is.
     async fn name_the_active_project(&self) -> Result<()> {
-        if self.tools.app.named_project(&self.session.caller, None)?.is_none()
+        if self
+            .tools
+            .app
+            .named_project(&self.session.caller, None)?
+            .is_none()
             && let Ok(project) = self.call("projects.get", json!({})).await
         {
-            eprintln!("Using the active project, {} ({}).", views::cell(&project["name"]), views::cell(&project["id"]));
+            eprintln!(
+                "Using the active project, {} ({}).",
+                views::cell(&project["name"]),
+                views::cell(&project["id"])
+            );
         }
         Ok(())
     }
@@ -200,18 +216,29 @@ impl Terminal {
     ) -> Result<ExitCode> {
         arguments["plan_only"] = (plan || !confirm).into();
         if plan {
-            return self.show(path, arguments, |plan| print::line(describe(plan))).await;
+            return self
+                .show(path, arguments, |plan| print::line(describe(plan)))
+                .await;
         }
         if !confirm && prompt::is_possible() {
-            confirm =
-                prompt::confirm(format!("{}\nGo ahead?", describe(&self.call(path, arguments.clone()).await?))).await;
+            confirm = prompt::confirm(format!(
+                "{}\nGo ahead?",
+                describe(&self.call(path, arguments.clone()).await?)
+            ))
+            .await;
         }
         if !confirm {
-            return Err(Failure::new("CONFIRM_REQUIRED", "This is destructive, and nothing was changed.")
-                .edit("Add --confirm, or see what it would do with --plan."));
+            return Err(Failure::new(
+                "CONFIRM_REQUIRED",
+                "This is destructive, and nothing was changed.",
+            )
+            .edit("Add --confirm, or see what it would do with --plan."));
         }
         (arguments["plan_only"], arguments["confirm"]) = (false.into(), true.into());
-        self.show(path, arguments, |result| print::line(format_args!("{}\nDone.", describe(result)))).await
+        self.show(path, arguments, |result| {
+            print::line(format_args!("{}\nDone.", describe(result)))
+        })
+        .await
     }
 }
 
@@ -234,7 +261,14 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 () = crate::stop_signal() => Ok(ExitCode::from(130)),
             }
         }
-        Command::Deploy { spec, plan, idempotency_key, allow_warning, allow_warnings, no_rehearse } => {
+        Command::Deploy {
+            spec,
+            plan,
+            idempotency_key,
+            allow_warning,
+            allow_warnings,
+            no_rehearse,
+        } => {
             terminal.session.progress = prompt::progress_bar();
             let options = Options {
                 idempotency_key,
@@ -245,61 +279,148 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             };
             deploy_file(&terminal, &spec, plan, options).await
         }
-        Command::Status => terminal.tool("status", json!({}), views::status_report).await,
+        Command::Status => {
+            terminal
+                .tool("status", json!({}), views::status_report)
+                .await
+        }
         Command::Whoami => terminal.tool("whoami", json!({}), views::whoami).await,
         Command::Doctor => {
-            let output = terminal.output("doctor", json!({ "project_id": global.project })).await?;
+            let output = terminal
+                .output("doctor", json!({ "project_id": global.project }))
+                .await?;
             let status = print::output(&output, global.json, views::checks)?;
-            Ok(if serde_json::from_str::<Value>(&output.json)?["ok"] == false { ExitCode::FAILURE } else { status })
+            Ok(
+                if serde_json::from_str::<Value>(&output.json)?["ok"] == false {
+                    ExitCode::FAILURE
+                } else {
+                    status
+                },
+            )
         }
-        Command::Logs { function, tail, since } => {
-            let ago =
-                |text: &String| jiff::ZonedDateTime::now().checked_sub(text.parse::<jiff::Span>().ok()?.abs()).ok();
-            let since = since.as_ref().and_then(ago).map(|time| time.timestamp().to_string()).or(since);
-            let show = |logs: &Value| views::rows(&logs["logs"], &["timestamp", "function", "level", "message"], false);
-            terminal.show("functions.logs", json!({ "name": function, "tail": tail, "since": since }), show).await
+        Command::Logs {
+            function,
+            tail,
+            since,
+        } => {
+            let ago = |text: &String| {
+                jiff::ZonedDateTime::now()
+                    .checked_sub(text.parse::<jiff::Span>().ok()?.abs())
+                    .ok()
+            };
+            let since = since
+                .as_ref()
+                .and_then(ago)
+                .map(|time| time.timestamp().to_string())
+                .or(since);
+            let show = |logs: &Value| {
+                views::rows(
+                    &logs["logs"],
+                    &["timestamp", "function", "level", "message"],
+                    false,
+                )
+            };
+            terminal
+                .show(
+                    "functions.logs",
+                    json!({ "name": function, "tail": tail, "since": since }),
+                    show,
+                )
+                .await
         }
-        Command::Sql { sql, params, allow_write } => {
-            let sql = if sql == "-" { read_input(Path::new("-"), 1 << 20)? } else { sql };
+        Command::Sql {
+            sql,
+            params,
+            allow_write,
+        } => {
+            let sql = if sql == "-" {
+                read_input(Path::new("-"), 1 << 20)?
+            } else {
+                sql
+            };
             let params = params
                 .as_deref()
                 .map(serde_json::from_str::<Vec<Value>>)
                 .transpose()
-                .map_err(|error| Failure::invalid_request(format!("--params must be a JSON array: {error}.")))?;
+                .map_err(|error| {
+                    Failure::invalid_request(format!("--params must be a JSON array: {error}."))
+                })?;
             terminal
-                .show("projects.sql", json!({ "sql": sql, "params": params, "allow_write": allow_write }), views::query)
+                .show(
+                    "projects.sql",
+                    json!({ "sql": sql, "params": params, "allow_write": allow_write }),
+                    views::query,
+                )
                 .await
         }
-        Command::Secrets { action: Secrets::Set { key } } => {
+        Command::Secrets {
+            action: Secrets::Set { key },
+        } => {
             if key.contains('=') {
-                let failure =
-                    Failure::invalid_request("A value on the command line would stay in the shell's history.");
-                return Err(failure.instead("Give the key alone. Then type the value, or pipe it in."));
+                let failure = Failure::invalid_request(
+                    "A value on the command line would stay in the shell's history.",
+                );
+                return Err(
+                    failure.instead("Give the key alone. Then type the value, or pipe it in.")
+                );
             }
             let value = prompt::secret(&format!("Value of {key}: "))?;
             terminal
-                .show("secrets.set", json!({ "key": key, "value": value }), |_| print::line(format!("{key} is set.")))
-                .await
-        }
-        Command::Secrets { action: Secrets::List } => {
-            terminal.list("secrets.list", "secrets", |all| views::rows(&json!(all), &["key", "updated_at"], true)).await
-        }
-        Command::Secrets { action: Secrets::Delete { key, consent } } => {
-            terminal.destroy("secrets.delete", json!({ "key": key }), consent, views::deletion).await
-        }
-        Command::Rollback { release_id: None, .. } => {
-            terminal
-                .list("project.apply.listReleases", "releases", |all| {
-                    views::rows(&json!(all), &["release_id", "status", "created_at", "summary"], true)
+                .show("secrets.set", json!({ "key": key, "value": value }), |_| {
+                    print::line(format!("{key} is set."))
                 })
                 .await
         }
-        Command::Rollback { release_id, consent } => {
+        Command::Secrets {
+            action: Secrets::List,
+        } => {
             terminal
-                .destroy("project.apply.rollback", json!({ "release_id": release_id }), consent, views::rollback)
+                .list("secrets.list", "secrets", |all| {
+                    views::rows(&json!(all), &["key", "updated_at"], true)
+                })
                 .await
         }
-        Command::Restore { backup_id: None, .. } => {
+        Command::Secrets {
+            action: Secrets::Delete { key, consent },
+        } => {
+            terminal
+                .destroy(
+                    "secrets.delete",
+                    json!({ "key": key }),
+                    consent,
+                    views::deletion,
+                )
+                .await
+        }
+        Command::Rollback {
+            release_id: None, ..
+        } => {
+            terminal
+                .list("project.apply.listReleases", "releases", |all| {
+                    views::rows(
+                        &json!(all),
+                        &["release_id", "status", "created_at", "summary"],
+                        true,
+                    )
+                })
+                .await
+        }
+        Command::Rollback {
+            release_id,
+            consent,
+        } => {
+            terminal
+                .destroy(
+                    "project.apply.rollback",
+                    json!({ "release_id": release_id }),
+                    consent,
+                    views::rollback,
+                )
+                .await
+        }
+        Command::Restore {
+            backup_id: None, ..
+        } => {
             terminal
                 .list("projects.backups", "backups", |all| {
                     views::rows(&json!(all), &["backup_id", "created_at", "reason"], true)
@@ -307,35 +428,69 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 .await
         }
         Command::Restore { backup_id, consent } => {
-            terminal.destroy("projects.restore", json!({ "backup_id": backup_id }), consent, views::restore).await
+            terminal
+                .destroy(
+                    "projects.restore",
+                    json!({ "backup_id": backup_id }),
+                    consent,
+                    views::restore,
+                )
+                .await
         }
         Command::Tier { tier } => {
             terminal
-                .show(if tier.is_some() { "tier.set" } else { "tier.status" }, json!({ "tier": tier }), |status| {
-                    print::value(status, false)
-                })
+                .show(
+                    if tier.is_some() {
+                        "tier.set"
+                    } else {
+                        "tier.status"
+                    },
+                    json!({ "tier": tier }),
+                    |status| print::value(status, false),
+                )
                 .await
         }
     }
 }
 
 /// A spec in a file may name files beside it, so it cannot go through the gate as arguments.
-async fn deploy_file(terminal: &Terminal, path: &Path, plan_only: bool, options: Options) -> Result<ExitCode> {
+async fn deploy_file(
+    terminal: &Terminal,
+    path: &Path,
+    plan_only: bool,
+    options: Options,
+) -> Result<ExitCode> {
     let (app, context) = (&terminal.tools.app, terminal.session.context(CALL_TIME));
-    let json: Value = serde_json::from_str(&read_input(path, 256 << 20)?)
-        .map_err(|error| spec::invalid(&path.display().to_string(), format!("it is not valid JSON: {error}")))?;
+    let json: Value = serde_json::from_str(&read_input(path, 256 << 20)?).map_err(|error| {
+        spec::invalid(
+            &path.display().to_string(),
+            format!("it is not valid JSON: {error}"),
+        )
+    })?;
     if json.get("release").is_some() {
-        return Err(spec::invalid("release", "this is an app's manifest, not a spec").instead("`runcell up` ships it."));
+        return Err(
+            spec::invalid("release", "this is an app's manifest, not a spec")
+                .instead("`runcell up` ships it."),
+        );
     }
     let root = if path == "-" {
         std::env::current_dir()?
     } else {
-        path.canonicalize()?.parent().map(Path::to_owned).unwrap_or_default()
+        path.canonicalize()?
+            .parent()
+            .map(Path::to_owned)
+            .unwrap_or_default()
     }
     .canonicalize()?;
-    let resolved =
-        deploy::resolve(spec::parse(json, "")?, Some(Folder { base: root.clone(), root, home: app.home.clone() }))
-            .await?;
+    let resolved = deploy::resolve(
+        spec::parse(json, "")?,
+        Some(Folder {
+            base: root.clone(),
+            root,
+            home: app.home.clone(),
+        }),
+    )
+    .await?;
     let project = terminal.session.caller.project.clone();
     let asks = app
         .gate
@@ -343,14 +498,29 @@ async fn deploy_file(terminal: &Terminal, path: &Path, plan_only: bool, options:
         .await
         .is_ok_and(|apply| app.gate.needs_approval(&apply));
     if plan_only {
-        app.gate.authorize(&context, "project.apply.plan", json!({ "project_id": project })).await?;
+        app.gate
+            .authorize(
+                &context,
+                "project.apply.plan",
+                json!({ "project_id": project }),
+            )
+            .await?;
     }
-    let plan =
-        if plan_only || asks { Some(deploy::plan(app, &context, project.clone(), &resolved).await?) } else { None };
+    let plan = if plan_only || asks {
+        Some(deploy::plan(app, &context, project.clone(), &resolved).await?)
+    } else {
+        None
+    };
     let result = if plan_only {
         json!(plan)
     } else {
-        app.gate.authorize(&context, "project.apply", json!(plan.map(|plan| plan.for_a_person()))).await?;
+        app.gate
+            .authorize(
+                &context,
+                "project.apply",
+                json!(plan.map(|plan| plan.for_a_person())),
+            )
+            .await?;
         json!(deploy::apply(app, &context, project, resolved, options).await?)
     };
     prompt::clear_progress();

@@ -20,20 +20,29 @@ pub fn line(text: impl std::fmt::Display) {
 
 /// Keeps text from an API or a snippet from driving the terminal.
 pub fn plain(text: &str) -> String {
-    text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
+    text.replace(
+        |c: char| c.is_control() && !matches!(c, '\n' | '\t'),
+        "\u{fffd}",
+    )
 }
 
 pub fn value(value: &Value, json: bool) {
     match value {
         _ if json => line(value),
-        Value::String(text) if std::io::IsTerminal::is_terminal(&std::io::stdout()) => line(plain(text)),
+        Value::String(text) if std::io::IsTerminal::is_terminal(&std::io::stdout()) => {
+            line(plain(text))
+        }
         Value::String(text) => line(text),
         _ => line(format_args!("{value:#}")),
     }
 }
 
 fn status(failure: &Failure) -> ExitCode {
-    ExitCode::from(if USAGE_CODES.contains(&failure.code.as_str()) { 2 } else { 1 })
+    ExitCode::from(if USAGE_CODES.contains(&failure.code.as_str()) {
+        2
+    } else {
+        1
+    })
 }
 
 pub fn failure(failure: &Failure, json: bool) -> ExitCode {
@@ -52,7 +61,9 @@ pub fn hints(actions: &[NextAction]) {
             NextAction::RunCliCommand { command, why } => {
                 eprintln!("  hint: {}\n        {}", plain(why), plain(command))
             }
-            NextAction::EditRequest { why } | NextAction::Retry { why } => eprintln!("  hint: {}", plain(why)),
+            NextAction::EditRequest { why } | NextAction::Retry { why } => {
+                eprintln!("  hint: {}", plain(why))
+            }
         }
     }
 }
@@ -65,12 +76,24 @@ pub fn output(output: &Output, json: bool, show: impl FnOnce(&Value)) -> Result<
         }
     }
     let mut result: Value = serde_json::from_str(&output.json)?;
-    let error = result.get_mut("error").and_then(|error| serde_json::from_value::<Failure>(error.take()).ok());
+    let error = result
+        .get_mut("error")
+        .and_then(|error| serde_json::from_value::<Failure>(error.take()).ok());
     // A bare failure has nothing but its status beside the error.
-    if !json && result.as_object().is_some_and(|fields| error.is_none() || fields.len() > 2) {
+    if !json
+        && result
+            .as_object()
+            .is_some_and(|fields| error.is_none() || fields.len() > 2)
+    {
         show(&result);
     }
-    Ok(error.map_or(ExitCode::SUCCESS, |error| if json { status(&error) } else { failure(&error, false) }))
+    Ok(error.map_or(ExitCode::SUCCESS, |error| {
+        if json {
+            status(&error)
+        } else {
+            failure(&error, false)
+        }
+    }))
 }
 
 /// What a person is shown of a run's result.
@@ -88,7 +111,10 @@ struct Ran<'a> {
 /// Prints logs and errors to standard error, and the value to standard output.
 pub fn run(output: &Output, name: &str, code: &str) -> Result<ExitCode> {
     let result: Ran<'_> = serde_json::from_str(&output.json)?;
-    result.logs.iter().for_each(|log| eprintln!("{}", plain(log["line"].as_str().unwrap_or_default())));
+    result
+        .logs
+        .iter()
+        .for_each(|log| eprintln!("{}", plain(log["line"].as_str().unwrap_or_default())));
     if let Some(dropped) = result.logs_dropped {
         eprintln!("({dropped} more lines were dropped)");
     }
@@ -102,17 +128,34 @@ pub fn run(output: &Output, name: &str, code: &str) -> Result<ExitCode> {
     eprintln!("error[{}]: {}", error.code, plain(&error.message));
     let number = |key: &str| Some(error.details.get(key)?.as_u64()? as usize);
     if let Some((line, column)) = number("line").zip(number("column")) {
-        let source: Vec<char> = code.lines().nth(line.saturating_sub(1)).unwrap_or_default().chars().collect();
-        let starts = source.iter().scan(1, |next, c| Some(std::mem::replace(next, *next + c.len_utf16())));
+        let source: Vec<char> = code
+            .lines()
+            .nth(line.saturating_sub(1))
+            .unwrap_or_default()
+            .chars()
+            .collect();
+        let starts = source.iter().scan(1, |next, c| {
+            Some(std::mem::replace(next, *next + c.len_utf16()))
+        });
         let at = starts.take_while(|&start| start < column).count();
         let from = at.saturating_sub(80);
         let shown: String = source[from..].iter().take(160).collect();
-        let lead: String = source[from..at].iter().map(|&c| if c == '\t' { c } else { ' ' }).collect();
+        let lead: String = source[from..at]
+            .iter()
+            .map(|&c| if c == '\t' { c } else { ' ' })
+            .collect();
         let margin = " ".repeat(line.to_string().len());
-        eprintln!("{margin}--> {name}:{line}:{column}\n{margin} |\n{line} | {}\n{margin} | {lead}^", plain(&shown));
+        eprintln!(
+            "{margin}--> {name}:{line}:{column}\n{margin} |\n{line} | {}\n{margin} | {lead}^",
+            plain(&shown)
+        );
     }
-    let commands: Vec<_> =
-        error.next_actions.iter().filter(|a| matches!(a, NextAction::RunCliCommand { .. })).cloned().collect();
+    let commands: Vec<_> = error
+        .next_actions
+        .iter()
+        .filter(|a| matches!(a, NextAction::RunCliCommand { .. }))
+        .cloned()
+        .collect();
     hints(&commands);
     Ok(status(error))
 }

@@ -38,9 +38,13 @@ pub fn secret(prompt: &str) -> Result<String> {
     } else {
         super::terminal::read_input("-".as_ref(), 16 * secrets::VALUE_BYTES)?
     };
-    let line = text.strip_suffix('\n').map_or(text.as_str(), |line| line.strip_suffix('\r').unwrap_or(line));
+    let line = text.strip_suffix('\n').map_or(text.as_str(), |line| {
+        line.strip_suffix('\r').unwrap_or(line)
+    });
     if line.is_empty() {
-        Err(Failure::invalid_request("The value is empty. Pipe it in, or run this in a terminal."))
+        Err(Failure::invalid_request(
+            "The value is empty. Pipe it in, or run this in a terminal.",
+        ))
     } else {
         Ok(line.to_owned())
     }
@@ -53,8 +57,19 @@ impl Approver for Person {
         true
     }
 
-    fn ask(&self, Ask { operation, reason, detail }: Ask) -> BoxFuture<'_, Result<()>> {
-        let detail = if detail.is_null() { String::new() } else { format!("\n{detail:#}") };
+    fn ask(
+        &self,
+        Ask {
+            operation,
+            reason,
+            detail,
+        }: Ask,
+    ) -> BoxFuture<'_, Result<()>> {
+        let detail = if detail.is_null() {
+            String::new()
+        } else {
+            format!("\n{detail:#}")
+        };
         Box::pin(async move {
             if confirm(format!("{operation}: {reason}{detail}\nGo ahead?")).await {
                 Ok(())
@@ -68,7 +83,11 @@ impl Approver for Person {
 pub fn progress_bar() -> Option<Progress> {
     std::io::stderr().is_terminal().then(|| {
         Arc::new(|message: &str, done, total| {
-            let template = if total > 1 { "{spinner} {msg} [{bar:30}] {pos}/{len}" } else { "{spinner} {msg}" };
+            let template = if total > 1 {
+                "{spinner} {msg} [{bar:30}] {pos}/{len}"
+            } else {
+                "{spinner} {msg}"
+            };
             BAR.set_style(
                 ProgressStyle::with_template(template)
                     .unwrap_or_else(|_| ProgressStyle::default_spinner())

@@ -86,23 +86,29 @@ pub enum Wallets {
 }
 
 pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCode> {
-    let report = |json: Value, text: &str| if global.json { print::line(json) } else { print::line(text) };
+    let report = |json: Value, text: &str| {
+        if global.json {
+            print::line(json)
+        } else {
+            print::line(text)
+        }
+    };
     let orgs = || {
         Some(global.org.clone())
             .filter(|orgs| !orgs.is_empty())
             .ok_or_else(|| Failure::invalid_request("Name the org with --org."))
     };
     let own_store = || match global.remote() {
-        Some(_) => {
-            Err(Failure::invalid_request("This works on the server's own store. Run it there, or pass --database."))
-        }
+        Some(_) => Err(Failure::invalid_request(
+            "This works on the server's own store. Run it there, or pass --database.",
+        )),
         None => global.app(false),
     };
     match command {
         Command::Login { url } => {
-            let url = url
-                .or_else(|| global.remote().cloned())
-                .ok_or_else(|| Failure::invalid_request("Name the server: runcell login --server URL"))?;
+            let url = url.or_else(|| global.remote().cloned()).ok_or_else(|| {
+                Failure::invalid_request("Name the server: runcell login --server URL")
+            })?;
             let token = login::token_in_environment()
                 .filter(|_| global.gateway.is_none())
                 .map_or_else(|| prompt::secret("Token: "), Ok)?
@@ -113,14 +119,28 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 global,
                 Channel::Terminal,
             );
-            let (who, home) = (terminal.call("orgs.whoami", json!({})).await?, &terminal.tools.app.home);
+            let (who, home) = (
+                terminal.call("orgs.whoami", json!({})).await?,
+                &terminal.tools.app.home,
+            );
             let mut sessions = login::sessions(home)?;
-            sessions.insert(url.origin().ascii_serialization(), Session { token, org: global.org.last().cloned() });
+            sessions.insert(
+                url.origin().ascii_serialization(),
+                Session {
+                    token,
+                    org: global.org.last().cloned(),
+                },
+            );
             login::save(home, &sessions)?;
             report(who, &format!("Signed in to {url}."));
         }
         Command::Logout => {
-            let (home, only) = (home::open()?, global.remote().map(|url| url.origin().ascii_serialization()));
+            let (home, only) = (
+                home::open()?,
+                global
+                    .remote()
+                    .map(|url| url.origin().ascii_serialization()),
+            );
             let mut sessions = login::sessions(&home)?;
             sessions.retain(|origin, _| only.as_ref().is_some_and(|only| only != origin));
             login::save(&home, &sessions)?;
@@ -129,14 +149,31 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         Command::Approvals { action } => {
             let terminal = Terminal::new(global, Channel::Terminal)?;
             let (id, approve) = match action {
-                Approvals::List => return terminal.list("approvals.list", "approvals", views::approvals).await,
+                Approvals::List => {
+                    return terminal
+                        .list("approvals.list", "approvals", views::approvals)
+                        .await;
+                }
                 Approvals::Approve { id } => (id, true),
                 Approvals::Reject { id } => (id, false),
             };
             let show = |approval: &Value| views::approvals(std::slice::from_ref(approval));
-            return terminal.show("approvals.decide", json!({ "approval_id": id, "approve": approve }), show).await;
+            return terminal
+                .show(
+                    "approvals.decide",
+                    json!({ "approval_id": id, "approve": approve }),
+                    show,
+                )
+                .await;
         }
-        Command::Tokens { action: Tokens::Create { role, name, expires_in } } => {
+        Command::Tokens {
+            action:
+                Tokens::Create {
+                    role,
+                    name,
+                    expires_in,
+                },
+        } => {
             let end = expires_in
                 .map(|span| jiff::ZonedDateTime::now().checked_add(span))
                 .transpose()
@@ -144,12 +181,19 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             let (id, token) = own_store()?
                 .platform()
                 .await?
-                .create_token(orgs()?, role, name, end.map(|end| Time(end.timestamp().as_millisecond())))
+                .create_token(
+                    orgs()?,
+                    role,
+                    name,
+                    end.map(|end| Time(end.timestamp().as_millisecond())),
+                )
                 .await?;
             eprintln!("Created {id}. The token is shown only now.");
             report(json!({ "token": token, "id": id }), &token);
         }
-        Command::Tokens { action: Tokens::List } => {
+        Command::Tokens {
+            action: Tokens::List,
+        } => {
             let mut all = json!(own_store()?.platform().await?.principals().await?);
             if global.json {
                 print::line(json!({ "tokens": all }));
@@ -160,25 +204,53 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                     .as_array()
                     .into_iter()
                     .flatten()
-                    .map(|own| format!("{}:{}", views::cell(&own["org_id"]), views::cell(&own["role"])));
+                    .map(|own| {
+                        format!(
+                            "{}:{}",
+                            views::cell(&own["org_id"]),
+                            views::cell(&own["role"])
+                        )
+                    });
                 principal["roles"] = roles.collect::<Vec<_>>().join(" ").into();
             }
-            views::rows(&all, &["id", "display_name", "roles", "expires_at", "revoked_at"], true);
+            views::rows(
+                &all,
+                &["id", "display_name", "roles", "expires_at", "revoked_at"],
+                true,
+            );
         }
-        Command::Tokens { action: Tokens::Revoke { id } } => {
+        Command::Tokens {
+            action: Tokens::Revoke { id },
+        } => {
             own_store()?.platform().await?.revoke(id.clone()).await?;
             report(json!({ "id": id, "revoked": true }), "Revoked.");
         }
-        Command::Wallets { action: Wallets::Create { label } } => {
+        Command::Wallets {
+            action: Wallets::Create { label },
+        } => {
             let wallet = Wallet::create(&home::open()?, &label)?;
-            report(json!({ "local_label": wallet.label, "address": wallet.address() }), &wallet.address());
+            report(
+                json!({ "local_label": wallet.label, "address": wallet.address() }),
+                &wallet.address(),
+            );
         }
-        Command::Wallets { action: Wallets::Allow { address, role } } => {
+        Command::Wallets {
+            action: Wallets::Allow { address, role },
+        } => {
             let address = wallet::parse_address(&address).ok_or_else(|| {
-                Failure::invalid_request("An address is 0x and 40 hex digits. Check it for a typing error.")
+                Failure::invalid_request(
+                    "An address is 0x and 40 hex digits. Check it for a typing error.",
+                )
             })?;
-            own_store()?.platform().await?.allow_wallet(address.clone(), orgs()?, role).await?;
-            report(json!({ "address": address, "role": role, "orgs": global.org }), &format!("{address} is admitted."));
+            own_store()?
+                .platform()
+                .await?
+                .allow_wallet(address.clone(), orgs()?, role)
+                .await?;
+            report(
+                json!({ "address": address, "role": role, "orgs": global.org }),
+                &format!("{address} is admitted."),
+            );
         }
     }
     Ok(ExitCode::SUCCESS)

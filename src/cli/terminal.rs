@@ -34,7 +34,11 @@ impl Terminal {
             session.approver = Some(Arc::new(prompt::Person));
         }
         Self {
-            tools: Tools { app, mode: Mode::Code, extent: Extent::Whole },
+            tools: Tools {
+                app,
+                mode: Mode::Code,
+                extent: Extent::Whole,
+            },
             session,
             json: global.json,
             on_server: global.server.is_some(),
@@ -44,11 +48,22 @@ impl Terminal {
     /// As [`new`](Self::new), once the policy is known to be sound.
     pub(super) async fn open(global: &Global, channel: Channel) -> Result<Self> {
         let terminal = Self::new(global, channel)?;
-        terminal.tools.app.gate.check_policy().await.map(|()| terminal)
+        terminal
+            .tools
+            .app
+            .gate
+            .check_policy()
+            .await
+            .map(|()| terminal)
     }
 
     /// Calls a tool. With `--json` it prints the result, and else hands it to `show`.
-    pub async fn tool(&self, name: &str, arguments: Value, show: impl FnOnce(&Value)) -> Result<ExitCode> {
+    pub async fn tool(
+        &self,
+        name: &str,
+        arguments: Value,
+        show: impl FnOnce(&Value),
+    ) -> Result<ExitCode> {
         let output = self.output(name, arguments).await?;
         prompt::clear_progress();
         print::output(&output, self.json, show)
@@ -56,18 +71,35 @@ impl Terminal {
 
     pub async fn output(&self, name: &str, arguments: Value) -> Result<Output> {
         if self.on_server && name != "up" {
-            return mcp::proxy::call(&self.tools, &self.session.caller, name, crate::given(arguments)).await;
+            return mcp::proxy::call(
+                &self.tools,
+                &self.session.caller,
+                name,
+                crate::given(arguments),
+            )
+            .await;
         }
-        let output = self.tools.call(&self.session, name, crate::given(arguments)).await;
+        let output = self
+            .tools
+            .call(&self.session, name, crate::given(arguments))
+            .await;
         output.ok_or_else(|| Failure::invalid_request(format!("There is no tool named {name}.")))
     }
 
     pub async fn call(&self, path: &str, arguments: Value) -> Result<Value> {
-        self.tools.app.call_json(&self.session.context(CALL_TIME), path, arguments).await
+        self.tools
+            .app
+            .call_json(&self.session.context(CALL_TIME), path, arguments)
+            .await
     }
 
     /// Prints an operation's result as JSON, or else with `show`.
-    pub async fn show(&self, path: &str, arguments: Value, show: impl FnOnce(&Value)) -> Result<ExitCode> {
+    pub async fn show(
+        &self,
+        path: &str,
+        arguments: Value,
+        show: impl FnOnce(&Value),
+    ) -> Result<ExitCode> {
         let result = self.call(path, arguments).await?;
         if self.json {
             print::line(&result)
@@ -78,9 +110,22 @@ impl Terminal {
     }
 
     /// Prints every page of a list.
-    pub async fn list(&self, path: &str, field: &str, show: impl FnOnce(&[Value])) -> Result<ExitCode> {
-        let items =
-            self.tools.app.list_all(&self.session.context(CALL_TIME), path, field, json!({ "limit": 100 })).await?;
+    pub async fn list(
+        &self,
+        path: &str,
+        field: &str,
+        show: impl FnOnce(&[Value]),
+    ) -> Result<ExitCode> {
+        let items = self
+            .tools
+            .app
+            .list_all(
+                &self.session.context(CALL_TIME),
+                path,
+                field,
+                json!({ "limit": 100 }),
+            )
+            .await?;
         if self.json {
             print::line(json!({ field: items, "has_more": false, "next_offset": null }))
         } else {
@@ -103,7 +148,9 @@ pub(super) fn caller(app: &App, global: &Global, channel: Channel) -> Arc<Caller
 pub fn read_input(path: &Path, limit: usize) -> Result<String> {
     let read = if path == "-" {
         let mut bytes = Vec::new();
-        std::io::stdin().take(limit as u64 + 1).read_to_end(&mut bytes)?;
+        std::io::stdin()
+            .take(limit as u64 + 1)
+            .read_to_end(&mut bytes)?;
         if bytes.len() > limit {
             Err(format!("it is over the limit of {} MB", limit >> 20))
         } else {
@@ -112,5 +159,7 @@ pub fn read_input(path: &Path, limit: usize) -> Result<String> {
     } else {
         text::read(path, limit)
     };
-    read.map_err(|cause| Failure::invalid_request(format!("{} cannot be read: {cause}.", path.display())))
+    read.map_err(|cause| {
+        Failure::invalid_request(format!("{} cannot be read: {cause}.", path.display()))
+    })
 }

@@ -53,7 +53,13 @@ impl Gateway {
         project: Option<String>,
         resolved: &Resolved,
     ) -> Result<Plan> {
-        self.create_plan(context, &self.project(app, &context.caller, project)?, resolved, None).await
+        self.create_plan(
+            context,
+            &self.project(app, &context.caller, project)?,
+            resolved,
+            None,
+        )
+        .await
     }
 
     /// Without `options`, it is a dry run.
@@ -66,10 +72,10 @@ impl Gateway {
     ) -> Result<Plan> {
         let mut spec = json!(resolved.spec);
         spec["project_id"] = project.into();
-        spec.as_object_mut().map(|fields| fields.shift_remove("idempotency_key"));
+        spec.as_object_mut()
+            .map(|fields| fields.shift_remove("idempotency_key"));
         let (text, mut route) = (spec.to_string(), run402("plans.create")?.clone());
-        let mut body =
-            json!({ "spec": spec, "idempotency_key": options.and_then(|options| options.idempotency_key.as_ref()) });
+        let mut body = json!({ "spec": spec, "idempotency_key": options.and_then(|options| options.idempotency_key.as_ref()) });
         if options.is_none() {
             route.path += "?dry_run=true";
         } else if text.len() > INLINE_SPEC_BYTES {
@@ -81,11 +87,19 @@ impl Gateway {
                 &[(sha256.clone(), Source::Bytes(text.into()))].into(),
             )
             .await?;
-            (body["spec"], body["manifest_ref"]) =
-                (json!({ "project_id": project }), json!({ "sha256": sha256, "size": size }));
+            (body["spec"], body["manifest_ref"]) = (
+                json!({ "project_id": project }),
+                json!({ "sha256": sha256, "size": size }),
+            );
         }
-        let plan: Plan = self.call(context, &route, Some(project), object(body)).await?.parse()?;
-        Ok(Plan { project_id: project.to_owned(), ..plan })
+        let plan: Plan = self
+            .call(context, &route, Some(project), object(body))
+            .await?
+            .parse()?;
+        Ok(Plan {
+            project_id: project.to_owned(),
+            ..plan
+        })
     }
 
     pub async fn apply(
@@ -98,7 +112,9 @@ impl Gateway {
     ) -> Result<Deployed> {
         let project = self.project(app, &context.caller, project)?;
         context.report("Planning", 0, 1);
-        let plan = self.create_plan(context, &project, resolved, Some(options)).await?;
+        let plan = self
+            .create_plan(context, &project, resolved, Some(options))
+            .await?;
         options.review(&plan)?;
         if let Some(price) = &plan.payment_required {
             return Err(payment_required(price, None));
@@ -109,23 +125,46 @@ impl Gateway {
             .filter(|content| !content.present)
             .map(|content| (content.sha256.clone(), content.size))
             .collect();
-        self.upload(context, &project, &missing, &resolved.sources).await?;
+        self.upload(context, &project, &missing, &resolved.sources)
+            .await?;
         // Only now can the gateway read that SQL, and warn about it.
-        if !missing.is_empty() && resolved.spec.migrations().iter().any(|migration| migration.sql_ref.is_some()) {
+        if !missing.is_empty()
+            && resolved
+                .spec
+                .migrations()
+                .iter()
+                .any(|migration| migration.sql_ref.is_some())
+        {
             let informed = self.create_plan(context, &project, resolved, None).await?;
-            Options { require_plan: None, ..options.clone() }.review(&informed)?;
+            Options {
+                require_plan: None,
+                ..options.clone()
+            }
+            .review(&informed)?;
         }
 
         context.report("Committing", 0, 1);
         let commit = json!({ "plan_id": plan.plan_id, "idempotency_key": options.idempotency_key, "no_rehearse": options.no_rehearse.then_some(true) });
-        let mut state: Value =
-            self.call(context, run402("plans.commit")?, Some(&project), object(commit)).await?.parse()?;
+        let mut state: Value = self
+            .call(
+                context,
+                run402("plans.commit")?,
+                Some(&project),
+                object(commit),
+            )
+            .await?
+            .parse()?;
         let began = std::time::Instant::now();
         loop {
             match state["status"].as_str().unwrap_or("failed") {
                 "ready" => break,
                 "failed" | "rolled_back" | "needs_repair" | "cancelled" => {
-                    let field = |name: &str, otherwise| state["error"][name].as_str().unwrap_or(otherwise).to_owned();
+                    let field = |name: &str, otherwise| {
+                        state["error"][name]
+                            .as_str()
+                            .unwrap_or(otherwise)
+                            .to_owned()
+                    };
                     let failure = Failure::new(
                         field("code", "UPSTREAM_ERROR"),
                         field("message", "The gateway failed the deploy."),
@@ -146,7 +185,10 @@ impl Gateway {
                 _ => tokio::time::sleep(Duration::from_millis(500)).await,
             }
             let named = object(json!({ "operation_id": state["operation_id"] }));
-            state = self.call(context, run402("operations.get")?, Some(&project), named).await?.parse()?;
+            state = self
+                .call(context, run402("operations.get")?, Some(&project), named)
+                .await?
+                .parse()?;
         }
         // Run402 leaves the diff and the warnings with the plan, and has events of its own kind.
         let mut deployed: Deployed = serde_json::from_value(state.clone()).or_else(|_| {
@@ -170,16 +212,24 @@ impl Gateway {
             let (mut setbacks, mut left) = (0, usize::MAX);
             loop {
                 let attempt = async {
-                    let content: Vec<_> =
-                        pieces_now.iter().map(|(sha256, size)| json!({ "sha256": sha256, "size": size })).collect();
+                    let content: Vec<_> = pieces_now
+                        .iter()
+                        .map(|(sha256, size)| json!({ "sha256": sha256, "size": size }))
+                        .collect();
                     let plan: ContentPlan = self
-                        .call(context, run402("content.plan")?, Some(project), object(json!({ "content": content })))
+                        .call(
+                            context,
+                            run402("content.plan")?,
+                            Some(project),
+                            object(json!({ "content": content })),
+                        )
                         .await?
                         .parse()?;
                     if plan.missing.len() < std::mem::replace(&mut left, plan.missing.len()) {
                         setbacks = 0;
                     }
-                    let mut done = batch * PIECES_PER_PLAN + pieces_now.len().saturating_sub(plan.missing.len());
+                    let mut done = batch * PIECES_PER_PLAN
+                        + pieces_now.len().saturating_sub(plan.missing.len());
                     // After a failure no more start, but those under way are not thrown away.
                     let failure = std::sync::OnceLock::new();
                     let mut puts = stream::iter(plan.missing)
@@ -206,8 +256,13 @@ impl Gateway {
                     Ok(_) => break,
                     Err(failure)
                         if setbacks < UPLOAD_ATTEMPTS
-                            && ["UPSTREAM_ERROR", "CONTENT_UPLOAD_FAILED", "HTTP_502", "HTTP_503"]
-                                .contains(&failure.code.as_str()) =>
+                            && [
+                                "UPSTREAM_ERROR",
+                                "CONTENT_UPLOAD_FAILED",
+                                "HTTP_502",
+                                "HTTP_503",
+                            ]
+                            .contains(&failure.code.as_str()) =>
                     {
                         tokio::time::sleep(Duration::from_millis(100 << setbacks)).await;
                         setbacks += 1;
@@ -219,49 +274,84 @@ impl Gateway {
         Ok(())
     }
 
-    async fn put(&self, Upload { sha256, parts }: Upload, sources: &HashMap<String, Source>) -> Result<()> {
-        let source = sources.get(&sha256).ok_or_else(|| content_missing(&sha256))?;
-        for Part { url, byte_start, byte_end } in &parts {
-            let (start, length) =
-                ((*byte_start).max(0) as u64, byte_end.saturating_sub(*byte_start).saturating_add(1).max(0) as u64);
+    async fn put(
+        &self,
+        Upload { sha256, parts }: Upload,
+        sources: &HashMap<String, Source>,
+    ) -> Result<()> {
+        let source = sources
+            .get(&sha256)
+            .ok_or_else(|| content_missing(&sha256))?;
+        for Part {
+            url,
+            byte_start,
+            byte_end,
+        } in &parts
+        {
+            let (start, length) = (
+                (*byte_start).max(0) as u64,
+                byte_end
+                    .saturating_sub(*byte_start)
+                    .saturating_add(1)
+                    .max(0) as u64,
+            );
             let read = async || match source {
-                Source::Bytes(bytes) => Ok(stream::iter([Ok(
-                    bytes.slice((start as usize).min(bytes.len())..((start + length) as usize).min(bytes.len()))
-                )])
+                Source::Bytes(bytes) => Ok(stream::iter([Ok(bytes.slice(
+                    (start as usize).min(bytes.len())..((start + length) as usize).min(bytes.len()),
+                ))])
                 .boxed()),
                 Source::File(path) => {
                     let mut file = tokio::fs::File::open(path).await?;
                     file.seek(std::io::SeekFrom::Start(start)).await?;
                     Ok::<_, std::io::Error>(
-                        tokio_util::io::ReaderStream::with_capacity(file.take(length), 256 << 10).boxed(),
+                        tokio_util::io::ReaderStream::with_capacity(file.take(length), 256 << 10)
+                            .boxed(),
                     )
                 }
             };
             // The URL carries its own authority, so no identity of ours goes with it.
-            let mut request = self.client.put(url.clone()).header("content-length", length);
-            if !url.query_pairs().any(|(name, _)| name == "x-amz-checksum-sha256") {
+            let mut request = self
+                .client
+                .put(url.clone())
+                .header("content-length", length);
+            if !url
+                .query_pairs()
+                .any(|(name, _)| name == "x-amz-checksum-sha256")
+            {
                 let digest = if parts.len() == 1 {
                     hex::decode(&sha256).unwrap_or_default()
                 } else {
                     use sha2::Digest;
                     read()
                         .await?
-                        .try_fold(sha2::Sha256::new(), async |hasher, chunk| Ok(hasher.chain_update(chunk)))
+                        .try_fold(sha2::Sha256::new(), async |hasher, chunk| {
+                            Ok(hasher.chain_update(chunk))
+                        })
                         .await?
                         .finalize()
                         .to_vec()
                 };
                 request = request.header("x-amz-checksum-sha256", BASE64_STANDARD.encode(digest));
             }
-            let mut response = self.send(request.body(reqwest::Body::wrap_stream(read().await?))).await?;
+            let mut response = self
+                .send(request.body(reqwest::Body::wrap_stream(read().await?)))
+                .await?;
             let status = response.status();
             if !status.is_success() {
-                let body =
-                    runcell_sdk::http::read(&mut response, Default::default(), 1 << 20).await.unwrap_or_default();
+                let body = runcell_sdk::http::read(&mut response, Default::default(), 1 << 20)
+                    .await
+                    .unwrap_or_default();
                 let reason = runcell_sdk::text::clipped(&String::from_utf8_lossy(&body), 300);
-                let code = if status == 400 { "CONTENT_DIGEST_MISMATCH" } else { "CONTENT_UPLOAD_FAILED" };
-                return Err(Failure::new(code, format!("An upload was answered with {status}. {reason}"))
-                    .retry("What has arrived is not sent again."));
+                let code = if status == 400 {
+                    "CONTENT_DIGEST_MISMATCH"
+                } else {
+                    "CONTENT_UPLOAD_FAILED"
+                };
+                return Err(Failure::new(
+                    code,
+                    format!("An upload was answered with {status}. {reason}"),
+                )
+                .retry("What has arrived is not sent again."));
             }
         }
         Ok(())

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use rmcp::model::{
-    ElicitRequest, ElicitRequestParams, InputRequest, InputRequiredResult, InputResponses, ServerRequest,
+    ElicitRequest, ElicitRequestParams, InputRequest, InputRequiredResult, InputResponses,
+    ServerRequest,
 };
 use rmcp::service::RequestContext;
 use rmcp::{Peer, RoleServer};
@@ -20,7 +21,9 @@ const QUESTION: &str = "approval";
 const SHOWN_BYTES: usize = 32 << 10;
 
 pub fn is_possible(context: &RequestContext<RoleServer>) -> bool {
-    let elicitation = context.client_capabilities().and_then(|capabilities| capabilities.elicitation);
+    let elicitation = context
+        .client_capabilities()
+        .and_then(|capabilities| capabilities.elicitation);
     elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none())
 }
 
@@ -31,8 +34,10 @@ fn question(operation: &str, reason: &str, detail: &Value) -> Result<ElicitReque
     } else {
         ""
     };
-    let message =
-        format!("Allow the agent to call {operation}? {reason}\n\n{}{cut}", text::clipped(&whole, SHOWN_BYTES));
+    let message = format!(
+        "Allow the agent to call {operation}? {reason}\n\n{}{cut}",
+        text::clipped(&whole, SHOWN_BYTES)
+    );
     let params: ElicitRequestParams = serde_json::from_value(
         json!({ "mode": "form", "message": message, "requestedSchema": { "type": "object", "properties": {} } }),
     )?;
@@ -40,8 +45,14 @@ fn question(operation: &str, reason: &str, detail: &Value) -> Result<ElicitReque
 }
 
 fn decision(answer: &Value) -> Status {
-    let says_no = answer["content"].as_object().is_some_and(|fields| fields.values().any(|field| *field == false));
-    if answer["action"] == "accept" && !says_no { Status::Approved } else { Status::Rejected }
+    let says_no = answer["content"]
+        .as_object()
+        .is_some_and(|fields| fields.values().any(|field| *field == false));
+    if answer["action"] == "accept" && !says_no {
+        Status::Approved
+    } else {
+        Status::Rejected
+    }
 }
 
 /// For the revisions in which a server can send its client a request.
@@ -53,18 +64,29 @@ pub struct Direct {
 impl Approver for Direct {
     fn ask(&self, ask: Ask) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
-            let _place = self.app.paused_runs.try_acquire().map_err(|_| approvals::too_many())?;
-            let request = self.peer.send_request(ServerRequest::ElicitRequest(question(
-                &ask.operation,
-                &ask.reason,
-                &ask.detail,
-            )?));
+            let _place = self
+                .app
+                .paused_runs
+                .try_acquire()
+                .map_err(|_| approvals::too_many())?;
+            let request = self
+                .peer
+                .send_request(ServerRequest::ElicitRequest(question(
+                    &ask.operation,
+                    &ask.reason,
+                    &ask.detail,
+                )?));
             let patience = Duration::from_secs(self.app.config.approvals.expire_seconds.0.into());
             let expired = |_| {
-                Failure::new("APPROVAL_EXPIRED", "Nobody answered in time. Nothing was sent.")
-                    .retry("Ask the user to watch for the question.")
+                Failure::new(
+                    "APPROVAL_EXPIRED",
+                    "Nobody answered in time. Nothing was sent.",
+                )
+                .retry("Ask the user to watch for the question.")
             };
-            let answer = tokio::time::timeout(patience, request).await.map_err(expired)?;
+            let answer = tokio::time::timeout(patience, request)
+                .await
+                .map_err(expired)?;
             match answer.map(|answer| decision(&json!(answer))) {
                 Ok(Status::Approved) => Ok(()),
                 _ => Err(approvals::rejected(&ask.operation)),
@@ -74,10 +96,25 @@ impl Approver for Direct {
 }
 
 /// The state is sealed to its caller. An agent sees an approval's id, and must not be able to answer with that.
-pub async fn input_required(app: &App, caller: &Caller, approval: &Approval) -> Result<InputRequiredResult> {
-    let question = InputRequest::Elicitation(question(&approval.operation, &approval.reason, &approval.detail)?);
-    let state = app.platform().await?.keys.seal(&caller.principal, &approval.id)?;
-    Ok(InputRequiredResult::new(Some([(QUESTION.to_owned(), question)].into()), Some(state)))
+pub async fn input_required(
+    app: &App,
+    caller: &Caller,
+    approval: &Approval,
+) -> Result<InputRequiredResult> {
+    let question = InputRequest::Elicitation(question(
+        &approval.operation,
+        &approval.reason,
+        &approval.detail,
+    )?);
+    let state = app
+        .platform()
+        .await?
+        .keys
+        .seal(&caller.principal, &approval.id)?;
+    Ok(InputRequiredResult::new(
+        Some([(QUESTION.to_owned(), question)].into()),
+        Some(state),
+    ))
 }
 
 /// The approval that a retry is about, and the answer to it if there is one.
@@ -88,6 +125,11 @@ pub async fn answered(
     responses: Option<InputResponses>,
 ) -> Result<(String, Option<Status>)> {
     let id = app.platform().await?.keys.unseal(&caller.principal, state);
-    let id = id.map_err(|_| Failure::invalid_request("`requestState` is not one that this server gave you."))?;
-    Ok((id, responses.and_then(|responses| responses.get(QUESTION).map(decision))))
+    let id = id.map_err(|_| {
+        Failure::invalid_request("`requestState` is not one that this server gave you.")
+    })?;
+    Ok((
+        id,
+        responses.and_then(|responses| responses.get(QUESTION).map(decision)),
+    ))
 }

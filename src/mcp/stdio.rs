@@ -18,21 +18,31 @@ type Input = Pin<Box<dyn AsyncRead + Send>>;
 
 pub async fn serve(server: impl ServerHandler) -> Result<()> {
     // Node.js gives its children sockets for pipes. Tokio's own stdio would hand each message to another thread.
-    let (input, output): (Input, Pin<Box<dyn AsyncWrite + Send>>) =
-        match (socket(std::io::stdin().as_fd()), socket(std::io::stdout().as_fd())) {
-            (Some(input), Some(output)) => (Box::pin(into_async(input)?), Box::pin(into_async(output)?)),
-            _ => {
-                let (input, output) = rmcp::transport::io::stdio_pipes();
-                (Box::pin(input), Box::pin(output))
-            }
-        };
+    let (input, output): (Input, Pin<Box<dyn AsyncWrite + Send>>) = match (
+        socket(std::io::stdin().as_fd()),
+        socket(std::io::stdout().as_fd()),
+    ) {
+        (Some(input), Some(output)) => {
+            (Box::pin(into_async(input)?), Box::pin(into_async(output)?))
+        }
+        _ => {
+            let (input, output) = rmcp::transport::io::stdio_pipes();
+            (Box::pin(input), Box::pin(output))
+        }
+    };
     let ended = CancellationToken::new();
-    let input = Watched { input, until_end: Some(ended.clone().drop_guard()) };
+    let input = Watched {
+        input,
+        until_end: Some(ended.clone().drop_guard()),
+    };
     let session = async {
         match server.serve((input, output)).await {
             Ok(running) => running.waiting().await.map(drop).map_err(Failure::from),
             Err(_) if ended.is_cancelled() => Ok(()),
-            Err(error) => Err(Failure::new("INVALID_REQUEST", format!("The client does not speak MCP: {error}."))),
+            Err(error) => Err(Failure::new(
+                "INVALID_REQUEST",
+                format!("The client does not speak MCP: {error}."),
+            )),
         }
     };
     let closed = async {

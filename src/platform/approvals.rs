@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use runcell_sdk::{Approver, Ask, Caller, Context, Declaration, Effect, NextAction, Operation, Secrecy};
+use runcell_sdk::{
+    Approver, Ask, Caller, Context, Declaration, Effect, NextAction, Operation, Secrecy,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -46,12 +48,19 @@ pub struct Approval {
 }
 
 pub fn rejected(operation: &str) -> Failure {
-    Failure::new("APPROVAL_REJECTED", format!("A person refused the call of {operation}. Nothing was sent."))
-        .edit("Do not try it another way. Ask the user what to do.")
+    Failure::new(
+        "APPROVAL_REJECTED",
+        format!("A person refused the call of {operation}. Nothing was sent."),
+    )
+    .edit("Do not try it another way. Ask the user what to do.")
 }
 
 pub fn unknown(id: &str) -> Failure {
-    not_found("approval", id, "`runcell approvals list`, with the agent's --server or RUNCELL_HOME,")
+    not_found(
+        "approval",
+        id,
+        "`runcell approvals list`, with the agent's --server or RUNCELL_HOME,",
+    )
 }
 
 fn digest(ask: &Ask) -> String {
@@ -64,14 +73,26 @@ impl Approval {
     }
 
     /// `calls` is given when a paused run waits on it, and lists what that run has done.
-    pub fn create(db: Db<'_>, caller: &Caller, ask: &Ask, seconds: u32, calls: Option<String>) -> Result<Self> {
+    pub fn create(
+        db: Db<'_>,
+        caller: &Caller,
+        ask: &Ask,
+        seconds: u32,
+        calls: Option<String>,
+    ) -> Result<Self> {
         let (id, now) = (crate::new_id("apr"), Time::now());
-        db.execute("DELETE FROM approvals WHERE expires_at < $1", params![now.plus_seconds(-KEPT_SECONDS).0])?;
+        db.execute(
+            "DELETE FROM approvals WHERE expires_at < $1",
+            params![now.plus_seconds(-KEPT_SECONDS).0],
+        )?;
         let sql = "SELECT COUNT(*) FROM approvals WHERE principal_id = $1 AND status = 'pending' AND expires_at > $2";
         if db.value(sql, params![caller.principal, now.0])? >= Some(PENDING_PER_PRINCIPAL) {
             return Err(too_many());
         }
-        let (org, expires) = (caller.org.as_deref().unwrap_or_default(), now.plus_seconds(seconds.into()).0);
+        let (org, expires) = (
+            caller.org.as_deref().unwrap_or_default(),
+            now.plus_seconds(seconds.into()).0,
+        );
         db.execute(
             "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, 'pending', $8, $9, 0, $10, $11, NULL)",
             params![
@@ -94,7 +115,15 @@ impl Approval {
     /// Only one that is still pending can be decided. Its caller then has `seconds` to carry on.
     pub fn decide(db: Db<'_>, id: &str, status: Status, seconds: u32) -> Result<bool> {
         let sql = "UPDATE approvals SET status = $2, expires_at = $4 WHERE id = $1 AND status = 'pending' AND expires_at > $3";
-        Ok(db.execute(sql, params![id, status, Time::now().0, Time::now().plus_seconds(seconds.into()).0])? == 1)
+        Ok(db.execute(
+            sql,
+            params![
+                id,
+                status,
+                Time::now().0,
+                Time::now().plus_seconds(seconds.into()).0
+            ],
+        )? == 1)
     }
 
     pub fn how_to_approve(&self, caller: &Caller) -> NextAction {
@@ -103,8 +132,12 @@ impl Approval {
             .as_ref()
             .map(|origin| format!(" --server {origin} --org {}", self.org_id))
             .unwrap_or_default();
-        let why = "A person reviews the call and runs this, or `reject`. An agent must not.".to_owned();
-        NextAction::RunCliCommand { command: format!("runcell approvals approve {}{server}", self.id), why }
+        let why =
+            "A person reviews the call and runs this, or `reject`. An agent must not.".to_owned();
+        NextAction::RunCliCommand {
+            command: format!("runcell approvals approve {}{server}", self.id),
+            why,
+        }
     }
 
     /// Cut down for a result. `runcell approvals list` shows a person the whole.
@@ -118,8 +151,11 @@ impl Approval {
 }
 
 pub fn too_many() -> Failure {
-    Failure::new("RUN_BUSY", "Too many calls are waiting for approval. Nothing was sent.")
-        .run("runcell approvals list", "A person decides those first.")
+    Failure::new(
+        "RUN_BUSY",
+        "Too many calls are waiting for approval. Nothing was sent.",
+    )
+    .run("runcell approvals list", "A person decides those first.")
 }
 
 /// Asks where a call cannot wait: the call fails with an approval's id, and goes through once when it is made again.
@@ -130,30 +166,50 @@ pub struct Ticket {
 
 impl Approver for Ticket {
     fn ask(&self, ask: Ask) -> BoxFuture<'_, Result<()>> {
-        let (caller, seconds) = (Arc::clone(&self.caller), self.app.config.approvals.expire_seconds.0);
+        let (caller, seconds) = (
+            Arc::clone(&self.caller),
+            self.app.config.approvals.expire_seconds.0,
+        );
         let settle = move |db: Db<'_>| {
             let sql = format!(
                 "{SELECT} WHERE principal_id = $1 AND org_id = $2 AND digest = $3 AND heartbeat IS NULL AND resumed = 0 AND expires_at > $4"
             );
-            let known: Option<Approval> =
-                db.one(&sql, params![caller.principal, caller.org, digest(&ask), Time::now().0])?;
-            let approval = known.map_or_else(|| Approval::create(db, &caller, &ask, seconds, None), Ok)?;
+            let known: Option<Approval> = db.one(
+                &sql,
+                params![caller.principal, caller.org, digest(&ask), Time::now().0],
+            )?;
+            let approval =
+                known.map_or_else(|| Approval::create(db, &caller, &ask, seconds, None), Ok)?;
             if approval.status != Status::Pending {
-                db.execute("UPDATE approvals SET resumed = 1 WHERE id = $1", params![approval.id])?;
-                return Ok(if approval.status == Status::Approved { Ok(()) } else { Err(rejected(&ask.operation)) });
+                db.execute(
+                    "UPDATE approvals SET resumed = 1 WHERE id = $1",
+                    params![approval.id],
+                )?;
+                return Ok(if approval.status == Status::Approved {
+                    Ok(())
+                } else {
+                    Err(rejected(&ask.operation))
+                });
             }
             let mut failure = Failure::new(
                 "APPROVAL_REQUIRED",
-                format!("{} needs a person's approval. {} Nothing was sent.", ask.operation, ask.reason),
+                format!(
+                    "{} needs a person's approval. {} Nothing was sent.",
+                    ask.operation, ask.reason
+                ),
             );
             failure.next_actions.push(approval.how_to_approve(&caller));
-            Ok(Err(failure.with("approval", approval.brief()).retry("Once it is approved, make the same call again.")))
+            Ok(Err(failure
+                .with("approval", approval.brief())
+                .retry("Once it is approved, make the same call again.")))
         };
         Box::pin(async move { self.app.platform().await?.store.transaction(settle).await? })
     }
 }
 
-page!(Approvals { approvals: Approval });
+page!(Approvals {
+    approvals: Approval
+});
 
 async fn list(app: Arc<App>, paging: Paging, context: Arc<Context>) -> Result<Approvals> {
     let values = params![context.caller.org, Time::now().0].clone();
@@ -161,7 +217,15 @@ async fn list(app: Arc<App>, paging: Paging, context: Arc<Context>) -> Result<Ap
         "{SELECT} WHERE org_id = $1 AND status = 'pending' AND expires_at > $2 ORDER BY created_at, id {}",
         paging.sql()
     );
-    Ok(paging.finish(app.platform().await?.store.run(move |db| db.all(&sql, &values)).await?).into())
+    Ok(paging
+        .finish(
+            app.platform()
+                .await?
+                .store
+                .run(move |db| db.all(&sql, &values))
+                .await?,
+        )
+        .into())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -170,20 +234,39 @@ struct Decide {
     approve: bool,
 }
 
-async fn decide(app: Arc<App>, Decide { approval_id, approve }: Decide, context: Arc<Context>) -> Result<Approval> {
-    let (status, seconds) =
-        (if approve { Status::Approved } else { Status::Rejected }, app.config.approvals.expire_seconds.0);
+async fn decide(
+    app: Arc<App>,
+    Decide {
+        approval_id,
+        approve,
+    }: Decide,
+    context: Arc<Context>,
+) -> Result<Approval> {
+    let (status, seconds) = (
+        if approve {
+            Status::Approved
+        } else {
+            Status::Rejected
+        },
+        app.config.approvals.expire_seconds.0,
+    );
     app.platform()
         .await?
         .store
         .transaction(move |db| {
             // Whoever has the store at hand has every org's.
-            let in_reach =
-                |approval: &Approval| !context.caller.remote || context.caller.org.as_ref() == Some(&approval.org_id);
-            let approval = Approval::load(db, &approval_id)?.filter(in_reach).ok_or_else(|| unknown(&approval_id))?;
+            let in_reach = |approval: &Approval| {
+                !context.caller.remote || context.caller.org.as_ref() == Some(&approval.org_id)
+            };
+            let approval = Approval::load(db, &approval_id)?
+                .filter(in_reach)
+                .ok_or_else(|| unknown(&approval_id))?;
             if !Approval::decide(db, &approval_id, status, seconds)? {
-                return Err(Failure::new("APPROVAL_CONFLICT", "It has been decided already, or has expired.")
-                    .run("runcell approvals list", "It lists those that wait."));
+                return Err(Failure::new(
+                    "APPROVAL_CONFLICT",
+                    "It has been decided already, or has expired.",
+                )
+                .run("runcell approvals list", "It lists those that wait."));
             }
             Ok(Approval { status, ..approval })
         })
@@ -192,11 +275,21 @@ async fn decide(app: Arc<App>, Decide { approval_id, approve }: Decide, context:
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
     vec![
-        Declaration::new(Effect::Read, "approvals.list", &[], "List the calls that wait for a person's approval")
-            .returns(app.bind(list)),
-        Declaration::new(Effect::Write, "approvals.decide", &["approval_id"], "Approve or reject a call that waits")
-            .step_of("approvals.decide")
-            .secrecy(Secrecy::Returns)
-            .returns(app.bind(decide)),
+        Declaration::new(
+            Effect::Read,
+            "approvals.list",
+            &[],
+            "List the calls that wait for a person's approval",
+        )
+        .returns(app.bind(list)),
+        Declaration::new(
+            Effect::Write,
+            "approvals.decide",
+            &["approval_id"],
+            "Approve or reject a call that waits",
+        )
+        .step_of("approvals.decide")
+        .secrecy(Secrecy::Returns)
+        .returns(app.bind(decide)),
     ]
 }

@@ -55,9 +55,15 @@ impl Asset {
         let new = Self {
             sha256: given.sha256.clone().unwrap_or_default(),
             size_bytes: given.size_bytes.unwrap_or_default(),
-            content_type: given.content_type.clone().unwrap_or_else(|| guess_content_type(&key)),
+            content_type: given
+                .content_type
+                .clone()
+                .unwrap_or_else(|| guess_content_type(&key)),
             // New content does not publish a key that was private.
-            visibility: given.visibility.or(old.as_ref().map(|old| old.visibility)).unwrap_or_default(),
+            visibility: given
+                .visibility
+                .or(old.as_ref().map(|old| old.visibility))
+                .unwrap_or_default(),
             updated_at: Time::now(),
             url: None,
             immutable_url: None,
@@ -95,7 +101,11 @@ impl Asset {
     fn at(self, origin: &str) -> Self {
         let url = (self.visibility == Visibility::Public)
             .then(|| format!("{origin}{PREFIX}{}", super::hosting::encode_path(&self.key)));
-        Self { immutable_url: url.as_ref().map(|url| format!("{url}?{}", self.version())), url, ..self }
+        Self {
+            immutable_url: url.as_ref().map(|url| format!("{url}?{}", self.version())),
+            url,
+            ..self
+        }
     }
 }
 
@@ -107,7 +117,9 @@ fn given(spec: &Spec) -> impl Iterator<Item = &spec::Asset> {
 pub fn entries(db: Db<'_>, project: &str, spec: &Spec, origin: &str) -> Result<Vec<Value>> {
     let entry = |given: &spec::Asset| {
         let mut asset = Asset::over(db, project, given)?.0.at(origin);
-        asset.immutable_url.take_if(|_| given.immutable == Some(false));
+        asset
+            .immutable_url
+            .take_if(|_| given.immutable == Some(false));
         let digest = BASE64_STANDARD.encode(hex::decode(&asset.sha256).unwrap_or_default());
         let mut entry = json!(asset);
         entry["asset_ref"] = json!({
@@ -139,7 +151,9 @@ pub struct AssetChanges {
 
 impl AssetChanges {
     pub fn plan(db: Db<'_>, project: &str, spec: &Spec) -> Result<Self> {
-        let (mut changes, Some(assets)) = (Self::default(), &spec.assets) else { return Ok(Self::default()) };
+        let (mut changes, Some(assets)) = (Self::default(), &spec.assets) else {
+            return Ok(Self::default());
+        };
         for given in given(spec) {
             let (new, old) = Asset::over(db, project, given)?;
             match old {
@@ -154,11 +168,19 @@ impl AssetChanges {
             }
         }
         for key in assets.delete.iter().flatten() {
-            changes.deleted.extend(Asset::load(db, project, key)?.map(|asset| asset.key));
+            changes
+                .deleted
+                .extend(Asset::load(db, project, key)?.map(|asset| asset.key));
         }
         if let Some(sync) = &assets.sync {
-            let held: Vec<Asset> = db.all(&format!("{SELECT} {UNDER_PREFIX}"), params![project, sync.prefix])?;
-            let mut held: BTreeMap<_, _> = held.into_iter().map(|asset| (asset.key, asset.sha256)).collect();
+            let held: Vec<Asset> = db.all(
+                &format!("{SELECT} {UNDER_PREFIX}"),
+                params![project, sync.prefix],
+            )?;
+            let mut held: BTreeMap<_, _> = held
+                .into_iter()
+                .map(|asset| (asset.key, asset.sha256))
+                .collect();
             let base_revision = content::sha256(json!(held).to_string());
             given(spec)
                 .filter_map(|asset| asset.key.as_ref())
@@ -166,18 +188,30 @@ impl AssetChanges {
                 .for_each(|key| drop(held.remove(key)));
             let pruned: Vec<_> = held.into_keys().collect();
             let delete_set_digest = content::sha256(json!(pruned).to_string());
-            let confirmation = Confirmation { base_revision, delete_set_digest, expected_delete_count: pruned.len() };
+            let confirmation = Confirmation {
+                base_revision,
+                delete_set_digest,
+                expected_delete_count: pruned.len(),
+            };
             changes.sync = Some((sync.prefix.clone(), pruned, confirmation));
         }
         Ok(changes)
     }
 
     fn removed(&self) -> Vec<String> {
-        self.deleted.iter().chain(self.sync.iter().flat_map(|(_, pruned, _)| pruned)).cloned().collect()
+        self.deleted
+            .iter()
+            .chain(self.sync.iter().flat_map(|(_, pruned, _)| pruned))
+            .cloned()
+            .collect()
     }
 
     pub fn changes(&self) -> Changes {
-        Changes { added: self.added.clone(), changed: self.changed.clone(), removed: self.removed() }
+        Changes {
+            added: self.added.clone(),
+            changed: self.changed.clone(),
+            removed: self.removed(),
+        }
     }
 
     pub fn describe_sync(&self) -> Option<Value> {
@@ -189,18 +223,27 @@ impl AssetChanges {
     }
 
     pub fn check_confirmed(&self, spec: &Spec) -> Result<()> {
-        let given = spec.assets.as_ref().and_then(|assets| assets.sync.as_ref()?.confirm.as_ref());
-        let Some((prefix, pruned, expected)) = &self.sync else { return Ok(()) };
+        let given = spec
+            .assets
+            .as_ref()
+            .and_then(|assets| assets.sync.as_ref()?.confirm.as_ref());
+        let Some((prefix, pruned, expected)) = &self.sync else {
+            return Ok(());
+        };
         let (code, message) = match given {
             Some(given) if given == expected => return Ok(()),
             None if pruned.is_empty() => return Ok(()),
             None => (
                 "ASSET_SYNC_CONFIRMATION_REQUIRED",
-                format!("The sync would delete {} assets under `{prefix}`.", pruned.len()),
+                format!(
+                    "The sync would delete {} assets under `{prefix}`.",
+                    pruned.len()
+                ),
             ),
-            Some(_) => {
-                ("ASSET_SYNC_DRIFT", format!("The assets under `{prefix}` have changed since the prune was confirmed."))
-            }
+            Some(_) => (
+                "ASSET_SYNC_DRIFT",
+                format!("The assets under `{prefix}` have changed since the prune was confirmed."),
+            ),
         };
         Err(Failure::new(code, message)
             .with("asset_sync", self.describe_sync())
@@ -217,11 +260,19 @@ impl AssetChanges {
 
 pub fn apply(db: Db<'_>, project: &str, spec: &Spec) -> Result<()> {
     given(spec).try_for_each(|asset| Asset::over(db, project, asset)?.0.save(db, project))?;
-    spec.assets.iter().flat_map(|assets| &assets.delete).flatten().try_for_each(|key| remove(db, project, key))
+    spec.assets
+        .iter()
+        .flat_map(|assets| &assets.delete)
+        .flatten()
+        .try_for_each(|key| remove(db, project, key))
 }
 
 fn remove(db: Db<'_>, project: &str, key: &str) -> Result<()> {
-    db.execute("DELETE FROM assets WHERE project_id = $1 AND name = $2", params![project, key]).map(drop)
+    db.execute(
+        "DELETE FROM assets WHERE project_id = $1 AND name = $2",
+        params![project, key],
+    )
+    .map(drop)
 }
 
 fn unknown(key: &str) -> Failure {
@@ -242,21 +293,39 @@ async fn put(app: Arc<App>, input: Put, context: Arc<Context>) -> Result<Asset> 
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
     spec::check_asset_key(&input.key, "key")?;
     let source: Content = spec::parse(input.source, "source")?;
-    let bytes = source
-        .bytes()
-        .cloned()
-        .ok_or_else(|| Failure::invalid_argument("source", "give the content itself, not a path or a hash."))?;
+    let bytes = source.bytes().cloned().ok_or_else(|| {
+        Failure::invalid_argument("source", "give the content itself, not a path or a hash.")
+    })?;
     let content_type = input.content_type.or(source.content_type);
-    content_type.as_deref().map_or(Ok(()), |media| spec::check_content_type(media, "source"))?;
-    platform.upload(&project.id, vec![(source.sha256.clone(), source.size, Source::Bytes(bytes))], &context).await?;
+    content_type
+        .as_deref()
+        .map_or(Ok(()), |media| spec::check_content_type(media, "source"))?;
+    platform
+        .upload(
+            &project.id,
+            vec![(source.sha256.clone(), source.size, Source::Bytes(bytes))],
+            &context,
+        )
+        .await?;
 
     let (key, sha256, size_bytes) = (Some(input.key), Some(source.sha256), Some(source.size));
-    let given =
-        spec::Asset { key, sha256, size_bytes, content_type, visibility: input.visibility, ..Default::default() };
-    let (id, origin) = (project.id.clone(), app.site_origins().await?.of(&project.label()));
+    let given = spec::Asset {
+        key,
+        sha256,
+        size_bytes,
+        content_type,
+        visibility: input.visibility,
+        ..Default::default()
+    };
+    let (id, origin) = (
+        project.id.clone(),
+        app.site_origins().await?.of(&project.label()),
+    );
     let save = move |db: Db<'_>| {
         let (asset, _) = Asset::over(db, &id, &given)?;
-        if !content::missing(db, &id, &[(asset.sha256.clone(), asset.size_bytes)].into())?.is_empty() {
+        if !content::missing(db, &id, &[(asset.sha256.clone(), asset.size_bytes)].into())?
+            .is_empty()
+        {
             return Err(deploy::content_missing(&asset.sha256));
         }
         asset.save(db, &id).map(|()| asset)
@@ -273,23 +342,41 @@ struct Get {
 async fn get(app: Arc<App>, Get { project_id, key }: Get, context: Arc<Context>) -> Result<Reply> {
     let (platform, site) = app.site_for(&context.caller, project_id).await?;
     let id = site.project.id.clone();
-    let asset = platform.store.run(move |db| Asset::load(db, &id, &key)?.ok_or_else(|| unknown(&key))).await?;
+    let asset = platform
+        .store
+        .run(move |db| Asset::load(db, &id, &key)?.ok_or_else(|| unknown(&key)))
+        .await?;
     let (mut held, limit) = (context.buffer(), app.gate.catalog.shared.reply_bytes);
     if asset.size_bytes > limit as u64 {
-        return Err(Failure::new("REPLY_TOO_LARGE", format!("The asset is over {} MB.", limit >> 20))
-            .edit("Download it from its URL."));
+        return Err(Failure::new(
+            "REPLY_TOO_LARGE",
+            format!("The asset is over {} MB.", limit >> 20),
+        )
+        .edit("Download it from its URL."));
     }
-    held.push(&platform.blobs.read(&site.project.id, &asset.sha256).await?, limit)?;
+    held.push(
+        &platform.blobs.read(&site.project.id, &asset.sha256).await?,
+        limit,
+    )?;
     let reply = match context.caller.channel {
         // The REST API serves the bytes as they are.
         Channel::Api | Channel::Proxy => {
-            let envelope = json!({ "content_type": asset.content_type }).as_object().cloned();
-            Reply { envelope, ..Reply::new(runcell_sdk::Format::Bytes, held) }
+            let envelope = json!({ "content_type": asset.content_type })
+                .as_object()
+                .cloned();
+            Reply {
+                envelope,
+                ..Reply::new(runcell_sdk::Format::Bytes, held)
+            }
         }
         _ if asset.size_bytes == 0 => Reply::new(runcell_sdk::Format::Text, held),
         _ => Reply::typed(Some(&asset.content_type), held.into()),
     };
-    Ok(if context.caller.channel == Channel::Function { reply } else { site.redactor.reply(reply) })
+    Ok(if context.caller.channel == Channel::Function {
+        reply
+    } else {
+        site.redactor.reply(reply)
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -303,17 +390,36 @@ struct List {
 
 page!(Assets { assets: Asset });
 
-async fn list(app: Arc<App>, List { project_id, prefix, paging }: List, context: Arc<Context>) -> Result<Assets> {
+async fn list(
+    app: Arc<App>,
+    List {
+        project_id,
+        prefix,
+        paging,
+    }: List,
+    context: Arc<Context>,
+) -> Result<Assets> {
     let (platform, project) = app.project(&context.caller, project_id).await?;
-    let (sql, origin) =
-        (format!("{SELECT} {UNDER_PREFIX} {}", paging.sql()), app.site_origins().await?.of(&project.label()));
-    let assets: Vec<Asset> = platform.store.run(move |db| db.all(&sql, params![project.id, prefix])).await?;
-    Ok(paging.finish(assets.into_iter().map(|asset| asset.at(&origin)).collect()).into())
+    let (sql, origin) = (
+        format!("{SELECT} {UNDER_PREFIX} {}", paging.sql()),
+        app.site_origins().await?.of(&project.label()),
+    );
+    let assets: Vec<Asset> = platform
+        .store
+        .run(move |db| db.all(&sql, params![project.id, prefix]))
+        .await?;
+    Ok(paging
+        .finish(assets.into_iter().map(|asset| asset.at(&origin)).collect())
+        .into())
 }
 
 async fn delete(
     app: Arc<App>,
-    RemoveKey { project_id, key, plan_only }: RemoveKey,
+    RemoveKey {
+        project_id,
+        key,
+        plan_only,
+    }: RemoveKey,
     context: Arc<Context>,
 ) -> Result<Removed> {
     let (platform, project) = app.project(&context.caller, project_id).await?;
@@ -324,7 +430,10 @@ async fn delete(
             if !plan_only {
                 remove(db, &project.id, &key)?;
             }
-            Ok(Removed { deleted: !plan_only, affected: vec![key] })
+            Ok(Removed {
+                deleted: !plan_only,
+                affected: vec![key],
+            })
         })
         .await
 }
@@ -347,7 +456,13 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Get an asset's content: parsed JSON, text or a Uint8Array, by its type",
         )
         .replies::<Value, _, _>(app.bind(get)),
-        Declaration::new(Read, "assets.ls", &["project_id"], "List a project's assets").returns(app.bind(list)),
+        Declaration::new(
+            Read,
+            "assets.ls",
+            &["project_id"],
+            "List a project's assets",
+        )
+        .returns(app.bind(list)),
         Declaration::new(Destructive, "assets.rm", KEY, "Delete an asset")
             .when("plan_only", Read)
             .returns(app.bind(delete)),

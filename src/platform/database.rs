@@ -35,19 +35,27 @@ impl Query {
     fn expect_params(&self, wanted: usize) -> Result<()> {
         match self.params.len() {
             given if given == wanted => Ok(()),
-            given => Err(sql_error(format!("The statement takes {wanted} parameters, and {given} were given."))),
+            given => Err(sql_error(format!(
+                "The statement takes {wanted} parameters, and {given} were given."
+            ))),
         }
     }
 
     /// Adds a row, given as a JSON object, after `count` others.
     fn push_row(&mut self, count: u64, row: &[u8]) -> Result<()> {
-        self.output.push(if count == 0 { br#"{"rows":["# } else { b"," }, self.output_limit)?;
+        self.output.push(
+            if count == 0 { br#"{"rows":["# } else { b"," },
+            self.output_limit,
+        )?;
         self.output.push(row, self.output_limit)
     }
 
     fn finish(mut self, rows: u64, row_count: u64) -> Result<Buffer> {
         let start = if rows == 0 { r#"{"rows":["# } else { "" };
-        self.output.push(format!(r#"{start}],"row_count":{row_count}}}"#).as_bytes(), self.output_limit)?;
+        self.output.push(
+            format!(r#"{start}],"row_count":{row_count}}}"#).as_bytes(),
+            self.output_limit,
+        )?;
         Ok(self.output)
     }
 }
@@ -102,13 +110,23 @@ fn read_only() -> Failure {
 
 /// A row is an object, in which the second of two columns with one name would hide the first.
 fn refuse_twins(names: &[String]) -> Result<()> {
-    let twin = names.iter().enumerate().find(|(at, name)| names[..*at].contains(name));
-    twin.map_or(Ok(()), |(_, name)| Err(sql_error(format!("Two columns are named `{name}`. Name them apart with AS."))))
+    let twin = names
+        .iter()
+        .enumerate()
+        .find(|(at, name)| names[..*at].contains(name));
+    twin.map_or(Ok(()), |(_, name)| {
+        Err(sql_error(format!(
+            "Two columns are named `{name}`. Name them apart with AS."
+        )))
+    })
 }
 
 pub fn timed_out() -> Failure {
-    Failure::new("SQL_TIMEOUT", "The statement was stopped at the deadline, and changed nothing.")
-        .edit("Narrow it, or add an index.")
+    Failure::new(
+        "SQL_TIMEOUT",
+        "The statement was stopped at the deadline, and changed nothing.",
+    )
+    .edit("Narrow it, or add an index.")
 }
 
 fn migration_failed(migration: &Migration, cause: Failure) -> Failure {
@@ -119,7 +137,11 @@ fn migration_failed(migration: &Migration, cause: Failure) -> Failure {
     };
     Failure::new(
         "MIGRATION_FAILED",
-        format!("Migration `{}` failed: {}.{undone}", migration.id, cause.message.trim_end_matches('.')),
+        format!(
+            "Migration `{}` failed: {}.{undone}",
+            migration.id,
+            cause.message.trim_end_matches('.')
+        ),
     )
     .with("migration_id", &migration.id)
     .edit("Correct its SQL and deploy again. The live release has not changed.")
@@ -148,14 +170,19 @@ impl Databases {
     pub fn new(home: &Path, store: &Store, keys: &Keys) -> Self {
         match store {
             Store::Sqlite(_) => Self::Sqlite(Arc::new(sqlite::Files::new(home))),
-            Store::Postgres(pool) => {
-                Self::Postgres(Arc::new(postgres::Cluster::new(pool.config.clone(), keys.clone())))
-            }
+            Store::Postgres(pool) => Self::Postgres(Arc::new(postgres::Cluster::new(
+                pool.config.clone(),
+                keys.clone(),
+            ))),
         }
     }
 
     pub fn dialect(&self) -> &'static str {
-        if matches!(self, Self::Sqlite(_)) { "sqlite" } else { "postgresql" }
+        if matches!(self, Self::Sqlite(_)) {
+            "sqlite"
+        } else {
+            "postgresql"
+        }
     }
 
     /// Runs one statement. The database itself holds it to reading, unless it `writes`.
@@ -204,9 +231,15 @@ impl Databases {
         let columns: Result<Vec<Column>> = either!(self.columns(project));
         let mut tables: Vec<Table> = Vec::new();
         for column in columns? {
-            match tables.last_mut().filter(|table| table.name == column.table_name) {
+            match tables
+                .last_mut()
+                .filter(|table| table.name == column.table_name)
+            {
                 Some(table) => table.columns.push(column),
-                None => tables.push(Table { name: column.table_name.clone(), columns: vec![column] }),
+                None => tables.push(Table {
+                    name: column.table_name.clone(),
+                    columns: vec![column],
+                }),
             }
         }
         Ok(tables)

@@ -76,19 +76,31 @@ pub enum Rehearsed {
 impl Options {
     /// Stops a deploy that the caller has not agreed to. Nothing has been uploaded yet.
     pub fn review(&self, plan: &Plan) -> Result<()> {
-        if let Some(wanted) = self.require_plan.as_ref().filter(|wanted| Some(*wanted) != plan.plan_id.as_ref()) {
-            let message =
-                format!("The app or the live release has changed since {wanted} was planned. Nothing was deployed.");
-            return Err(Failure::new("PLAN_MISMATCH", message).edit("Plan again, and review the new plan."));
+        if let Some(wanted) = self
+            .require_plan
+            .as_ref()
+            .filter(|wanted| Some(*wanted) != plan.plan_id.as_ref())
+        {
+            let message = format!(
+                "The app or the live release has changed since {wanted} was planned. Nothing was deployed."
+            );
+            return Err(
+                Failure::new("PLAN_MISMATCH", message).edit("Plan again, and review the new plan.")
+            );
         }
         let stops = |warning: &&Warning| {
-            warning.requires_confirmation && !self.allow_warnings && !self.allow_warning_codes.contains(&warning.code)
+            warning.requires_confirmation
+                && !self.allow_warnings
+                && !self.allow_warning_codes.contains(&warning.code)
         };
         let blocking: Vec<_> = plan.warnings.iter().filter(stops).collect();
         if blocking.is_empty() {
             return Ok(());
         }
-        let codes: Vec<_> = blocking.iter().map(|warning| warning.code.as_str()).collect();
+        let codes: Vec<_> = blocking
+            .iter()
+            .map(|warning| warning.code.as_str())
+            .collect();
         let lines: Vec<_> = blocking.iter().map(|warning| warning.describe()).collect();
         let brief: Vec<_> = blocking
             .iter()
@@ -105,7 +117,11 @@ impl Options {
             .iter()
             .filter(|warning| warning.code == "MISSING_REQUIRED_SECRET")
             .flat_map(|warning| &warning.affected);
-        failure.next_actions.extend(missing.take(3).map(|key| secrets::how_to_set(&plan.project_id, key)));
+        failure.next_actions.extend(
+            missing
+                .take(3)
+                .map(|key| secrets::how_to_set(&plan.project_id, key)),
+        );
         Err(failure)
     }
 }
@@ -118,9 +134,10 @@ pub async fn resolve(spec: Spec, folder: Option<Folder>) -> Result<Resolved> {
 /// The project in the call, or else in the spec. They must not disagree.
 fn project_of(named: Option<String>, spec: &Spec) -> Result<Option<String>> {
     match (named, &spec.project_id) {
-        (Some(named), Some(given)) if named != *given => {
-            Err(spec::invalid("project_id", format!("it is {given}, but the call is for {named}")))
-        }
+        (Some(named), Some(given)) if named != *given => Err(spec::invalid(
+            "project_id",
+            format!("it is {given}, but the call is for {named}"),
+        )),
         (named, given) => Ok(named.or_else(|| given.clone())),
     }
 }
@@ -138,7 +155,15 @@ pub async fn plan(
     }
     let (platform, project) = app.project(&context.caller, project).await?;
     let planned = plan::make(app, platform, &project, resolved).await?;
-    functions::check(app, platform, &project.id, &planned.from, &planned.to, &resolved.sources).await?;
+    functions::check(
+        app,
+        platform,
+        &project.id,
+        &planned.from,
+        &planned.to,
+        &resolved.sources,
+    )
+    .await?;
     Ok(planned.plan)
 }
 
@@ -150,14 +175,23 @@ pub async fn apply(
     mut options: Options,
 ) -> Result<Deployed> {
     let project = project_of(project, &resolved.spec)?;
-    options.idempotency_key = options.idempotency_key.or_else(|| resolved.spec.idempotency_key.clone());
+    options.idempotency_key = options
+        .idempotency_key
+        .or_else(|| resolved.spec.idempotency_key.clone());
     if let Some(gateway) = &app.gateway {
-        return gateway.apply(app, context, project, &resolved, &options).await;
+        return gateway
+            .apply(app, context, project, &resolved, &options)
+            .await;
     }
     let (platform, project) = app.project(&context.caller, project).await?;
     let project = commit::settled(app, platform, project).await?;
-    if let Some(first) =
-        commit::earlier_result(platform, &project.id, &resolved.digest, options.idempotency_key.clone()).await?
+    if let Some(first) = commit::earlier_result(
+        platform,
+        &project.id,
+        &resolved.digest,
+        options.idempotency_key.clone(),
+    )
+    .await?
     {
         return hosted(app, first).await;
     }
@@ -165,25 +199,71 @@ pub async fn apply(
     let planned = plan::make(app, platform, &project, &resolved).await?;
     options.review(&planned.plan)?;
     planned.assets.check_confirmed(&resolved.spec)?;
-    let pieces = planned.plan.missing_content.iter().filter(|content| !content.present).map(|content| {
-        let source = resolved.sources.get(&content.sha256).ok_or_else(|| plan::content_missing(&content.sha256))?;
-        Ok((content.sha256.clone(), content.size, source.clone()))
-    });
+    let pieces = planned
+        .plan
+        .missing_content
+        .iter()
+        .filter(|content| !content.present)
+        .map(|content| {
+            let source = resolved
+                .sources
+                .get(&content.sha256)
+                .ok_or_else(|| plan::content_missing(&content.sha256))?;
+            Ok((content.sha256.clone(), content.size, source.clone()))
+        });
     let pieces: Vec<_> = pieces.collect::<Result<_>>()?;
-    functions::check(app, platform, &project.id, &planned.from, &planned.to, &resolved.sources).await?;
-    guard_functions(app, platform, context, &project.id, &planned.from, &planned.to, &resolved.sources).await?;
+    functions::check(
+        app,
+        platform,
+        &project.id,
+        &planned.from,
+        &planned.to,
+        &resolved.sources,
+    )
+    .await?;
+    guard_functions(
+        app,
+        platform,
+        context,
+        &project.id,
+        &planned.from,
+        &planned.to,
+        &resolved.sources,
+    )
+    .await?;
 
-    let mut journal = Journal::begin(platform, Status::Uploading, &planned.plan, &resolved.spec, &options).await?;
-    journal.note("upload", format!("{} of {} pieces of content are new", pieces.len(), resolved.wanted.len()));
+    let mut journal = Journal::begin(
+        platform,
+        Status::Uploading,
+        &planned.plan,
+        &resolved.spec,
+        &options,
+    )
+    .await?;
+    journal.note(
+        "upload",
+        format!(
+            "{} of {} pieces of content are new",
+            pieces.len(),
+            resolved.wanted.len()
+        ),
+    );
     if let Err(failure) = platform.upload(&project.id, pieces, context).await {
         return Err(journal.fail(platform, failure).await);
     }
-    hosted(app, commit::run(app, context, journal, resolved, options, Some(planned)).await?).await
+    hosted(
+        app,
+        commit::run(app, context, journal, resolved, options, Some(planned)).await?,
+    )
+    .await
 }
 
 /// Makes sure that the result's URL answers, and says for how long.
 async fn hosted(app: &Arc<App>, deployed: Deployed) -> Result<Deployed> {
-    Ok(Deployed { hosting: crate::server::local::ensure(app).await?, ..deployed })
+    Ok(Deployed {
+        hosting: crate::server::local::ensure(app).await?,
+        ..deployed
+    })
 }
 
 /// Whoever writes a function can read its project's secrets, so an agent needs a person's leave to change one.
@@ -204,15 +284,25 @@ pub async fn guard_functions(
         return Ok(());
     }
     let id = project.to_owned();
-    if !platform.store.run(move |db| secrets::any_set_by_a_person(db, &id)).await? {
+    if !platform
+        .store
+        .run(move |db| secrets::any_set_by_a_person(db, &id))
+        .await?
+    {
         return Ok(());
     }
     let mut shown = Map::new();
     for (name, function) in changed {
-        let code = functions::read(platform, project, function, sources).await?.map(|program| program.files);
-        shown.insert(name.clone(), json!({ "code_hash": function.code_hash(), "files": code }));
+        let code = functions::read(platform, project, function, sources)
+            .await?
+            .map(|program| program.files);
+        shown.insert(
+            name.clone(),
+            json!({ "code_hash": function.code_hash(), "files": code }),
+        );
     }
-    let reason = "The project holds a secret that a person set, and these functions could read it.".to_owned();
+    let reason = "The project holds a secret that a person set, and these functions could read it."
+        .to_owned();
     context
         .approve(Ask {
             operation: "project.apply".to_owned(),
@@ -239,12 +329,24 @@ struct PlanOnly {
 }
 
 async fn apply_spec(app: Arc<App>, input: Apply, context: Arc<Context>) -> Result<Deployed> {
-    apply(&app, &context, input.project_id, resolve(spec::parse(input.spec.into(), "")?, None).await?, input.options)
-        .await
+    apply(
+        &app,
+        &context,
+        input.project_id,
+        resolve(spec::parse(input.spec.into(), "")?, None).await?,
+        input.options,
+    )
+    .await
 }
 
 async fn plan_spec(app: Arc<App>, input: PlanOnly, context: Arc<Context>) -> Result<Plan> {
-    plan(&app, &context, input.project_id, &resolve(spec::parse(input.spec.into(), "")?, None).await?).await
+    plan(
+        &app,
+        &context,
+        input.project_id,
+        &resolve(spec::parse(input.spec.into(), "")?, None).await?,
+    )
+    .await
 }
 
 async fn preview(app: Arc<App>, input: PlanOnly, context: Arc<Context>) -> Result<Value> {

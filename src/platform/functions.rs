@@ -31,13 +31,21 @@ pub type Sources = HashMap<String, Source>;
 
 fn profile(function: &Function) -> Profile {
     // Each size has a zygote of its own, so there are only so many sizes.
-    Profile { memory_mb: function.memory_mb.next_multiple_of(32), functions: true }
+    Profile {
+        memory_mb: function.memory_mb.next_multiple_of(32),
+        functions: true,
+    }
 }
 
 /// The functions whose code is new or different.
-pub fn changed<'a>(from: &'a State, to: &'a State) -> impl Iterator<Item = (&'a String, &'a Function)> {
+pub fn changed<'a>(
+    from: &'a State,
+    to: &'a State,
+) -> impl Iterator<Item = (&'a String, &'a Function)> {
     to.functions.iter().filter(|(name, new)| {
-        from.functions.get(*name).is_none_or(|old| old.entry != new.entry || old.files != new.files)
+        from.functions
+            .get(*name)
+            .is_none_or(|old| old.entry != new.entry || old.files != new.files)
     })
 }
 
@@ -50,7 +58,12 @@ pub async fn read(
 ) -> Result<Option<Program>> {
     let mut all = Sources::new();
     for file in function.files.values() {
-        let Some(bytes) = platform.read(project, &file.sha256, file.size, sources).await? else { return Ok(None) };
+        let Some(bytes) = platform
+            .read(project, &file.sha256, file.size, sources)
+            .await?
+        else {
+            return Ok(None);
+        };
         all.insert(file.sha256.clone(), Source::Bytes(bytes));
     }
     from_sources(function, &all).await
@@ -59,15 +72,31 @@ pub async fn read(
 /// A function's source, if `sources` has all of it.
 pub async fn from_sources(function: &Function, sources: &Sources) -> Result<Option<Program>> {
     // Errors name the file, and a lone `source` has no name that its author would know.
-    let shown =
-        |name: &String| if function.files.len() == 1 && name == "index.ts" { "source".into() } else { name.clone() };
-    let mut program = Program { entry: shown(&function.entry), ..Program::default() };
+    let shown = |name: &String| {
+        if function.files.len() == 1 && name == "index.ts" {
+            "source".into()
+        } else {
+            name.clone()
+        }
+    };
+    let mut program = Program {
+        entry: shown(&function.entry),
+        ..Program::default()
+    };
     for (name, file) in &function.files {
-        let Some(source) = sources.get(&file.sha256) else { return Ok(None) };
-        let bytes = source.stream(file.size).await?.try_collect::<Vec<_>>().await?.concat();
+        let Some(source) = sources.get(&file.sha256) else {
+            return Ok(None);
+        };
+        let bytes = source
+            .stream(file.size)
+            .await?
+            .try_collect::<Vec<_>>()
+            .await?
+            .concat();
         program.files.insert(
             shown(name),
-            text::decode(bytes).map_err(|cause| spec::invalid(&format!("functions: {name}"), cause))?,
+            text::decode(bytes)
+                .map_err(|cause| spec::invalid(&format!("functions: {name}"), cause))?,
         );
     }
     Ok(Some(program))
@@ -90,11 +119,25 @@ pub async fn check(
     Ok(())
 }
 
-pub async fn check_program(app: &App, name: &str, function: &Function, program: &Program) -> Result<()> {
+pub async fn check_program(
+    app: &App,
+    name: &str,
+    function: &Function,
+    program: &Program,
+) -> Result<()> {
     let job = Job::CheckFunction(serde_json::to_vec(program)?.into());
-    let finished =
-        app.function_cells.run(profile(function), job, std::time::Duration::from_secs(30), &host::Nothing).await;
-    let Err(fault) = finished.outcome else { return Ok(()) };
+    let finished = app
+        .function_cells
+        .run(
+            profile(function),
+            job,
+            std::time::Duration::from_secs(30),
+            &host::Nothing,
+        )
+        .await;
+    let Err(fault) = finished.outcome else {
+        return Ok(());
+    };
     let (path, failure) = (format!("functions.{name}"), crate::run::failure_of(fault));
     let place = failure
         .details
@@ -130,10 +173,9 @@ page!(Functions { functions: Listed });
 
 pub fn listed(state: &State) -> impl Iterator<Item = Listed> {
     state.functions.iter().map(|(name, function)| {
-        let routes = state
-            .routes
-            .iter()
-            .filter(|route| matches!(&route.target, Target::Function { name: target } if target == name));
+        let routes = state.routes.iter().filter(
+            |route| matches!(&route.target, Target::Function { name: target } if target == name),
+        );
         Listed {
             name: name.clone(),
             runtime: "node22",
@@ -152,7 +194,15 @@ fn unknown(name: &str) -> Failure {
 }
 
 async fn list(app: Arc<App>, input: ListInProject, context: Arc<Context>) -> Result<Functions> {
-    Ok(input.paging.cut(listed(&app.site_for(&context.caller, input.project_id).await?.1.state)).into())
+    Ok(input
+        .paging
+        .cut(listed(
+            &app.site_for(&context.caller, input.project_id)
+                .await?
+                .1
+                .state,
+        ))
+        .into())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -182,39 +232,71 @@ struct Invoked {
 async fn call(app: Arc<App>, input: Invoke, context: Arc<Context>) -> Result<Reply> {
     let (_, site) = app.site_for(&context.caller, input.project_id).await?;
     let method = input.method.as_deref().unwrap_or("POST").to_uppercase();
-    let path = input.path.unwrap_or_else(|| format!("/functions/v1/{}", input.name));
+    let path = input
+        .path
+        .unwrap_or_else(|| format!("/functions/v1/{}", input.name));
     let mut request = http::Request::builder().method(method.as_str());
     let body = match input.body {
         None | Some(Value::Null) => Vec::new(),
         Some(Value::String(text)) => text.into(),
         Some(other) => schema::tagged_bytes(&other).unwrap_or_else(|| {
-            let typed = input.headers.keys().any(|name| name.eq_ignore_ascii_case("content-type"));
-            request
-                .headers_mut()
-                .filter(|_| !typed)
-                .map(|headers| headers.insert("content-type", http::HeaderValue::from_static("application/json")));
+            let typed = input
+                .headers
+                .keys()
+                .any(|name| name.eq_ignore_ascii_case("content-type"));
+            request.headers_mut().filter(|_| !typed).map(|headers| {
+                headers.insert(
+                    "content-type",
+                    http::HeaderValue::from_static("application/json"),
+                )
+            });
             other.to_string().into()
         }),
     };
-    let request =
-        input.headers.iter().fold(request, |request, (name, value)| request.header(name, value)).body(body.into());
-    let request = request
-        .map_err(|error| Failure::invalid_argument("options", format!("the request is not valid HTTP: {error}.")))?;
-    let url = format!("{}/{}", app.site_origins().await?.of(&site.project.label()), path.trim_start_matches('/'));
+    let request = input
+        .headers
+        .iter()
+        .fold(request, |request, (name, value)| {
+            request.header(name, value)
+        })
+        .body(body.into());
+    let request = request.map_err(|error| {
+        Failure::invalid_argument(
+            "options",
+            format!("the request is not valid HTTP: {error}."),
+        )
+    })?;
+    let url = format!(
+        "{}/{}",
+        app.site_origins().await?.of(&site.project.label()),
+        path.trim_start_matches('/')
+    );
 
     let started = std::time::Instant::now();
-    let (head, body) = invoke(&app, &site, &input.name, url, request, Vec::new()).await?.into_parts();
-    let content_type = head.headers.get(HeaderName::from_static("content-type")).and_then(|value| value.to_str().ok());
+    let (head, body) = invoke(&app, &site, &input.name, url, request, Vec::new())
+        .await?
+        .into_parts();
+    let content_type = head
+        .headers
+        .get(HeaderName::from_static("content-type"))
+        .and_then(|value| value.to_str().ok());
     let mut reply = match context.caller.channel {
-        runcell_sdk::Channel::Api | runcell_sdk::Channel::Proxy => Reply::new(runcell_sdk::Format::Bytes, body),
+        runcell_sdk::Channel::Api | runcell_sdk::Channel::Proxy => {
+            Reply::new(runcell_sdk::Format::Bytes, body)
+        }
         _ => Reply::typed(content_type, body),
     };
     let fields = [
         ("status", head.status.as_u16().into()),
-        ("headers", runcell_sdk::http::header_object(&head.headers).into()),
+        (
+            "headers",
+            runcell_sdk::http::header_object(&head.headers).into(),
+        ),
         ("duration_ms", (started.elapsed().as_millis() as u64).into()),
     ];
-    reply.envelope = Some(Map::from_iter(fields.map(|(key, value)| (key.to_owned(), value))));
+    reply.envelope = Some(Map::from_iter(
+        fields.map(|(key, value)| (key.to_owned(), value)),
+    ));
     Ok(site.redactor.reply(reply))
 }
 
@@ -260,17 +342,30 @@ async fn logs(app: Arc<App>, input: ReadLogs, context: Arc<Context>) -> Result<L
         Some(Since::Milliseconds(time)) => time,
         Some(Since::Time(text)) => text
             .parse::<jiff::Timestamp>()
-            .map_err(|error| Failure::invalid_argument("since", format!("{error}. Write it as 2027-01-31T09:00:00Z.")))?
+            .map_err(|error| {
+                Failure::invalid_argument(
+                    "since",
+                    format!("{error}. Write it as 2027-01-31T09:00:00Z."),
+                )
+            })?
             .as_millisecond(),
     };
-    let values =
-        params![site.project.id, input.name, input.request_id, since.saturating_mul(1000), input.tail.unwrap_or(50)]
-            .clone();
+    let values = params![
+        site.project.id,
+        input.name,
+        input.request_id,
+        since.saturating_mul(1000),
+        input.tail.unwrap_or(50)
+    ]
+    .clone();
     let sql = "SELECT position / 1000 AS timestamp, function_name AS function, level, message, request_id FROM logs
         WHERE project_id = $1 AND function_name = COALESCE($2, function_name) AND request_id = COALESCE($3, request_id) AND position >= $4
         ORDER BY position DESC LIMIT $5";
     let mut logs: Vec<Line> = platform.store.run(move |db| db.all(sql, &values)).await?;
-    if let Some(name) = input.name.filter(|name| logs.is_empty() && !site.state.functions.contains_key(name)) {
+    if let Some(name) = input
+        .name
+        .filter(|name| logs.is_empty() && !site.state.functions.contains_key(name))
+    {
         return Err(unknown(&name));
     }
     logs.reverse();
@@ -279,18 +374,39 @@ async fn logs(app: Arc<App>, input: ReadLogs, context: Arc<Context>) -> Result<L
 
 /// How many errors the project's functions have logged in the last hour.
 pub fn recent_errors(db: Db<'_>, project: &str) -> Result<i64> {
-    let sql = "SELECT COUNT(*) FROM logs WHERE project_id = $1 AND level = 'error' AND position >= $2";
-    Ok(db.value(sql, params![project, Time::now().plus_seconds(-3600).0 * 1000])?.unwrap_or(0))
+    let sql =
+        "SELECT COUNT(*) FROM logs WHERE project_id = $1 AND level = 'error' AND position >= $2";
+    Ok(db
+        .value(
+            sql,
+            params![project, Time::now().plus_seconds(-3600).0 * 1000],
+        )?
+        .unwrap_or(0))
 }
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
     const NAME: &[&str] = &["project_id", "name"];
     vec![
-        Declaration::new(Effect::Read, "functions.list", &["project_id"], "List the functions of the live release")
-            .returns(app.bind(list)),
-        Declaration::new(Effect::Write, "functions.invoke", NAME, "Call a hosted function")
-            .replies::<Invoked, _, _>(app.bind(call)),
-        Declaration::new(Effect::Read, "functions.logs", NAME, "Read the latest log lines and errors of a function")
-            .returns(app.bind(logs)),
+        Declaration::new(
+            Effect::Read,
+            "functions.list",
+            &["project_id"],
+            "List the functions of the live release",
+        )
+        .returns(app.bind(list)),
+        Declaration::new(
+            Effect::Write,
+            "functions.invoke",
+            NAME,
+            "Call a hosted function",
+        )
+        .replies::<Invoked, _, _>(app.bind(call)),
+        Declaration::new(
+            Effect::Read,
+            "functions.logs",
+            NAME,
+            "Read the latest log lines and errors of a function",
+        )
+        .returns(app.bind(logs)),
     ]
 }

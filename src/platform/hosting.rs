@@ -55,41 +55,61 @@ impl Sites {
 impl Platform {
     /// What the project's active release holds.
     pub async fn state(&self, project: &Project) -> Result<Arc<State>> {
-        let Some(release) = project.active_release_id.clone() else { return Ok(Arc::default()) };
-        if let Some((_, state)) = lock(&self.sites.latest).as_ref().filter(|(id, _)| *id == release) {
+        let Some(release) = project.active_release_id.clone() else {
+            return Ok(Arc::default());
+        };
+        if let Some((_, state)) = lock(&self.sites.latest)
+            .as_ref()
+            .filter(|(id, _)| *id == release)
+        {
             return Ok(Arc::clone(state));
         }
         let (id, wanted) = (project.id.clone(), release.clone());
-        let state = Arc::new(self.store.run(move |db| releases::state(db, &id, Some(&wanted))).await?);
+        let state = Arc::new(
+            self.store
+                .run(move |db| releases::state(db, &id, Some(&wanted)))
+                .await?,
+        );
         self.sites.remember(&release, Arc::clone(&state));
         Ok(state)
     }
 
     /// The site with this subdomain or project id.
     pub async fn site(&self, name: &str) -> Result<Option<Arc<Site>>> {
-        let (version, known) = (self.store.version(), lock(&self.sites.live).get(name).cloned());
+        let (version, known) = (
+            self.store.version(),
+            lock(&self.sites.live).get(name).cloned(),
+        );
         if let Some((_, site)) = known.as_ref().filter(|(seen, _)| *seen == version) {
             return Ok(Some(Arc::clone(site)));
         }
         let wanted = name.to_owned();
         let project = self.store.run(move |db| {
-            let owner: Option<String> =
-                db.value("SELECT project_id FROM subdomains WHERE name = $1", params![wanted])?;
+            let owner: Option<String> = db.value(
+                "SELECT project_id FROM subdomains WHERE name = $1",
+                params![wanted],
+            )?;
             Project::load(db, &owner.unwrap_or_else(|| Project::id_of_label(&wanted)))
         });
         let Some(project) = project.await? else {
             lock(&self.sites.live).remove(name);
             return Ok(None);
         };
-        let site = match known
-            .filter(|(_, site)| (&site.project.id, site.project.revision) == (&project.id, project.revision))
-        {
+        let site = match known.filter(|(_, site)| {
+            (&site.project.id, site.project.revision) == (&project.id, project.revision)
+        }) {
             Some((_, unchanged)) => unchanged,
             None => {
                 let (id, keys) = (project.id.clone(), self.keys.clone());
-                let (secrets, redactor) =
-                    (self.store.run(move |db| secrets::values(db, &keys, &id)).await?, Redactor::default());
-                secrets.values().for_each(|value| redactor.add_from(SHORTEST_REDACTED, value));
+                let (secrets, redactor) = (
+                    self.store
+                        .run(move |db| secrets::values(db, &keys, &id))
+                        .await?,
+                    Redactor::default(),
+                );
+                secrets
+                    .values()
+                    .for_each(|value| redactor.add_from(SHORTEST_REDACTED, value));
                 Arc::new(Site {
                     state: self.state(&project).await?,
                     project,
@@ -111,13 +131,20 @@ impl Platform {
 
 impl App {
     /// As [`App::project`], with what the project's functions run on.
-    pub async fn site_for(&self, caller: &Caller, named: Option<String>) -> Result<(&Arc<Platform>, Arc<Site>)> {
+    pub async fn site_for(
+        &self,
+        caller: &Caller,
+        named: Option<String>,
+    ) -> Result<(&Arc<Platform>, Arc<Site>)> {
         let id = match self.named_project(caller, named)? {
             Some(id) => id,
             None => self.project(caller, None).await?.1.id,
         };
         let platform = self.platform().await?;
-        let site = platform.site(&id).await?.filter(|site| site.project.id == id && site.project.belongs_to(caller));
+        let site = platform
+            .site(&id)
+            .await?
+            .filter(|site| site.project.id == id && site.project.belongs_to(caller));
         Ok((platform, site.ok_or_else(|| super::projects::unknown(&id))?))
     }
 }
@@ -138,17 +165,25 @@ impl TryFrom<String> for Origins {
     fn try_from(pattern: String) -> Result<Self, Self::Error> {
         let pattern = pattern.trim_end_matches('/').to_lowercase();
         let parts = pattern.split_once('*').filter(|(scheme, suffix)| {
-            matches!(*scheme, "http://" | "https://") && suffix.starts_with('.') && !suffix.contains('/')
+            matches!(*scheme, "http://" | "https://")
+                && suffix.starts_with('.')
+                && !suffix.contains('/')
         });
         parts
-            .map(|(scheme, suffix)| Self { scheme: scheme.to_owned(), suffix: suffix.to_owned() })
+            .map(|(scheme, suffix)| Self {
+                scheme: scheme.to_owned(),
+                suffix: suffix.to_owned(),
+            })
             .ok_or("write it as https://*.apps.example.com")
     }
 }
 
 impl Origins {
     pub fn local(port: u16) -> Self {
-        Self { scheme: "http://".to_owned(), suffix: format!(".localhost:{port}") }
+        Self {
+            scheme: "http://".to_owned(),
+            suffix: format!(".localhost:{port}"),
+        }
     }
 
     pub fn local_label(host: &str) -> Option<&str> {
@@ -170,6 +205,11 @@ impl Origins {
 }
 
 pub fn encode_path(path: &str) -> String {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+        .remove(b'/')
+        .remove(b'-')
+        .remove(b'.')
+        .remove(b'_')
+        .remove(b'~');
     percent_encoding::utf8_percent_encode(path, RESERVED).to_string()
 }

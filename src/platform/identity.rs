@@ -16,7 +16,9 @@ use crate::{Failure, Result};
 
 const TOKEN_PREFIX: &str = "rct_";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Admin,
@@ -57,7 +59,9 @@ fn memberships(db: Db<'_>, principal: &str) -> Result<Vec<Membership>> {
 }
 
 pub fn count_orgs(db: Db<'_>) -> Result<i64> {
-    Ok(db.value("SELECT COUNT(DISTINCT org_id) FROM memberships", &[])?.unwrap_or(0))
+    Ok(db
+        .value("SELECT COUNT(DISTINCT org_id) FROM memberships", &[])?
+        .unwrap_or(0))
 }
 
 fn join(db: Db<'_>, principal: &str, orgs: &[String], role: Role) -> Result<()> {
@@ -85,11 +89,24 @@ impl Platform {
         name: Option<String>,
         expires_at: Option<Time>,
     ) -> Result<(String, String)> {
-        let (id, token) = (crate::new_id("tok"), format!("{TOKEN_PREFIX}{}", hex::encode(crate::random::<32>())));
-        let values = params![id, content::sha256(&token), name, Time::now().0, expires_at.map(|time| time.0)].clone();
+        let (id, token) = (
+            crate::new_id("tok"),
+            format!("{TOKEN_PREFIX}{}", hex::encode(crate::random::<32>())),
+        );
+        let values = params![
+            id,
+            content::sha256(&token),
+            name,
+            Time::now().0,
+            expires_at.map(|time| time.0)
+        ]
+        .clone();
         self.store
             .transaction(move |db| {
-                db.execute("INSERT INTO principals VALUES ($1, 'token', $2, $3, $4, $5, NULL)", &values)?;
+                db.execute(
+                    "INSERT INTO principals VALUES ($1, 'token', $2, $3, $4, $5, NULL)",
+                    &values,
+                )?;
                 join(db, &id, &orgs, role).map(|()| (id, token))
             })
             .await
@@ -112,7 +129,8 @@ impl Platform {
             params![id.to_lowercase(), Time::now().0].clone(),
             super::not_found("token", &id, "`runcell tokens list`"),
         );
-        let sql = "UPDATE principals SET revoked_at = COALESCE(revoked_at, $2) WHERE lower(id) = $1";
+        let sql =
+            "UPDATE principals SET revoked_at = COALESCE(revoked_at, $2) WHERE lower(id) = $1";
         let changed = self.store.run(move |db| db.execute(sql, &values)).await?;
         self.store.settle().await;
         if changed == 0 { Err(unknown) } else { Ok(()) }
@@ -121,9 +139,15 @@ impl Platform {
     pub async fn principals(&self) -> Result<Vec<Principal>> {
         self.store
             .run(|db| {
-                let all: Vec<Principal> = db.all("SELECT * FROM principals ORDER BY created_at", &[])?;
+                let all: Vec<Principal> =
+                    db.all("SELECT * FROM principals ORDER BY created_at", &[])?;
                 all.into_iter()
-                    .map(|principal| Ok(Principal { memberships: memberships(db, &principal.id)?, ..principal }))
+                    .map(|principal| {
+                        Ok(Principal {
+                            memberships: memberships(db, &principal.id)?,
+                            ..principal
+                        })
+                    })
                     .collect()
             })
             .await
@@ -144,7 +168,9 @@ impl Platform {
             None => {
                 let values = params![proof].clone();
                 let read = move |db: Db<'_>| {
-                    let Some(found) = db.one::<Principal>("SELECT * FROM principals WHERE proof = $1", &values)? else {
+                    let Some(found) =
+                        db.one::<Principal>("SELECT * FROM principals WHERE proof = $1", &values)?
+                    else {
                         return Ok(None);
                     };
                     Ok(Some(Arc::new(Principal {
@@ -153,7 +179,9 @@ impl Platform {
                         ..found
                     })))
                 };
-                let Some(principal) = self.store.run(read).await? else { return Ok(None) };
+                let Some(principal) = self.store.run(read).await? else {
+                    return Ok(None);
+                };
                 let mut cache = lock(&self.identities.0);
                 if cache.0 != version {
                     *cache = (version, HashMap::new());
@@ -162,8 +190,9 @@ impl Platform {
                 principal
             }
         };
-        Ok((principal.revoked_at.is_none() && principal.expires_at.is_none_or(|end| end > Time::now()))
-            .then_some(principal))
+        Ok((principal.revoked_at.is_none()
+            && principal.expires_at.is_none_or(|end| end > Time::now()))
+        .then_some(principal))
     }
 }
 
@@ -198,18 +227,27 @@ async fn whoami(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Whoa
         .await?
         .store
         .run(move |db| {
-            let given: Option<String> =
-                db.value("SELECT display_name FROM principals WHERE id = $1", params![caller.principal])?;
+            let given: Option<String> = db.value(
+                "SELECT display_name FROM principals WHERE id = $1",
+                params![caller.principal],
+            )?;
             let display_name = db.setting(&setting)?.or(given);
-            let active = caller.authenticator.clone().map(|(kind, id)| Named { id, kind, display_name: None });
+            let active = caller.authenticator.clone().map(|(kind, id)| Named {
+                id,
+                kind,
+                display_name: None,
+            });
             let own = |org: &String| Membership {
                 org_id: org.clone(),
                 display_name: org.clone(),
                 role: Role::Admin,
                 status: "active".to_owned(),
             };
-            let wallet =
-                wallet.map(|wallet| Named { id: wallet.address(), kind: "wallet", display_name: Some(wallet.label) });
+            let wallet = wallet.map(|wallet| Named {
+                id: wallet.address(),
+                kind: "wallet",
+                display_name: Some(wallet.label),
+            });
             Ok(Whoami {
                 principal: Named {
                     id: caller.principal.clone(),
@@ -241,9 +279,18 @@ struct ListOrgs {
 
 page!(Orgs { orgs: Membership });
 
-async fn list(app: Arc<App>, ListOrgs { query, paging }: ListOrgs, context: Arc<Context>) -> Result<Orgs> {
+async fn list(
+    app: Arc<App>,
+    ListOrgs { query, paging }: ListOrgs,
+    context: Arc<Context>,
+) -> Result<Orgs> {
     let all = whoami(app, Nothing {}, context).await?.memberships;
-    Ok(paging.cut(all.into_iter().filter(|org| org.org_id.contains(&query.to_lowercase()))).into())
+    Ok(paging
+        .cut(
+            all.into_iter()
+                .filter(|org| org.org_id.contains(&query.to_lowercase())),
+        )
+        .into())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -254,22 +301,44 @@ struct Rename {
 
 async fn rename(app: Arc<App>, Rename { name }: Rename, context: Arc<Context>) -> Result<Whoami> {
     if name.contains(char::is_control) {
-        return Err(Failure::invalid_argument("name", "it must be one line of text."));
+        return Err(Failure::invalid_argument(
+            "name",
+            "it must be one line of text.",
+        ));
     }
     let setting = name_setting(&context.caller);
-    app.platform().await?.store.run(move |db| db.set_setting(&setting, &name)).await?;
+    app.platform()
+        .await?
+        .store
+        .run(move |db| db.set_setting(&setting, &name))
+        .await?;
     whoami(app, Nothing {}, context).await
 }
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
     vec![
-        Declaration::new(Effect::Read, "orgs.whoami", &[], "Get who you are signed in as, and your orgs and roles")
-            .without_org()
-            .returns(app.bind(whoami)),
-        Declaration::new(Effect::Read, "orgs.list", &[], "List the orgs that you belong to")
-            .without_org()
-            .returns(app.bind(list)),
-        Declaration::new(Effect::Write, "orgs.setDisplayName", &["name"], "Set your display name")
-            .returns(app.bind(rename)),
+        Declaration::new(
+            Effect::Read,
+            "orgs.whoami",
+            &[],
+            "Get who you are signed in as, and your orgs and roles",
+        )
+        .without_org()
+        .returns(app.bind(whoami)),
+        Declaration::new(
+            Effect::Read,
+            "orgs.list",
+            &[],
+            "List the orgs that you belong to",
+        )
+        .without_org()
+        .returns(app.bind(list)),
+        Declaration::new(
+            Effect::Write,
+            "orgs.setDisplayName",
+            &["name"],
+            "Set your display name",
+        )
+        .returns(app.bind(rename)),
     ]
 }

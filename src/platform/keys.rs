@@ -32,21 +32,25 @@ impl Keys {
             }
             _ => {
                 let advice = "the same 32 or more random characters on every replica, as from `openssl rand -hex 32`";
-                return Err(Failure::invalid_config(format!("Set {VARIABLE} to {advice}. It encrypts the secrets.")));
+                return Err(Failure::invalid_config(format!(
+                    "Set {VARIABLE} to {advice}. It encrypts the secrets."
+                )));
             }
         };
         let keys = Self(Sha256::digest(secret.trim()).into());
         let fingerprint = keys.fingerprint();
         let known = store.run(move |db| {
             if db.setting("key")?.is_none() {
-                let sql = "INSERT INTO settings (name, value) VALUES ('key', $1) ON CONFLICT DO NOTHING";
+                let sql =
+                    "INSERT INTO settings (name, value) VALUES ('key', $1) ON CONFLICT DO NOTHING";
                 db.execute(sql, &[fingerprint.into()])?;
             }
             db.setting("key")
         });
         if known.await? != Some(keys.fingerprint()) {
-            let message =
-                format!("The master key is not the one that this store was made with. Restore {FILE} or {VARIABLE}.");
+            let message = format!(
+                "The master key is not the one that this store was made with. Restore {FILE} or {VARIABLE}."
+            );
             return Err(Failure::invalid_config(message));
         }
         Ok(keys)
@@ -58,8 +62,11 @@ impl Keys {
     }
 
     fn mac(&self, purpose: &str, message: &str) -> Hmac<Sha256> {
-        let mac = <Hmac<Sha256> as hmac::KeyInit>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
-        mac.chain_update(purpose).chain_update([0]).chain_update(message)
+        let mac = <Hmac<Sha256> as hmac::KeyInit>::new_from_slice(&self.0)
+            .expect("HMAC takes a key of any length");
+        mac.chain_update(purpose)
+            .chain_update([0])
+            .chain_update(message)
     }
 
     pub fn sign(&self, purpose: &str, message: &str) -> String {
@@ -67,7 +74,8 @@ impl Keys {
     }
 
     pub fn verify(&self, purpose: &str, message: &str, signature: &str) -> bool {
-        hex::decode(signature).is_ok_and(|signature| self.mac(purpose, message).verify_slice(&signature).is_ok())
+        hex::decode(signature)
+            .is_ok_and(|signature| self.mac(purpose, message).verify_slice(&signature).is_ok())
     }
 
     fn cipher(&self) -> XChaCha20Poly1305 {
@@ -77,7 +85,13 @@ impl Keys {
     /// Encrypts `value` so that it opens only under the same `place`.
     pub fn seal(&self, place: &str, value: &str) -> Result<String> {
         let nonce = crate::random::<24>();
-        let sealed = self.cipher().encrypt(&nonce.into(), Payload { msg: value.as_bytes(), aad: place.as_bytes() });
+        let sealed = self.cipher().encrypt(
+            &nonce.into(),
+            Payload {
+                msg: value.as_bytes(),
+                aad: place.as_bytes(),
+            },
+        );
         Ok(BASE64_STANDARD.encode([&nonce[..], &sealed.map_err(Failure::internal)?].concat()))
     }
 
@@ -85,9 +99,23 @@ impl Keys {
         let open = || {
             let bytes = BASE64_STANDARD.decode(sealed).ok()?;
             let (nonce, msg) = bytes.split_first_chunk::<24>()?;
-            String::from_utf8(self.cipher().decrypt(&(*nonce).into(), Payload { msg, aad: place.as_bytes() }).ok()?)
-                .ok()
+            String::from_utf8(
+                self.cipher()
+                    .decrypt(
+                        &(*nonce).into(),
+                        Payload {
+                            msg,
+                            aad: place.as_bytes(),
+                        },
+                    )
+                    .ok()?,
+            )
+            .ok()
         };
-        open().ok_or_else(|| Failure::internal(format!("The stored value of {place} is damaged. Set it again.")))
+        open().ok_or_else(|| {
+            Failure::internal(format!(
+                "The stored value of {place} is damaged. Set it again."
+            ))
+        })
     }
 }

@@ -24,18 +24,34 @@ impl Paging {
 
     /// Asks for one row more than the page, which tells whether there are more.
     pub fn sql(self) -> String {
-        format!("LIMIT {} OFFSET {}", self.limit() + 1, self.offset.unwrap_or(0))
+        format!(
+            "LIMIT {} OFFSET {}",
+            self.limit() + 1,
+            self.offset.unwrap_or(0)
+        )
     }
 
     /// Takes the rows that [`sql`](Self::sql) selected.
     pub fn finish<T>(self, mut rows: Vec<T>) -> (Vec<T>, More) {
         let has_more = rows.len() > self.limit() as usize;
         rows.truncate(self.limit() as usize);
-        (rows, More { has_more, next_offset: has_more.then(|| self.offset.unwrap_or(0).saturating_add(self.limit())) })
+        (
+            rows,
+            More {
+                has_more,
+                next_offset: has_more
+                    .then(|| self.offset.unwrap_or(0).saturating_add(self.limit())),
+            },
+        )
     }
 
     pub fn cut<T>(self, all: impl IntoIterator<Item = T>) -> (Vec<T>, More) {
-        self.finish(all.into_iter().skip(self.offset.unwrap_or(0) as usize).take(self.limit() as usize + 1).collect())
+        self.finish(
+            all.into_iter()
+                .skip(self.offset.unwrap_or(0) as usize)
+                .take(self.limit() as usize + 1)
+                .collect(),
+        )
     }
 }
 

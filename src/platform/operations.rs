@@ -82,8 +82,20 @@ impl Journal {
             options: options.clone(),
         };
         journal.note("plan", &plan.summary);
-        let (now, Self { id, project_id, plan_id, base_release_id, .. }) = (Time::now(), &journal);
-        let (events, request) = (serde_json::to_string(&journal.events)?, serde_json::to_string(&(spec, options))?);
+        let (
+            now,
+            Self {
+                id,
+                project_id,
+                plan_id,
+                base_release_id,
+                ..
+            },
+        ) = (Time::now(), &journal);
+        let (events, request) = (
+            serde_json::to_string(&journal.events)?,
+            serde_json::to_string(&(spec, options))?,
+        );
         let values = params![
             id,
             project_id,
@@ -111,7 +123,11 @@ impl Journal {
     }
 
     /// The latest operation that meets `condition`, with what it was asked to do. A finished one has an empty spec.
-    pub async fn find(platform: &Platform, condition: &str, value: &str) -> Result<Option<(Self, Spec, Options)>> {
+    pub async fn find(
+        platform: &Platform,
+        condition: &str,
+        value: &str,
+    ) -> Result<Option<(Self, Spec, Options)>> {
         let sql = format!(
             "SELECT id, project_id, plan_id, base_release_id, release_id, events, request FROM operations WHERE {condition} ORDER BY created_at DESC LIMIT 1"
         );
@@ -119,10 +135,22 @@ impl Journal {
         platform
             .store
             .run(move |db| {
-                let Some(row) = db.rows(&sql, &values)?.pop() else { return Ok(None) };
-                let (spec, options): (Spec, Options) =
-                    row["request"].as_str().map(serde_json::from_str).transpose()?.unwrap_or_default();
-                Ok(Some((Self { options: options.clone(), ..serde_json::from_value(row)? }, spec, options)))
+                let Some(row) = db.rows(&sql, &values)?.pop() else {
+                    return Ok(None);
+                };
+                let (spec, options): (Spec, Options) = row["request"]
+                    .as_str()
+                    .map(serde_json::from_str)
+                    .transpose()?
+                    .unwrap_or_default();
+                Ok(Some((
+                    Self {
+                        options: options.clone(),
+                        ..serde_json::from_value(row)?
+                    },
+                    spec,
+                    options,
+                )))
             })
             .await
     }
@@ -140,7 +168,12 @@ impl Journal {
         let values = params![self.id].clone();
         let row = platform
             .store
-            .run(move |db| db.rows("SELECT status, result, error FROM operations WHERE id = $1", &values))
+            .run(move |db| {
+                db.rows(
+                    "SELECT status, result, error FROM operations WHERE id = $1",
+                    &values,
+                )
+            })
             .await?
             .pop()
             .unwrap_or_default();
@@ -157,32 +190,57 @@ impl Journal {
         let values = params![self.id, winner].clone();
         platform
             .store
-            .run(move |db| db.execute("DELETE FROM operations WHERE id = $1 AND id != $2", &values).map(drop))
+            .run(move |db| {
+                db.execute("DELETE FROM operations WHERE id = $1 AND id != $2", &values)
+                    .map(drop)
+            })
             .await
     }
 
     /// Writes the new release, which is not active yet.
     pub fn stage(&mut self, db: Db<'_>) -> Result<()> {
         let sql = "INSERT INTO releases VALUES ($1, $2, $3, NULL, $4, $5, $6, $7, NULL, $8)";
-        self.staged.take().map_or(Ok(()), |row| db.execute(sql, &row).map(drop))
+        self.staged
+            .take()
+            .map_or(Ok(()), |row| db.execute(sql, &row).map(drop))
     }
 
     /// Saves all that another process would need to finish the deploy.
     pub fn enter_migration(&mut self, db: Db<'_>, spec: &Spec) -> Result<()> {
         self.stage(db)?;
-        self.advance(db, Status::Migrating, "request = $6", serde_json::to_string(&(spec, &self.options))?)
+        self.advance(
+            db,
+            Status::Migrating,
+            "request = $6",
+            serde_json::to_string(&(spec, &self.options))?,
+        )
     }
 
     pub fn succeed(&self, db: Db<'_>, deployed: &Deployed) -> Result<()> {
-        self.advance(db, Status::Ready, "request = NULL, result = $6", serde_json::to_string(deployed)?)
+        self.advance(
+            db,
+            Status::Ready,
+            "request = NULL, result = $6",
+            serde_json::to_string(deployed)?,
+        )
     }
 
     /// Records `failure`, and returns it with the operation's id.
     pub async fn fail(&mut self, platform: &Platform, failure: Failure) -> Failure {
         let failure = failure.with("operation_id", &self.id);
         self.note("failed", &failure.message);
-        let (journal, error) = (Self { release_id: None, staged: None, ..self.clone() }, json!(failure).to_string());
-        if let Err(error) = platform.store.run(move |db| journal.advance(db, Status::Failed, "error = $6", error)).await
+        let (journal, error) = (
+            Self {
+                release_id: None,
+                staged: None,
+                ..self.clone()
+            },
+            json!(failure).to_string(),
+        );
+        if let Err(error) = platform
+            .store
+            .run(move |db| journal.advance(db, Status::Failed, "error = $6", error))
+            .await
         {
             tracing::debug!("a failure was not recorded: {error}");
         }
@@ -197,15 +255,29 @@ impl Journal {
         );
         let changed = db.execute(
             &sql,
-            params![self.id, status, self.release_id, Time::now().0, serde_json::to_string(&self.events)?, value],
+            params![
+                self.id,
+                status,
+                self.release_id,
+                Time::now().0,
+                serde_json::to_string(&self.events)?,
+                value
+            ],
         )?;
-        if changed == 0 { Err(cancelled()) } else { Ok(()) }
+        if changed == 0 {
+            Err(cancelled())
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn cancelled() -> Failure {
-    Failure::new("OPERATION_CANCELLED", "The deploy was cancelled, and the live release has not changed.")
-        .retry("Deploy again if it is still wanted.")
+    Failure::new(
+        "OPERATION_CANCELLED",
+        "The deploy was cancelled, and the live release has not changed.",
+    )
+    .retry("Deploy again if it is still wanted.")
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -260,35 +332,83 @@ struct Watch {
 
 async fn list(app: Arc<App>, input: ListInProject, context: Arc<Context>) -> Result<Records> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    let sql = format!("{SELECT} WHERE project_id = $1 ORDER BY created_at DESC, id {}", input.paging.sql());
-    Ok(input.paging.finish(platform.store.run(move |db| db.all(&sql, params![project.id])).await?).into())
+    let sql = format!(
+        "{SELECT} WHERE project_id = $1 ORDER BY created_at DESC, id {}",
+        input.paging.sql()
+    );
+    Ok(input
+        .paging
+        .finish(
+            platform
+                .store
+                .run(move |db| db.all(&sql, params![project.id]))
+                .await?,
+        )
+        .into())
 }
 
-async fn get(app: Arc<App>, Named { operation_id }: Named, context: Arc<Context>) -> Result<Detail> {
+async fn get(
+    app: Arc<App>,
+    Named { operation_id }: Named,
+    context: Arc<Context>,
+) -> Result<Detail> {
     let unknown = not_found("operation", &operation_id, "r.operations.list(project_id)");
     let read = move |db: Db<'_>| {
-        let result: Option<String> = db.value("SELECT result FROM operations WHERE id = $1", params![operation_id])?;
-        Ok((db.one::<Record>(&format!("{SELECT} WHERE id = $1"), params![operation_id])?, result))
+        let result: Option<String> = db.value(
+            "SELECT result FROM operations WHERE id = $1",
+            params![operation_id],
+        )?;
+        Ok((
+            db.one::<Record>(&format!("{SELECT} WHERE id = $1"), params![operation_id])?,
+            result,
+        ))
     };
-    let (Some(record), result) = app.platform().await?.store.run(read).await? else { return Err(unknown) };
-    app.project(&context.caller, Some(record.project_id.clone())).await.map_err(|_| unknown)?;
-    let urls = result.as_deref().map(serde_json::from_str::<Deployed>).transpose()?.map(|deployed| deployed.urls);
+    let (Some(record), result) = app.platform().await?.store.run(read).await? else {
+        return Err(unknown);
+    };
+    app.project(&context.caller, Some(record.project_id.clone()))
+        .await
+        .map_err(|_| unknown)?;
+    let urls = result
+        .as_deref()
+        .map(serde_json::from_str::<Deployed>)
+        .transpose()?
+        .map(|deployed| deployed.urls);
     let (steps, logs) = record
         .events
         .iter()
-        .map(|event| (event.kind.clone(), format!("{} {}: {}", event.at, event.kind, event.message)))
+        .map(|event| {
+            (
+                event.kind.clone(),
+                format!("{} {}: {}", event.at, event.kind, event.message),
+            )
+        })
         .unzip();
-    Ok(Detail { record, steps, logs, urls })
+    Ok(Detail {
+        record,
+        steps,
+        logs,
+        urls,
+    })
 }
 
 async fn watch(app: Arc<App>, input: Watch, context: Arc<Context>) -> Result<Detail> {
     let wait = Duration::from_secs(input.timeout_seconds.unwrap_or(30).into());
-    let end = (tokio::time::Instant::now() + wait).min(context.deadline() - Duration::from_millis(500));
+    let end =
+        (tokio::time::Instant::now() + wait).min(context.deadline() - Duration::from_millis(500));
     loop {
-        let detail =
-            get(Arc::clone(&app), Named { operation_id: input.operation_id.clone() }, Arc::clone(&context)).await?;
-        if matches!(detail.record.status, Status::Ready | Status::Failed | Status::Cancelled)
-            || tokio::time::Instant::now() >= end
+        let detail = get(
+            Arc::clone(&app),
+            Named {
+                operation_id: input.operation_id.clone(),
+            },
+            Arc::clone(&context),
+        )
+        .await?;
+        if matches!(
+            detail.record.status,
+            Status::Ready | Status::Failed | Status::Cancelled
+        ) || tokio::time::Instant::now() >= end
         {
             return Ok(detail);
         }
@@ -297,26 +417,50 @@ async fn watch(app: Arc<App>, input: Watch, context: Arc<Context>) -> Result<Det
 }
 
 fn wrong_state(record: &Record, rule: &str) -> Failure {
-    Failure::new("OPERATION_CONFLICT", format!("The operation is {}. {rule}", json!(record.status)))
-        .edit("Deploy again, or roll back.")
+    Failure::new(
+        "OPERATION_CONFLICT",
+        format!("The operation is {}. {rule}", json!(record.status)),
+    )
+    .edit("Deploy again, or roll back.")
 }
 
 async fn cancel(app: Arc<App>, input: Named, context: Arc<Context>) -> Result<Detail> {
     let Detail { record, .. } = get(Arc::clone(&app), input, Arc::clone(&context)).await?;
     let values = params![record.operation_id, Time::now().0].clone();
     let sql = "UPDATE operations SET status = 'cancelled', updated_at = $2 WHERE id = $1 AND status IN ('planned', 'uploading', 'cancelled')";
-    if app.platform().await?.store.transaction(move |db| db.execute(sql, &values)).await? == 0 {
-        return Err(wrong_state(&record, "Only one that has not begun to migrate can be cancelled."));
+    if app
+        .platform()
+        .await?
+        .store
+        .transaction(move |db| db.execute(sql, &values))
+        .await?
+        == 0
+    {
+        return Err(wrong_state(
+            &record,
+            "Only one that has not begun to migrate can be cancelled.",
+        ));
     }
-    get(app, Named { operation_id: record.operation_id }, context).await
+    get(
+        app,
+        Named {
+            operation_id: record.operation_id,
+        },
+        context,
+    )
+    .await
 }
 
 async fn retry(app: Arc<App>, input: Named, context: Arc<Context>) -> Result<Deployed> {
     let Detail { record, .. } = get(Arc::clone(&app), input, Arc::clone(&context)).await?;
     let condition = "id = $1 AND status IN ('failed', 'cancelled') AND request IS NOT NULL";
     let found = Journal::find(app.platform().await?, condition, &record.operation_id).await?;
-    let (_, spec, options) = found
-        .ok_or_else(|| wrong_state(&record, "Only one that failed or was cancelled in the last day can be retried."))?;
+    let (_, spec, options) = found.ok_or_else(|| {
+        wrong_state(
+            &record,
+            "Only one that failed or was cancelled in the last day can be retried.",
+        )
+    })?;
     deploy::retry(&app, &context, record.project_id, spec, options).await
 }
 
@@ -324,13 +468,30 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
     use Effect::{Read, Write};
     const ID: &[&str] = &["operation_id"];
     vec![
-        Declaration::new(Read, "operations.list", &["project_id"], "List a project's deploys, newest first")
-            .returns(app.bind(list)),
-        Declaration::new(Read, "operations.get", ID, "Get a deploy with its steps, logs and error")
-            .returns(app.bind(get)),
-        Declaration::new(Read, "operations.watch", ID, "Wait for a deploy to end").returns(app.bind(watch)),
-        Declaration::new(Write, "operations.cancel", ID, "Cancel a deploy that has not begun to migrate")
-            .returns(app.bind(cancel)),
-        Declaration::new(Write, "operations.retry", ID, "Try a failed deploy again").returns(app.bind(retry)),
+        Declaration::new(
+            Read,
+            "operations.list",
+            &["project_id"],
+            "List a project's deploys, newest first",
+        )
+        .returns(app.bind(list)),
+        Declaration::new(
+            Read,
+            "operations.get",
+            ID,
+            "Get a deploy with its steps, logs and error",
+        )
+        .returns(app.bind(get)),
+        Declaration::new(Read, "operations.watch", ID, "Wait for a deploy to end")
+            .returns(app.bind(watch)),
+        Declaration::new(
+            Write,
+            "operations.cancel",
+            ID,
+            "Cancel a deploy that has not begun to migrate",
+        )
+        .returns(app.bind(cancel)),
+        Declaration::new(Write, "operations.retry", ID, "Try a failed deploy again")
+            .returns(app.bind(retry)),
     ]
 }

@@ -21,7 +21,8 @@ use crate::{Failure, Result};
 const PROJECTS_PER_ORG: i64 = 1000;
 /// With a project's id, names the setting that lists its backups until they and its other files are gone.
 const DELETING: &str = "deleting:";
-const SELECT: &str = "SELECT projects.id, org_id, name, projects.created_at, active_release_id, revision, tier,
+const SELECT: &str =
+    "SELECT projects.id, org_id, name, projects.created_at, active_release_id, revision, tier,
     (SELECT MIN(name) FROM subdomains WHERE project_id = projects.id) AS subdomain,
     (SELECT value FROM settings WHERE settings.name = 'keys:' || projects.id) AS key_salt
     FROM projects JOIN orgs ON orgs.id = org_id";
@@ -55,12 +56,15 @@ impl Project {
     }
 
     pub fn belongs_to(&self, caller: &Caller) -> bool {
-        caller.org.as_ref() == Some(&self.org_id) && (!caller.confined || caller.project.as_ref() == Some(&self.id))
+        caller.org.as_ref() == Some(&self.org_id)
+            && (!caller.confined || caller.project.as_ref() == Some(&self.id))
     }
 
     /// Its first subdomain, or else the one that it always has.
     pub fn label(&self) -> String {
-        self.subdomain.clone().unwrap_or_else(|| Self::label_of_id(&self.id))
+        self.subdomain
+            .clone()
+            .unwrap_or_else(|| Self::label_of_id(&self.id))
     }
 
     pub fn label_of_id(id: &str) -> String {
@@ -72,16 +76,28 @@ impl Project {
     }
 
     async fn shown(self, app: &Arc<App>) -> Result<Self> {
-        Ok(Self { project_id: self.id.clone(), site_url: app.site_origins().await?.of(&self.label()), ..self })
+        Ok(Self {
+            project_id: self.id.clone(),
+            site_url: app.site_origins().await?.of(&self.label()),
+            ..self
+        })
     }
 }
 
 fn active_setting(caller: &Caller) -> String {
-    format!("active:{}:{}", caller.principal, caller.org.as_deref().unwrap_or_default())
+    format!(
+        "active:{}:{}",
+        caller.principal,
+        caller.org.as_deref().unwrap_or_default()
+    )
 }
 
 pub fn unknown(id: &str) -> Failure {
-    not_found("project", id, "A project is named by its id. r.projects.list() or `runcell status`")
+    not_found(
+        "project",
+        id,
+        "A project is named by its id. r.projects.list() or `runcell status`",
+    )
 }
 
 pub fn no_default() -> Failure {
@@ -91,7 +107,11 @@ pub fn no_default() -> Failure {
 
 impl App {
     /// The project that `caller` means: the one named, or else its default.
-    pub async fn project(&self, caller: &Caller, named: Option<String>) -> Result<(&Arc<Platform>, Project)> {
+    pub async fn project(
+        &self,
+        caller: &Caller,
+        named: Option<String>,
+    ) -> Result<(&Arc<Platform>, Project)> {
         let platform = self.platform().await?;
         let (id, setting) = (self.named_project(caller, named)?, active_setting(caller));
         let (id, project) = platform
@@ -101,15 +121,21 @@ impl App {
                 Ok((id.clone(), Project::load(db, &id)?))
             })
             .await?;
-        Ok((platform, project.filter(|project| project.belongs_to(caller)).ok_or_else(|| unknown(&id))?))
+        Ok((
+            platform,
+            project
+                .filter(|project| project.belongs_to(caller))
+                .ok_or_else(|| unknown(&id))?,
+        ))
     }
 
     /// The id in the call, else in `--project`, else in the link of the app that the working folder is in.
     pub fn named_project(&self, caller: &Caller, named: Option<String>) -> Result<Option<String>> {
         match named.or_else(|| caller.project.clone()) {
-            None if !caller.remote => {
-                crate::up::link::find(&std::env::current_dir().unwrap_or_default(), self.target_name())
-            }
+            None if !caller.remote => crate::up::link::find(
+                &std::env::current_dir().unwrap_or_default(),
+                self.target_name(),
+            ),
             named => Ok(named),
         }
     }
@@ -130,7 +156,10 @@ page!(Projects { projects: Project });
 
 async fn provision(app: Arc<App>, input: Provision, context: Arc<Context>) -> Result<Project> {
     let platform = app.platform().await?;
-    let (org, setting) = (context.caller.org.clone().unwrap_or_default(), active_setting(&context.caller));
+    let (org, setting) = (
+        context.caller.org.clone().unwrap_or_default(),
+        active_setting(&context.caller),
+    );
     let create = move |db: Db<'_>| {
         tier::ensure_org(db, &org, input.tier)?;
         let known = db.value(
@@ -139,7 +168,11 @@ async fn provision(app: Arc<App>, input: Provision, context: Arc<Context>) -> Re
         )?;
         let id = known.clone().unwrap_or_else(|| crate::new_id("prj"));
         if known.is_none() {
-            if db.value("SELECT COUNT(*) FROM projects WHERE org_id = $1", params![org])? >= Some(PROJECTS_PER_ORG) {
+            if db.value(
+                "SELECT COUNT(*) FROM projects WHERE org_id = $1",
+                params![org],
+            )? >= Some(PROJECTS_PER_ORG)
+            {
                 return Err(Failure::new(
                     "TIER_LIMIT_EXCEEDED",
                     format!("An org may have {PROJECTS_PER_ORG} projects."),
@@ -158,30 +191,50 @@ async fn provision(app: Arc<App>, input: Provision, context: Arc<Context>) -> Re
 }
 
 async fn create(app: Arc<App>, input: Provision, context: Arc<Context>) -> Result<api_keys::Pair> {
-    let project_id = Some(provision(Arc::clone(&app), input, Arc::clone(&context)).await?.id);
+    let project_id = Some(
+        provision(Arc::clone(&app), input, Arc::clone(&context))
+            .await?
+            .id,
+    );
     api_keys::get(app, InProject { project_id }, context).await
 }
 
 async fn list(app: Arc<App>, paging: Paging, context: Arc<Context>) -> Result<Projects> {
     let (org, sql) = (
         context.caller.org.clone(),
-        format!("{SELECT} WHERE org_id = $1 ORDER BY projects.created_at DESC, projects.id {}", paging.sql()),
+        format!(
+            "{SELECT} WHERE org_id = $1 ORDER BY projects.created_at DESC, projects.id {}",
+            paging.sql()
+        ),
     );
     let mut projects = Vec::new();
-    for project in app.platform().await?.store.run(move |db| db.all::<Project>(&sql, params![org])).await? {
+    for project in app
+        .platform()
+        .await?
+        .store
+        .run(move |db| db.all::<Project>(&sql, params![org]))
+        .await?
+    {
         projects.push(project.shown(&app).await?);
     }
     Ok(paging.finish(projects).into())
 }
 
 async fn get(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<Project> {
-    app.project(&context.caller, input.project_id).await?.1.shown(&app).await
+    app.project(&context.caller, input.project_id)
+        .await?
+        .1
+        .shown(&app)
+        .await
 }
 
 async fn choose(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<Project> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
     let (setting, id) = (active_setting(&context.caller), project.id.clone());
-    platform.store.run(move |db| db.set_setting(&setting, &id)).await?;
+    platform
+        .store
+        .run(move |db| db.set_setting(&setting, &id))
+        .await?;
     project.shown(&app).await
 }
 
@@ -197,11 +250,24 @@ struct Delete {
 async fn delete(app: Arc<App>, input: Delete, context: Arc<Context>) -> Result<Removed> {
     let (platform, project) = app.project(&context.caller, Some(input.project_id)).await?;
     let (platform, id) = (Arc::clone(platform), project.id.clone());
-    let mut affected = vec![format!("project {} ({id})", project.name), "its database".to_owned()];
+    let mut affected = vec![
+        format!("project {} ({id})", project.name),
+        "its database".to_owned(),
+    ];
     for table in ["releases", "secrets", "assets", "backups", "subdomains"] {
-        let (sql, id) = (format!("SELECT COUNT(*) FROM {table} WHERE project_id = $1"), id.clone());
-        let count: Option<i64> = platform.store.run(move |db| db.value(&sql, params![id])).await?;
-        affected.extend(count.filter(|&count| count > 0).map(|count| format!("{table}: {count}")));
+        let (sql, id) = (
+            format!("SELECT COUNT(*) FROM {table} WHERE project_id = $1"),
+            id.clone(),
+        );
+        let count: Option<i64> = platform
+            .store
+            .run(move |db| db.value(&sql, params![id]))
+            .await?;
+        affected.extend(
+            count
+                .filter(|&count| count > 0)
+                .map(|count| format!("{table}: {count}")),
+        );
     }
     if !input.plan_only {
         // A task of its own, so that a cancelled call does not leave half of it behind.
@@ -209,34 +275,63 @@ async fn delete(app: Arc<App>, input: Delete, context: Arc<Context>) -> Result<R
             let _alone = platform.store.lock(&id, Hold::Exclusive).await?;
             let owner = id.clone();
             let backups = platform.store.transaction(move |db| {
-                let backups =
-                    db.column::<String>("SELECT id FROM backups WHERE project_id = $1", params![owner])?.join(" ");
+                let backups = db
+                    .column::<String>(
+                        "SELECT id FROM backups WHERE project_id = $1",
+                        params![owner],
+                    )?
+                    .join(" ");
                 db.execute("DELETE FROM projects WHERE id = $1", params![owner])?;
-                db.execute("DELETE FROM settings WHERE value = $1 OR name = 'keys:' || $1", params![owner])?;
-                db.set_setting(&format!("{DELETING}{owner}"), &backups).map(|()| backups)
+                db.execute(
+                    "DELETE FROM settings WHERE value = $1 OR name = 'keys:' || $1",
+                    params![owner],
+                )?;
+                db.set_setting(&format!("{DELETING}{owner}"), &backups)
+                    .map(|()| backups)
             });
             clear_away(&platform, &id, &backups.await?).await
         });
         remove.await??;
     }
-    Ok(Removed { deleted: !input.plan_only, affected })
+    Ok(Removed {
+        deleted: !input.plan_only,
+        affected,
+    })
 }
 
 /// Removes what a deleted project had outside the store.
 async fn clear_away(platform: &Platform, id: &str, backups: &str) -> Result<()> {
-    platform.databases.destroy(id, &Vec::from_iter(backups.split_whitespace().map(str::to_owned))).await?;
+    platform
+        .databases
+        .destroy(
+            id,
+            &Vec::from_iter(backups.split_whitespace().map(str::to_owned)),
+        )
+        .await?;
     platform.store.settle().await;
     platform.blobs.delete_project(id).await?;
     let name = format!("{DELETING}{id}");
-    platform.store.run(move |db| db.execute("DELETE FROM settings WHERE name = $1", params![name]).map(drop)).await
+    platform
+        .store
+        .run(move |db| {
+            db.execute("DELETE FROM settings WHERE name = $1", params![name])
+                .map(drop)
+        })
+        .await
 }
 
 /// Carries on the deletions that failed halfway, or whose processes died.
 pub async fn finish_deletions(platform: &Platform) -> Result<()> {
     let sql = "SELECT name, value FROM settings WHERE name LIKE $1";
-    for row in platform.store.run(move |db| db.rows(sql, params![format!("{DELETING}%")])).await? {
-        let Some((id, backups)) =
-            row["name"].as_str().and_then(|name| name.strip_prefix(DELETING)).zip(row["value"].as_str())
+    for row in platform
+        .store
+        .run(move |db| db.rows(sql, params![format!("{DELETING}%")]))
+        .await?
+    {
+        let Some((id, backups)) = row["name"]
+            .as_str()
+            .and_then(|name| name.strip_prefix(DELETING))
+            .zip(row["value"].as_str())
         else {
             continue;
         };
@@ -251,14 +346,30 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
     use Effect::{Destructive, Read, Write};
     const ID: &[&str] = &["project_id"];
     vec![
-        Declaration::new(Read, "projects.list", &[], "List the projects, newest first").returns(app.bind(list)),
-        Declaration::new(Write, "projects.provision", &[], "Create a project, and make it the active one")
-            .returns(app.bind(provision)),
-        Declaration::new(Write, "projects.create", &[], "Create a project, and return its keys")
-            .secrecy(Secrecy::Returns)
-            .step_of("projects.provision")
-            .preview(|arguments: Value, _| async { Ok(arguments) })
-            .returns(app.bind(create)),
+        Declaration::new(
+            Read,
+            "projects.list",
+            &[],
+            "List the projects, newest first",
+        )
+        .returns(app.bind(list)),
+        Declaration::new(
+            Write,
+            "projects.provision",
+            &[],
+            "Create a project, and make it the active one",
+        )
+        .returns(app.bind(provision)),
+        Declaration::new(
+            Write,
+            "projects.create",
+            &[],
+            "Create a project, and return its keys",
+        )
+        .secrecy(Secrecy::Returns)
+        .step_of("projects.provision")
+        .preview(|arguments: Value, _| async { Ok(arguments) })
+        .returns(app.bind(create)),
         // Reading the service key is as good as writing.
         Declaration::new(Write, "projects.keys", ID, "Get a project's API keys")
             .secrecy(Secrecy::Returns)
@@ -271,8 +382,15 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
         )
         .when("plan_only", Read)
         .returns(app.bind(api_keys::rotate)),
-        Declaration::new(Read, "projects.get", ID, "Get a project and the URL of its site").returns(app.bind(get)),
-        Declaration::new(Write, "projects.use", ID, "Make a project the active one").returns(app.bind(choose)),
+        Declaration::new(
+            Read,
+            "projects.get",
+            ID,
+            "Get a project and the URL of its site",
+        )
+        .returns(app.bind(get)),
+        Declaration::new(Write, "projects.use", ID, "Make a project the active one")
+            .returns(app.bind(choose)),
         Declaration::new(
             Read,
             "projects.summary",

@@ -57,7 +57,10 @@ pub struct Function {
 }
 
 pub fn guess_content_type(path: &str) -> String {
-    match mime_guess::from_path(path).first_raw().unwrap_or("application/octet-stream") {
+    match mime_guess::from_path(path)
+        .first_raw()
+        .unwrap_or("application/octet-stream")
+    {
         // As Run402 records it.
         "text/javascript" => "application/javascript".to_owned(),
         "text/xml" => "application/xml".to_owned(),
@@ -66,21 +69,39 @@ pub fn guess_content_type(path: &str) -> String {
 }
 
 fn files(given: &FileSet) -> impl Iterator<Item = (String, File)> {
-    given.iter().map(|(path, content)| (path.clone(), file(path, content)))
+    given
+        .iter()
+        .map(|(path, content)| (path.clone(), file(path, content)))
 }
 
-fn file(path: &str, Content { sha256, size, content_type, .. }: &Content) -> File {
+fn file(
+    path: &str,
+    Content {
+        sha256,
+        size,
+        content_type,
+        ..
+    }: &Content,
+) -> File {
     File {
         sha256: sha256.clone(),
         size: *size,
-        content_type: content_type.clone().unwrap_or_else(|| guess_content_type(path)),
+        content_type: content_type
+            .clone()
+            .unwrap_or_else(|| guess_content_type(path)),
     }
 }
 
 impl Function {
     pub fn new(given: &spec::Function) -> Self {
-        let (entry, config) = (given.entry().unwrap_or_default(), given.config.clone().unwrap_or_default());
-        let source = given.source.as_ref().map(|source| (entry.clone(), file(&entry, source)));
+        let (entry, config) = (
+            given.entry().unwrap_or_default(),
+            given.config.clone().unwrap_or_default(),
+        );
+        let source = given
+            .source
+            .as_ref()
+            .map(|source| (entry.clone(), file(&entry, source)));
         Self {
             files: given.files.iter().flat_map(files).chain(source).collect(),
             entry,
@@ -95,7 +116,9 @@ impl Function {
     pub fn code_hash(&self) -> String {
         match self.files.get(&self.entry) {
             Some(only) if self.files.len() == 1 => only.sha256.clone(),
-            _ => super::content::sha256(serde_json::to_vec(&(&self.entry, &self.files)).unwrap_or_default()),
+            _ => super::content::sha256(
+                serde_json::to_vec(&(&self.entry, &self.files)).unwrap_or_default(),
+            ),
         }
     }
 }
@@ -108,8 +131,13 @@ impl State {
             next.apply_site(site);
         }
         if let Some(functions) = &spec.functions {
-            let deleted = functions.patch.as_ref().and_then(|patch| patch.delete.as_deref()).unwrap_or_default();
-            next.functions.retain(|name, _| functions.replace.is_none() && !deleted.contains(name));
+            let deleted = functions
+                .patch
+                .as_ref()
+                .and_then(|patch| patch.delete.as_deref())
+                .unwrap_or_default();
+            next.functions
+                .retain(|name, _| functions.replace.is_none() && !deleted.contains(name));
         }
         let quota = tier.quota();
         for (path, name, given) in spec.given_functions() {
@@ -119,12 +147,22 @@ impl State {
                 function.timeout_seconds,
                 quota.max_function_timeout_seconds,
             )?;
-            tier.allow(&format!("{path}.config.memory_mb"), function.memory_mb, quota.max_function_memory_mb)?;
+            tier.allow(
+                &format!("{path}.config.memory_mb"),
+                function.memory_mb,
+                quota.max_function_memory_mb,
+            )?;
             next.functions.insert(name.clone(), function);
         }
-        tier.allow("functions", next.functions.len() as u32, quota.max_functions.max(self.functions.len() as u32))?;
+        tier.allow(
+            "functions",
+            next.functions.len() as u32,
+            quota.max_functions.max(self.functions.len() as u32),
+        )?;
 
-        let edit = |names: &mut BTreeSet<String>, added: &Option<Vec<String>>, removed: &Option<Vec<String>>| {
+        let edit = |names: &mut BTreeSet<String>,
+                    added: &Option<Vec<String>>,
+                    removed: &Option<Vec<String>>| {
             names.extend(added.iter().flatten().cloned());
             for name in removed.iter().flatten() {
                 names.remove(name);
@@ -135,16 +173,26 @@ impl State {
         }
         if let Some(subdomains) = &spec.subdomains {
             next.subdomains.retain(|_| subdomains.set.is_none());
-            edit(&mut next.subdomains, &subdomains.set.clone().or(subdomains.add.clone()), &subdomains.remove);
+            edit(
+                &mut next.subdomains,
+                &subdomains.set.clone().or(subdomains.add.clone()),
+                &subdomains.remove,
+            );
         }
         if next.subdomains.len() > MAX_SUBDOMAINS {
-            return Err(invalid("subdomains", format!("a project may have {MAX_SUBDOMAINS}")));
+            return Err(invalid(
+                "subdomains",
+                format!("a project may have {MAX_SUBDOMAINS}"),
+            ));
         }
         if next.site.len() > spec::MAX_FILES.max(self.site.len()) {
             return Err(invalid("site", "a release may have 200,000 files"));
         }
         if next.secrets.len() > MAX_REQUIRED_SECRETS.max(self.secrets.len()) {
-            return Err(invalid("secrets.require", format!("a release may require {MAX_REQUIRED_SECRETS}")));
+            return Err(invalid(
+                "secrets.require",
+                format!("a release may require {MAX_REQUIRED_SECRETS}"),
+            ));
         }
         if let Some(routes) = &spec.routes {
             next.routes = routes::in_order(&routes.replace);
@@ -153,7 +201,9 @@ impl State {
             next.i18n.clone_from(i18n);
         }
         next.migrations.extend(
-            spec.migrations().iter().filter_map(|migration| migration.id.clone().zip(migration.checksum.clone())),
+            spec.migrations()
+                .iter()
+                .filter_map(|migration| migration.id.clone().zip(migration.checksum.clone())),
         );
         next.check_targets()?;
         public::check_immutable(self, &next)?;
@@ -166,7 +216,11 @@ impl State {
         }
         if let Some(patch) = &site.patch {
             self.site.extend(patch.put.iter().flat_map(files));
-            patch.delete.iter().flatten().for_each(|path| drop(self.site.remove(path)));
+            patch
+                .delete
+                .iter()
+                .flatten()
+                .for_each(|path| drop(self.site.remove(path)));
         }
         if let Some(public) = &site.public_paths {
             self.public_paths.clone_from(&public.replace);
@@ -186,21 +240,31 @@ impl State {
     }
 
     fn check_targets(&self) -> Result<()> {
-        if let Some((url, public)) =
-            self.public_paths.iter().flatten().find(|(_, public)| !self.site.contains_key(&public.asset))
+        if let Some((url, public)) = self
+            .public_paths
+            .iter()
+            .flatten()
+            .find(|(_, public)| !self.site.contains_key(&public.asset))
         {
             return Err(invalid(
                 &format!("site.public_paths.replace.{url}"),
                 format!("the site would have no file `{}`", public.asset),
             ));
         }
-        for route @ Route { pattern, target, .. } in &self.routes {
+        for route @ Route {
+            pattern, target, ..
+        } in &self.routes
+        {
             route.require_function(|name| self.functions.contains_key(name))?;
             let problem = match target {
                 Target::Static { file } if !self.site.contains_key(file) => {
                     format!("the site would have no file `{file}`")
                 }
-                Target::Static { file } if self.direct(pattern).is_some_and(|served| served.asset != file) => {
+                Target::Static { file }
+                    if self
+                        .direct(pattern)
+                        .is_some_and(|served| served.asset != file) =>
+                {
                     "another file is public there".to_owned()
                 }
                 _ => continue,
@@ -214,7 +278,11 @@ impl State {
     pub fn content(&self) -> std::collections::HashSet<&str> {
         self.site
             .values()
-            .chain(self.functions.values().flat_map(|function| function.files.values()))
+            .chain(
+                self.functions
+                    .values()
+                    .flat_map(|function| function.files.values()),
+            )
             .map(|file| file.sha256.as_str())
             .collect()
     }

@@ -45,20 +45,33 @@ enum Standing {
 
 impl Release {
     pub fn load(db: Db<'_>, project: &str, id: Option<&str>) -> Result<Option<Self>> {
-        db.one(&format!("{SELECT} AND releases.id = $2"), params![project, id])
+        db.one(
+            &format!("{SELECT} AND releases.id = $2"),
+            params![project, id],
+        )
     }
 }
 
 /// What a release holds. No release holds nothing.
 pub fn state(db: Db<'_>, project: &str, release: Option<&str>) -> Result<State> {
-    let Some(release) = release else { return Ok(State::default()) };
-    let json: Option<String> =
-        db.value("SELECT state FROM releases WHERE project_id = $1 AND id = $2", params![project, release])?;
-    Ok(serde_json::from_str(&json.ok_or_else(|| unknown(release))?)?)
+    let Some(release) = release else {
+        return Ok(State::default());
+    };
+    let json: Option<String> = db.value(
+        "SELECT state FROM releases WHERE project_id = $1 AND id = $2",
+        params![project, release],
+    )?;
+    Ok(serde_json::from_str(
+        &json.ok_or_else(|| unknown(release))?,
+    )?)
 }
 
 fn unknown(release: &str) -> Failure {
-    not_found("release", release, "The latest 50 are kept, and r.project(id).apply.listReleases()")
+    not_found(
+        "release",
+        release,
+        "The latest 50 are kept, and r.project(id).apply.listReleases()",
+    )
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -114,11 +127,18 @@ struct ShowOne {
     show: Show,
 }
 
-async fn inventory(app: &App, context: &Context, show: Show, id: Option<String>) -> Result<Option<Inventory>> {
+async fn inventory(
+    app: &App,
+    context: &Context,
+    show: Show,
+    id: Option<String>,
+) -> Result<Option<Inventory>> {
     let (platform, project) = app.project(&context.caller, show.project_id).await?;
     let read = move |db: Db<'_>| {
         let id = id.or(project.active_release_id);
-        let Some(release) = Release::load(db, &project.id, id.as_deref())? else { return Ok(None) };
+        let Some(release) = Release::load(db, &project.id, id.as_deref())? else {
+            return Ok(None);
+        };
         let state = state(db, &project.id, id.as_deref())?;
         let path = |(path, file): (&String, &super::release::File)| SitePath {
             path: path.clone(),
@@ -127,15 +147,24 @@ async fn inventory(app: &App, context: &Context, show: Show, id: Option<String>)
             size_bytes: file.size,
         };
         let site = Site {
-            paths: state.site.iter().take(show.site_limit.unwrap_or(5000) as usize).map(path).collect(),
+            paths: state
+                .site
+                .iter()
+                .take(show.site_limit.unwrap_or(5000) as usize)
+                .map(path)
+                .collect(),
             totals: json!({ "paths": state.site.len() }),
-            public_paths: state
-                .public_paths
-                .as_ref()
-                .map_or(json!({ "mode": "implicit" }), |paths| json!({ "mode": "explicit", "replace": paths })),
+            public_paths: state.public_paths.as_ref().map_or(
+                json!({ "mode": "implicit" }),
+                |paths| json!({ "mode": "explicit", "replace": paths }),
+            ),
             noindex: state.noindex,
             sign_in_path: state.sign_in_path.clone(),
-            embedding: json!(state.framed_by_localhost.then(|| json!({ "frame_ancestors": ["localhost"] }))),
+            embedding: json!(
+                state
+                    .framed_by_localhost
+                    .then(|| json!({ "frame_ancestors": ["localhost"] }))
+            ),
         };
         Ok(Some(Inventory {
             release,
@@ -149,7 +178,9 @@ async fn inventory(app: &App, context: &Context, show: Show, id: Option<String>)
                 .map(|(id, checksum)| json!({ "migration_id": id, "checksum_hex": checksum }))
                 .collect(),
             i18n: json!(state.i18n),
-            routes: Routes { entries: state.routes },
+            routes: Routes {
+                entries: state.routes,
+            },
         }))
     };
     platform.store.run(read).await
@@ -159,8 +190,14 @@ async fn active(app: Arc<App>, show: Show, context: Arc<Context>) -> Result<Opti
     inventory(&app, &context, show, None).await
 }
 
-async fn get(app: Arc<App>, ShowOne { release_id, show }: ShowOne, context: Arc<Context>) -> Result<Inventory> {
-    inventory(&app, &context, show, Some(release_id.clone())).await?.ok_or_else(|| unknown(&release_id))
+async fn get(
+    app: Arc<App>,
+    ShowOne { release_id, show }: ShowOne,
+    context: Arc<Context>,
+) -> Result<Inventory> {
+    inventory(&app, &context, show, Some(release_id.clone()))
+        .await?
+        .ok_or_else(|| unknown(&release_id))
 }
 
 page!(Releases { releases: Release });
@@ -168,7 +205,15 @@ page!(Releases { releases: Release });
 async fn list(app: Arc<App>, input: ListInProject, context: Arc<Context>) -> Result<Releases> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
     let sql = format!("{SELECT} ORDER BY generation DESC {}", input.paging.sql());
-    Ok(input.paging.finish(platform.store.run(move |db| db.all(&sql, params![project.id])).await?).into())
+    Ok(input
+        .paging
+        .finish(
+            platform
+                .store
+                .run(move |db| db.all(&sql, params![project.id]))
+                .await?,
+        )
+        .into())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -201,27 +246,54 @@ async fn rollback(app: Arc<App>, input: Rollback, context: Arc<Context>) -> Resu
             .ok_or_else(|| unknown(&target))
             .and_then(|_| state(db, &id, Some(&target)))
     };
-    let (from, to) = (platform.state(&project).await?, platform.store.run(load).await?);
+    let (from, to) = (
+        platform.state(&project).await?,
+        platform.store.run(load).await?,
+    );
     let result = RolledBack {
         status: if input.plan_only { "planned" } else { "ok" },
         release_id: input.release_id.clone(),
         previous_release_id: project.active_release_id.clone(),
-        diff: json!(Diff::new(&from, &to, Migrations::default(), Changes::default(), &[])),
-        migrations_kept: from.migrations.keys().filter(|id| !to.migrations.contains_key(*id)).cloned().collect(),
+        diff: json!(Diff::new(
+            &from,
+            &to,
+            Migrations::default(),
+            Changes::default(),
+            &[]
+        )),
+        migrations_kept: from
+            .migrations
+            .keys()
+            .filter(|id| !to.migrations.contains_key(*id))
+            .cloned()
+            .collect(),
     };
     if input.plan_only || project.active_release_id.as_ref() == Some(&input.release_id) {
         return Ok(result);
     }
     const CODE: &str = "MIGRATIONS_NOT_REVERSIBLE";
     if !result.migrations_kept.is_empty()
-        && input.allow_warning_codes.is_some_and(|codes| !codes.iter().any(|code| code == CODE))
+        && input
+            .allow_warning_codes
+            .is_some_and(|codes| !codes.iter().any(|code| code == CODE))
     {
-        let message = format!("{CODE}: these migrations would stay applied: {}.", result.migrations_kept.join(", "));
-        return Err(
-            Failure::new("WARNINGS_REQUIRE_CONFIRMATION", message).edit(format!("Pass {CODE} in allow_warning_codes."))
+        let message = format!(
+            "{CODE}: these migrations would stay applied: {}.",
+            result.migrations_kept.join(", ")
         );
+        return Err(Failure::new("WARNINGS_REQUIRE_CONFIRMATION", message)
+            .edit(format!("Pass {CODE} in allow_warning_codes.")));
     }
-    deploy::guard_functions(&app, platform, &context, &project.id, &from, &to, &Default::default()).await?;
+    deploy::guard_functions(
+        &app,
+        platform,
+        &context,
+        &project.id,
+        &from,
+        &to,
+        &Default::default(),
+    )
+    .await?;
     deploy::recover(&app, platform, Some(&project.id)).await?;
     let _alone = platform.store.lock(&project.id, Hold::Exclusive).await?;
     platform

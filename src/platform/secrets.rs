@@ -20,20 +20,33 @@ pub const NAME_RULE: &str = "up to 128 capital letters, digits and `_`, not star
 
 pub fn is_name(name: &str) -> bool {
     let fits = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
-    (1..=128).contains(&name.len()) && name.chars().all(fits) && !name.starts_with(|c: char| c.is_ascii_digit())
+    (1..=128).contains(&name.len())
+        && name.chars().all(fits)
+        && !name.starts_with(|c: char| c.is_ascii_digit())
 }
 
 pub fn how_to_set(project: &str, key: &str) -> NextAction {
     let command = text::command(["runcell", "secrets", "set", key, "--project", project]);
-    NextAction::RunCliCommand { command, why: format!("A person sets {key}, so that no agent sees its value.") }
+    NextAction::RunCliCommand {
+        command,
+        why: format!("A person sets {key}, so that no agent sees its value."),
+    }
 }
 
 pub fn names(db: Db<'_>, project: &str) -> Result<Vec<String>> {
-    db.column("SELECT name FROM secrets WHERE project_id = $1 ORDER BY name", params![project])
+    db.column(
+        "SELECT name FROM secrets WHERE project_id = $1 ORDER BY name",
+        params![project],
+    )
 }
 
 pub fn any_set_by_a_person(db: Db<'_>, project: &str) -> Result<bool> {
-    Ok(!db.rows("SELECT name FROM secrets WHERE project_id = $1 AND by_person = 1", params![project])?.is_empty())
+    Ok(!db
+        .rows(
+            "SELECT name FROM secrets WHERE project_id = $1 AND by_person = 1",
+            params![project],
+        )?
+        .is_empty())
 }
 
 pub fn values(db: Db<'_>, keys: &Keys, project: &str) -> Result<BTreeMap<String, String>> {
@@ -42,19 +55,34 @@ pub fn values(db: Db<'_>, keys: &Keys, project: &str) -> Result<BTreeMap<String,
         name: String,
         sealed: String,
     }
-    let rows: Vec<Row> = db.all("SELECT name, sealed FROM secrets WHERE project_id = $1", params![project])?;
+    let rows: Vec<Row> = db.all(
+        "SELECT name, sealed FROM secrets WHERE project_id = $1",
+        params![project],
+    )?;
     rows.into_iter()
-        .map(|row| Ok((row.name.clone(), keys.unseal(&format!("{project}/{}", row.name), &row.sealed)?)))
+        .map(|row| {
+            Ok((
+                row.name.clone(),
+                keys.unseal(&format!("{project}/{}", row.name), &row.sealed)?,
+            ))
+        })
         .collect()
 }
 
 /// Has every process read the project's release and secrets again.
 pub fn touch(db: Db<'_>, project: &str) -> Result<()> {
-    db.execute("UPDATE projects SET revision = revision + 1 WHERE id = $1", params![project]).map(drop)
+    db.execute(
+        "UPDATE projects SET revision = revision + 1 WHERE id = $1",
+        params![project],
+    )
+    .map(drop)
 }
 
 pub fn remove(db: Db<'_>, project: &str, key: &str) -> Result<()> {
-    db.execute("DELETE FROM secrets WHERE project_id = $1 AND name = $2", params![project, key])?;
+    db.execute(
+        "DELETE FROM secrets WHERE project_id = $1 AND name = $2",
+        params![project, key],
+    )?;
     touch(db, project)
 }
 
@@ -73,19 +101,39 @@ pub struct Secret {
 
 page!(Secrets { secrets: Secret });
 
-async fn set(app: Arc<App>, Set { project_id, key, value }: Set, context: Arc<Context>) -> Result<Secret> {
+async fn set(
+    app: Arc<App>,
+    Set {
+        project_id,
+        key,
+        value,
+    }: Set,
+    context: Arc<Context>,
+) -> Result<Secret> {
     if !is_name(&key) || key.starts_with("RUN402_") {
-        return Err(Failure::invalid_argument("key", format!("it must be {NAME_RULE}, or with RUN402_.")));
+        return Err(Failure::invalid_argument(
+            "key",
+            format!("it must be {NAME_RULE}, or with RUN402_."),
+        ));
     }
     if value.len() > VALUE_BYTES {
         return Err(Failure::invalid_argument("value", "it is over 64 KB."));
     }
     let (platform, project) = app.project(&context.caller, project_id).await?;
-    let sealed = platform.keys.seal(&format!("{}/{key}", project.id), &value)?;
+    let sealed = platform
+        .keys
+        .seal(&format!("{}/{key}", project.id), &value)?;
     let by_person = matches!(context.caller.channel, Channel::Terminal | Channel::Api);
     let save = move |db: Db<'_>| {
-        let others = names(db, &project.id)?.into_iter().filter(|name| *name != key).count();
-        project.tier.allow("secrets", others as u32 + 1, project.tier.quota().max_secrets)?;
+        let others = names(db, &project.id)?
+            .into_iter()
+            .filter(|name| *name != key)
+            .count();
+        project.tier.allow(
+            "secrets",
+            others as u32 + 1,
+            project.tier.quota().max_secrets,
+        )?;
         let updated_at = Time::now();
         db.execute(
             "INSERT INTO secrets VALUES ($1, $2, $3, $4, $5)
@@ -105,14 +153,27 @@ async fn list(
     context: Arc<Context>,
 ) -> Result<Secrets> {
     let (platform, project) = app.project(&context.caller, project_id).await?;
-    let sql =
-        format!("SELECT name AS \"key\", updated_at FROM secrets WHERE project_id = $1 ORDER BY name {}", paging.sql());
-    Ok(paging.finish(platform.store.run(move |db| db.all(&sql, params![project.id])).await?).into())
+    let sql = format!(
+        "SELECT name AS \"key\", updated_at FROM secrets WHERE project_id = $1 ORDER BY name {}",
+        paging.sql()
+    );
+    Ok(paging
+        .finish(
+            platform
+                .store
+                .run(move |db| db.all(&sql, params![project.id]))
+                .await?,
+        )
+        .into())
 }
 
 async fn delete(
     app: Arc<App>,
-    RemoveKey { project_id, key, plan_only }: RemoveKey,
+    RemoveKey {
+        project_id,
+        key,
+        plan_only,
+    }: RemoveKey,
     context: Arc<Context>,
 ) -> Result<Removed> {
     let (platform, project) = app.project(&context.caller, project_id).await?;
@@ -123,7 +184,10 @@ async fn delete(
         if !plan_only {
             remove(db, &project.id, &key)?;
         }
-        Ok(Removed { deleted: !plan_only, affected: vec![key] })
+        Ok(Removed {
+            deleted: !plan_only,
+            affected: vec![key],
+        })
     };
     let removed = platform.store.transaction(delete).await?;
     platform.store.settle().await;
@@ -140,10 +204,20 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
         )
         .secrecy(Secrecy::Takes)
         .returns(app.bind(set)),
-        Declaration::new(Effect::Read, "secrets.list", &["project_id"], "List the names of a project's secrets")
-            .returns(app.bind(list)),
-        Declaration::new(Effect::Destructive, "secrets.delete", &["project_id", "key"], "Delete a secret")
-            .when("plan_only", Effect::Read)
-            .returns(app.bind(delete)),
+        Declaration::new(
+            Effect::Read,
+            "secrets.list",
+            &["project_id"],
+            "List the names of a project's secrets",
+        )
+        .returns(app.bind(list)),
+        Declaration::new(
+            Effect::Destructive,
+            "secrets.delete",
+            &["project_id", "key"],
+            "Delete a secret",
+        )
+        .when("plan_only", Effect::Read)
+        .returns(app.bind(delete)),
     ]
 }

@@ -21,15 +21,21 @@ pub use validate::{check_asset_key, check_content_type, is_subdomain, path_probl
 
 pub fn invalid(path: &str, problem: impl std::fmt::Display) -> Failure {
     let path = runcell_sdk::text::clipped(path, 300);
-    Failure::new("INVALID_SPEC", format!("`{path}`: {}.", problem.to_string().trim_end_matches('.')))
-        .with("path", path)
-        .edit("Correct this field. The docs topics `release-spec` and `manifest` describe each one.")
+    Failure::new(
+        "INVALID_SPEC",
+        format!("`{path}`: {}.", problem.to_string().trim_end_matches('.')),
+    )
+    .with("path", path)
+    .edit("Correct this field. The docs topics `release-spec` and `manifest` describe each one.")
 }
 
 pub fn unsupported(path: &str, instead: &str) -> Failure {
-    Failure::new("UNSUPPORTED_FEATURE", format!("`{path}` is not supported, and nothing was changed. {instead}"))
-        .with("path", path)
-        .edit("Remove this field.")
+    Failure::new(
+        "UNSUPPORTED_FEATURE",
+        format!("`{path}` is not supported, and nothing was changed. {instead}"),
+    )
+    .with("path", path)
+    .edit("Remove this field.")
 }
 
 /// Reads `value`, and names the field at fault under `prefix`.
@@ -47,7 +53,9 @@ pub fn parse<T: serde::de::DeserializeOwned>(value: Value, prefix: &str) -> Resu
 }
 
 /// Tells a field that is null, which clears, from one that is absent, which carries forward.
-fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<Option<T>>, D::Error> {
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<Option<T>>, D::Error> {
     Option::deserialize(field).map(Some)
 }
 
@@ -254,7 +262,10 @@ section!(Subdomains {
 });
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "an object such as { replace: [...] }")]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object such as { replace: [...] }"
+)]
 pub struct Routes {
     pub replace: Vec<Route>,
 }
@@ -304,7 +315,12 @@ impl Spec {
         let ids = (self.project_id.take(), self.idempotency_key.take());
         let digest = sha256(serde_json::to_vec(&self)?);
         (self.project_id, self.idempotency_key) = ids;
-        Ok(Resolved { spec: self, wanted, sources, digest })
+        Ok(Resolved {
+            spec: self,
+            wanted,
+            sources,
+            digest,
+        })
     }
 
     pub fn check_supported(&self) -> Result<()> {
@@ -312,16 +328,23 @@ impl Spec {
     }
 
     pub fn migrations(&self) -> &[Migration] {
-        self.database.as_ref().and_then(|database| database.migrations.as_deref()).unwrap_or_default()
+        self.database
+            .as_ref()
+            .and_then(|database| database.migrations.as_deref())
+            .unwrap_or_default()
     }
 
     /// The functions that the spec gives, and the path of their map.
     pub fn given_functions(&self) -> impl Iterator<Item = (String, &String, &Function)> {
         let functions = self.functions.iter();
-        let replaced = functions.clone().filter_map(|all| Some(("functions.replace", all.replace.as_ref()?)));
-        let set = functions.filter_map(|all| Some(("functions.patch.set", all.patch.as_ref()?.set.as_ref()?)));
-        replaced
-            .chain(set)
-            .flat_map(|(path, map)| map.iter().map(move |(name, function)| (format!("{path}.{name}"), name, function)))
+        let replaced = functions
+            .clone()
+            .filter_map(|all| Some(("functions.replace", all.replace.as_ref()?)));
+        let set = functions
+            .filter_map(|all| Some(("functions.patch.set", all.patch.as_ref()?.set.as_ref()?)));
+        replaced.chain(set).flat_map(|(path, map)| {
+            map.iter()
+                .map(move |(name, function)| (format!("{path}.{name}"), name, function))
+        })
     }
 }

@@ -37,16 +37,34 @@ fn backups(db: Db<'_>, project: &str) -> Result<Vec<Backup>> {
 impl Platform {
     /// The caller holds the project's lock, and calls [`prune_backups`](Self::prune_backups) once its work has succeeded.
     pub async fn back_up(&self, project: &str, reason: String) -> Result<Backup> {
-        let backup = Backup { backup_id: crate::new_id("bak"), reason, created_at: Time::now() };
+        let backup = Backup {
+            backup_id: crate::new_id("bak"),
+            reason,
+            created_at: Time::now(),
+        };
         self.databases.back_up(project, &backup.backup_id).await?;
-        let values = params![backup.backup_id, project, backup.reason, backup.created_at.0].clone();
-        self.store.run(move |db| db.execute("INSERT INTO backups VALUES ($1, $2, $3, $4)", &values)).await?;
+        let values = params![
+            backup.backup_id,
+            project,
+            backup.reason,
+            backup.created_at.0
+        ]
+        .clone();
+        self.store
+            .run(move |db| db.execute("INSERT INTO backups VALUES ($1, $2, $3, $4)", &values))
+            .await?;
         Ok(backup)
     }
 
     pub async fn prune_backups(&self, project: &str) -> Result<()> {
         let project = project.to_owned();
-        for old in self.store.run(move |db| backups(db, &project)).await?.into_iter().skip(KEPT_BACKUPS) {
+        for old in self
+            .store
+            .run(move |db| backups(db, &project))
+            .await?
+            .into_iter()
+            .skip(KEPT_BACKUPS)
+        {
             self.delete_backup(old.backup_id).await?;
         }
         Ok(())
@@ -54,7 +72,9 @@ impl Platform {
 
     pub async fn delete_backup(&self, backup: String) -> Result<()> {
         let values = params![backup].clone();
-        self.store.run(move |db| db.execute("DELETE FROM backups WHERE id = $1", &values)).await?;
+        self.store
+            .run(move |db| db.execute("DELETE FROM backups WHERE id = $1", &values))
+            .await?;
         self.databases.delete_backup(&backup).await
     }
 }
@@ -80,9 +100,16 @@ struct Rows {
 
 async fn sql(app: Arc<App>, input: Sql, context: Arc<Context>) -> Result<Reply> {
     let (platform, site) = app.site_for(&context.caller, input.project_id).await?;
-    let turn = tokio::time::timeout_at(context.deadline(), Arc::clone(&site.queries).acquire_owned()).await;
+    let turn = tokio::time::timeout_at(
+        context.deadline(),
+        Arc::clone(&site.queries).acquire_owned(),
+    )
+    .await;
     let query = Query {
-        _turn: turn.ok().and_then(Result::ok).ok_or_else(super::database::timed_out)?,
+        _turn: turn
+            .ok()
+            .and_then(Result::ok)
+            .ok_or_else(super::database::timed_out)?,
         sql: input.sql,
         params: input.params.unwrap_or_default(),
         writes: input.allow_write,
@@ -90,12 +117,18 @@ async fn sql(app: Arc<App>, input: Sql, context: Arc<Context>) -> Result<Reply> 
         output: context.buffer(),
         output_limit: app.gate.catalog.shared.reply_bytes,
     };
-    let result = platform.databases.query(&site.project.id, query).await.map(|rows| Reply::new(Format::Json, rows));
+    let result = platform
+        .databases
+        .query(&site.project.id, query)
+        .await
+        .map(|rows| Reply::new(Format::Json, rows));
     // A function may have stored a secret, and may read it back. Nobody else may.
     if context.caller.channel == Channel::Function {
         return result;
     }
-    result.map(|reply| site.redactor.reply(reply)).map_err(|failure| site.redactor.failure(failure))
+    result
+        .map(|reply| site.redactor.reply(reply))
+        .map_err(|failure| site.redactor.failure(failure))
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -107,12 +140,23 @@ struct Schema {
 
 async fn schema(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<Schema> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    Ok(Schema { dialect: platform.databases.dialect(), tables: platform.databases.tables(&project.id).await? })
+    Ok(Schema {
+        dialect: platform.databases.dialect(),
+        tables: platform.databases.tables(&project.id).await?,
+    })
 }
 
 async fn list(app: Arc<App>, input: ListInProject, context: Arc<Context>) -> Result<Backups> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    Ok(input.paging.cut(platform.store.run(move |db| backups(db, &project.id)).await?).into())
+    Ok(input
+        .paging
+        .cut(
+            platform
+                .store
+                .run(move |db| backups(db, &project.id))
+                .await?,
+        )
+        .into())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -148,20 +192,47 @@ async fn restore(app: Arc<App>, input: Restore, context: Arc<Context>) -> Result
             .await?
             .into_iter()
             .find(|backup| backup.backup_id == input.backup_id);
-        let backup = backup.ok_or_else(|| not_found("backup", &input.backup_id, "r.projects.backups(project_id)"))?;
+        let backup = backup.ok_or_else(|| {
+            not_found("backup", &input.backup_id, "r.projects.backups(project_id)")
+        })?;
         let (now, then) = (
             platform.databases.ledger(&project.id),
-            platform.databases.ledger_of_backup(&project.id, &backup.backup_id),
+            platform
+                .databases
+                .ledger_of_backup(&project.id, &backup.backup_id),
         );
         let kept: HashSet<_> = then.await?.into_iter().map(|step| step.id).collect();
-        let migrations_undone = now.await?.into_iter().map(|step| step.id).filter(|id| !kept.contains(id)).collect();
+        let migrations_undone = now
+            .await?
+            .into_iter()
+            .map(|step| step.id)
+            .filter(|id| !kept.contains(id))
+            .collect();
         if input.plan_only {
-            return Ok(Restored { restored: false, backup, undo_backup_id: None, migrations_undone });
+            return Ok(Restored {
+                restored: false,
+                backup,
+                undo_backup_id: None,
+                migrations_undone,
+            });
         }
-        let undo = platform.back_up(&project.id, format!("before restoring {}", backup.backup_id)).await?;
-        platform.databases.restore(&project.id, &backup.backup_id).await?;
+        let undo = platform
+            .back_up(
+                &project.id,
+                format!("before restoring {}", backup.backup_id),
+            )
+            .await?;
+        platform
+            .databases
+            .restore(&project.id, &backup.backup_id)
+            .await?;
         platform.prune_backups(&project.id).await?;
-        Ok(Restored { restored: true, backup, undo_backup_id: Some(undo.backup_id), migrations_undone })
+        Ok(Restored {
+            restored: true,
+            backup,
+            undo_backup_id: Some(undo.backup_id),
+            migrations_undone,
+        })
     };
     tokio::spawn(work).await?
 }
@@ -175,7 +246,9 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id", "sql", "params"],
             "Run a SQL query on a project's database",
         )
-        .describe("It runs in a read-only transaction that is rolled back, unless `allow_write` is true.")
+        .describe(
+            "It runs in a read-only transaction that is rolled back, unless `allow_write` is true.",
+        )
         .when("allow_write", Write)
         .replies::<Rows, _, _>(app.bind(sql)),
         Declaration::new(

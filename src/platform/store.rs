@@ -45,20 +45,38 @@ impl dyn Connection {
 
     /// The first column of each row.
     pub fn column<T: DeserializeOwned>(&mut self, sql: &str, params: &[Value]) -> Result<Vec<T>> {
-        let first = |mut row: Value| row.as_object_mut().and_then(|row| row.values_mut().next()).map(Value::take);
-        Ok(serde_json::from_value(self.rows(sql, params)?.into_iter().filter_map(first).collect())?)
+        let first = |mut row: Value| {
+            row.as_object_mut()
+                .and_then(|row| row.values_mut().next())
+                .map(Value::take)
+        };
+        Ok(serde_json::from_value(
+            self.rows(sql, params)?
+                .into_iter()
+                .filter_map(first)
+                .collect(),
+        )?)
     }
 
     pub fn value<T: DeserializeOwned>(&mut self, sql: &str, params: &[Value]) -> Result<Option<T>> {
-        Ok(self.column::<Option<T>>(sql, params)?.into_iter().next().flatten())
+        Ok(self
+            .column::<Option<T>>(sql, params)?
+            .into_iter()
+            .next()
+            .flatten())
     }
 
     /// Runs `sql` for some of `items` at a time. `$1` is `project`, and `{}` becomes a placeholder for each of them.
     pub fn in_batches(&mut self, sql: &str, project: &str, items: &[&str]) -> Result<Vec<Value>> {
         let mut rows = Vec::new();
         for batch in items.chunks(ROWS_PER_STATEMENT) {
-            let marks: Vec<_> = (2..batch.len() + 2).map(|number| format!("${number}")).collect();
-            let params: Vec<Value> = std::iter::once(project).chain(batch.iter().copied()).map(Value::from).collect();
+            let marks: Vec<_> = (2..batch.len() + 2)
+                .map(|number| format!("${number}"))
+                .collect();
+            let params: Vec<Value> = std::iter::once(project)
+                .chain(batch.iter().copied())
+                .map(Value::from)
+                .collect();
             rows.extend(self.rows(&sql.replace("{}", &marks.join(",")), &params)?);
         }
         Ok(rows)
@@ -75,7 +93,9 @@ impl dyn Connection {
 }
 
 /// Reads a column that holds JSON as text.
-pub fn json_text<'de, D: serde::Deserializer<'de>, T: DeserializeOwned>(column: D) -> Result<T, D::Error> {
+pub fn json_text<'de, D: serde::Deserializer<'de>, T: DeserializeOwned>(
+    column: D,
+) -> Result<T, D::Error> {
     let text: Option<String> = serde::Deserialize::deserialize(column)?;
     serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(serde::de::Error::custom)
 }
@@ -103,7 +123,12 @@ impl Store {
             Some(url) => Self::Postgres(Arc::new(postgres::Pool::new(url)?)),
             None => Self::Sqlite(Arc::new(sqlite::Pool::new(home)?)),
         };
-        let version = |db: Db<'_>| Ok(db.setting("version")?.and_then(|text| text.parse().ok()).unwrap_or(0));
+        let version = |db: Db<'_>| {
+            Ok(db
+                .setting("version")?
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(0))
+        };
         if store.run(version).await.ok() == Some(MIGRATIONS.len()) {
             return Ok(store);
         }
@@ -120,7 +145,10 @@ impl Store {
     }
 
     /// Runs `work` with each statement committing by itself.
-    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         match self.clone() {
             Self::Sqlite(pool) => tokio::task::spawn_blocking(move || pool.with(work)).await?,
             Self::Postgres(pool) => pool.with(work).await,
@@ -132,9 +160,16 @@ impl Store {
         &self,
         work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let begin = if self.is_shared() { "BEGIN; SELECT pg_advisory_xact_lock(0)" } else { "BEGIN IMMEDIATE" };
+        let begin = if self.is_shared() {
+            "BEGIN; SELECT pg_advisory_xact_lock(0)"
+        } else {
+            "BEGIN IMMEDIATE"
+        };
         self.run(move |db| {
-            let result = db.batch(begin).and_then(|()| work(db)).and_then(|value| db.batch("COMMIT").map(|()| value));
+            let result = db
+                .batch(begin)
+                .and_then(|()| work(db))
+                .and_then(|value| db.batch("COMMIT").map(|()| value));
             if result.is_err() {
                 // This fails only when there is no transaction left to end.
                 let _ = db.batch("ROLLBACK");
@@ -162,7 +197,12 @@ impl Store {
             if let Some(lock) = self.try_lock(name, hold).await? {
                 return Ok(lock);
             }
-            tokio::time::sleep(std::time::Duration::from_millis(if self.is_shared() { 100 } else { 10 })).await;
+            tokio::time::sleep(std::time::Duration::from_millis(if self.is_shared() {
+                100
+            } else {
+                10
+            }))
+            .await;
         }
     }
 

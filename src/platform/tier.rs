@@ -12,7 +12,9 @@ use super::time::Time;
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Tier {
     #[default]
@@ -62,7 +64,10 @@ impl Tier {
         Err(if self == Self::Team {
             failure
         } else {
-            failure.run("runcell tier team", "A higher tier is free on this platform.")
+            failure.run(
+                "runcell tier team",
+                "A higher tier is free on this platform.",
+            )
         })
     }
 }
@@ -70,7 +75,8 @@ impl Tier {
 /// Makes the org if it is new.
 pub fn ensure_org(db: Db<'_>, org: &str, tier: Option<Tier>) -> Result<()> {
     let sql = "INSERT INTO orgs VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-    db.execute(sql, params![org, tier.unwrap_or_default(), Time::now().0]).map(drop)
+    db.execute(sql, params![org, tier.unwrap_or_default(), Time::now().0])
+        .map(drop)
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -94,14 +100,25 @@ async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Tier
         .store
         .run(move |db| db.value("SELECT tier FROM orgs WHERE id = $1", params![org]))
         .await?;
-    Ok(TierStatus { tier, active: tier.is_some(), function_limits: tier.unwrap_or_default().quota() })
+    Ok(TierStatus {
+        tier,
+        active: tier.is_some(),
+        function_limits: tier.unwrap_or_default().quota(),
+    })
 }
 
-async fn set(app: Arc<App>, SetTier { tier }: SetTier, context: Arc<Context>) -> Result<TierStatus> {
+async fn set(
+    app: Arc<App>,
+    SetTier { tier }: SetTier,
+    context: Arc<Context>,
+) -> Result<TierStatus> {
     let org = context.caller.org.clone().unwrap_or_default();
     let save = move |db: Db<'_>| {
         ensure_org(db, &org, Some(tier))?;
-        db.execute("UPDATE orgs SET tier = $2 WHERE id = $1", params![org, tier])
+        db.execute(
+            "UPDATE orgs SET tier = $2 WHERE id = $1",
+            params![org, tier],
+        )
     };
     app.platform().await?.store.transaction(save).await?;
     status(app, Nothing {}, context).await
@@ -109,8 +126,14 @@ async fn set(app: Arc<App>, SetTier { tier }: SetTier, context: Arc<Context>) ->
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
     vec![
-        Declaration::new(Effect::Read, "tier.status", &[], "Get the org's tier and its quotas")
-            .returns(app.bind(status)),
-        Declaration::new(Effect::Write, "tier.set", &["tier"], "Set the org's tier").returns(app.bind(set)),
+        Declaration::new(
+            Effect::Read,
+            "tier.status",
+            &[],
+            "Get the org's tier and its quotas",
+        )
+        .returns(app.bind(status)),
+        Declaration::new(Effect::Write, "tier.set", &["tier"], "Set the org's tier")
+            .returns(app.bind(set)),
     ]
 }

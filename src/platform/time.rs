@@ -20,6 +20,8 @@ impl Time {
 
 impl Serialize for Time {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        jiff::Timestamp::from_millisecond(self.0).unwrap_or_default().serialize(serializer)
+        jiff::Timestamp::from_millisecond(self.0)
+            .unwrap_or_default()
+            .serialize(serializer)
     }
 }

@@ -27,14 +27,18 @@ pub fn bounded(mut failure: Failure) -> Failure {
     };
     failure.code = text::clipped(&failure.code, 64);
     failure.message = cut(&failure.message);
-    failure.next_actions.truncate(fitting(&failure.next_actions, (4, ERROR_PART_BYTES)));
+    failure
+        .next_actions
+        .truncate(fitting(&failure.next_actions, (4, ERROR_PART_BYTES)));
     let mut room = 2 * ERROR_PART_BYTES;
     failure.details.retain(|key, detail| {
         let json = detail.to_string();
         if json.len() > ERROR_PART_BYTES {
             *detail = cut(detail.as_str().unwrap_or(&json)).into();
         }
-        room.checked_sub(key.len() + json.len().min(ERROR_PART_BYTES)).map(|left| room = left).is_some()
+        room.checked_sub(key.len() + json.len().min(ERROR_PART_BYTES))
+            .map(|left| room = left)
+            .is_some()
     });
     failure
 }

@@ -42,14 +42,25 @@ pub fn compact(json: &str) -> String {
 
 /// `json` must be compact.
 pub fn measure(json: &str) -> Size {
-    let (mut size, mut depth) = (Size { bytes: json.len(), lines: 1, depth: 0 }, 0);
+    let (mut size, mut depth) = (
+        Size {
+            bytes: json.len(),
+            lines: 1,
+            depth: 0,
+        },
+        0,
+    );
     for (at, byte) in structure(json) {
         match byte {
             b',' => size.lines += 1,
             b'[' | b'{' => {
                 depth += 1;
                 size.depth = size.depth.max(depth);
-                size.lines += if matches!(json.as_bytes()[at + 1], b']' | b'}') { 0 } else { 2 };
+                size.lines += if matches!(json.as_bytes()[at + 1], b']' | b'}') {
+                    0
+                } else {
+                    2
+                };
             }
             b']' | b'}' => depth -= 1,
             _ => {}
@@ -59,7 +70,11 @@ pub fn measure(json: &str) -> Size {
 }
 
 pub fn is_too_large_for_a_tree(json: &[u8]) -> bool {
-    let values = |json: &str| structure(json).filter(|(_, byte)| matches!(byte, b',' | b'[' | b'{')).count();
+    let values = |json: &str| {
+        structure(json)
+            .filter(|(_, byte)| matches!(byte, b',' | b'[' | b'{'))
+            .count()
+    };
     json.len() > MAX_TREE_VALUES
         && serde_json::from_slice::<&serde_json::value::RawValue>(json)
             .is_ok_and(|raw| values(raw.get()) > MAX_TREE_VALUES)
@@ -67,8 +82,12 @@ pub fn is_too_large_for_a_tree(json: &[u8]) -> bool {
 
 pub fn parse_arguments<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T> {
     if is_too_large_for_a_tree(json) {
-        return Err(Failure::invalid_argument("arguments", "they hold over a million values. Send them in batches."));
+        return Err(Failure::invalid_argument(
+            "arguments",
+            "they hold over a million values. Send them in batches.",
+        ));
     }
-    serde_json::from_slice(json)
-        .map_err(|error| Failure::invalid_argument("arguments", format!("{error}. They may nest 120 deep.")))
+    serde_json::from_slice(json).map_err(|error| {
+        Failure::invalid_argument("arguments", format!("{error}. They may nest 120 deep."))
+    })
 }

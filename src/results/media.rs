@@ -14,13 +14,20 @@ const MAX_BLOCKS: usize = 64;
 pub fn lift(json: &[u8], from_snippet: bool) -> serde_json::Result<(Paged, Vec<ContentBlock>)> {
     let mut blocks = Vec::new();
     let has = |word: &str| memchr::memmem::find(json, word.as_bytes()).is_some();
-    let may_hold_media =
-        has(r#""mimeType""#) && (has(r#""image""#) || has(r#""audio""#)) && !super::json::is_too_large_for_a_tree(json);
-    if let Some(mut value) = may_hold_media.then(|| serde_json::from_slice(json).ok()).flatten() {
+    let may_hold_media = has(r#""mimeType""#)
+        && (has(r#""image""#) || has(r#""audio""#))
+        && !super::json::is_too_large_for_a_tree(json);
+    if let Some(mut value) = may_hold_media
+        .then(|| serde_json::from_slice(json).ok())
+        .flatten()
+    {
         take_blocks(&mut value, &mut blocks, &mut { MEDIA_BYTES });
         if !blocks.is_empty() {
             let paged = Paged::new(&serde_json::to_vec(&value)?, from_snippet)?;
-            return Ok((paged.with_original(String::from_utf8_lossy(json).into_owned()), blocks));
+            return Ok((
+                paged.with_original(String::from_utf8_lossy(json).into_owned()),
+                blocks,
+            ));
         }
     }
     Ok((Paged::new(json, from_snippet)?, blocks))
@@ -41,14 +48,20 @@ fn take_blocks(value: &mut Value, blocks: &mut Vec<ContentBlock>, room: &mut usi
         } else {
             ContentBlock::audio(data, media_type)
         });
-        value.as_object_mut().map(|fields| fields.shift_remove("data"));
+        value
+            .as_object_mut()
+            .map(|fields| fields.shift_remove("data"));
         value["size"] = bytes.len().into();
         value["content_block"] = blocks.len().into();
         return;
     }
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| take_blocks(item, blocks, room)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| take_blocks(field, blocks, room)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| take_blocks(item, blocks, room)),
+        Value::Object(fields) => fields
+            .values_mut()
+            .for_each(|field| take_blocks(field, blocks, room)),
         _ => {}
     }
 }

@@ -85,9 +85,16 @@ impl Paged {
         let json = json::compact(serde_json::from_slice::<&RawValue>(json)?.get());
         let size = json::measure(&json);
         let inline = fits(size);
-        let items = Items::of(&json).filter(|items| inline || (size.depth <= MAX_DEPTH && items.all_fit()));
+        let items =
+            Items::of(&json).filter(|items| inline || (size.depth <= MAX_DEPTH && items.all_fit()));
         let items = items.unwrap_or_else(|| Items::pieces(&json));
-        Ok(Self { json, original: None, from_snippet, inline, items })
+        Ok(Self {
+            json,
+            original: None,
+            from_snippet,
+            inline,
+            items,
+        })
     }
 
     /// An object whose fields are the items, while each fits a page.
@@ -111,18 +118,33 @@ impl Paged {
 
     /// How it was cut, and the whole value.
     pub fn to_stored(&self) -> (String, &str) {
-        let cut = if self.original.is_some() { "media" } else { &self.items.path };
-        (format!("{}{cut}", if self.from_snippet { "snippet " } else { "" }), self.whole())
+        let cut = if self.original.is_some() {
+            "media"
+        } else {
+            &self.items.path
+        };
+        (
+            format!("{}{cut}", if self.from_snippet { "snippet " } else { "" }),
+            self.whole(),
+        )
     }
 
     pub fn from_stored(kind: &str, json: String) -> serde_json::Result<Self> {
         match kind {
-            "$lines" => Ok(Self::lines(&Vec::from_iter(serde_json::from_str::<String>(&json)?.split('\n')))),
+            "$lines" => Ok(Self::lines(&Vec::from_iter(
+                serde_json::from_str::<String>(&json)?.split('\n'),
+            ))),
             "$entries" => Ok(Self::fields(&serde_json::from_str(&json)?)),
-            "$json" => {
-                Ok(Self { items: Items::pieces(&json), json, original: None, from_snippet: false, inline: false })
+            "$json" => Ok(Self {
+                items: Items::pieces(&json),
+                json,
+                original: None,
+                from_snippet: false,
+                inline: false,
+            }),
+            "$" if json.starts_with('[') => {
+                Self::list(&serde_json::from_str::<Vec<&RawValue>>(&json)?)
             }
-            "$" if json.starts_with('[') => Self::list(&serde_json::from_str::<Vec<&RawValue>>(&json)?),
             _ => Ok(super::media::lift(json.as_bytes(), kind.starts_with("snippet"))?.0),
         }
     }
@@ -131,18 +153,36 @@ impl Paged {
     pub fn list<T: Serialize>(items: &[T]) -> serde_json::Result<Self> {
         let json = serde_json::to_string(items)?;
         let items = Items::of(&json).unwrap_or_default();
-        Ok(Self { json, original: None, from_snippet: false, inline: false, items })
+        Ok(Self {
+            json,
+            original: None,
+            from_snippet: false,
+            inline: false,
+            items,
+        })
     }
 
     /// Text whose lines stay the items, so that an offset is a line number.
     pub fn lines(lines: &[&str]) -> Self {
         let json = Value::from(lines.join("\n")).to_string();
-        let items = Items::new("$lines", lines.iter().map(|&line| Value::from(line).to_string()));
-        Self { json, original: None, from_snippet: false, inline: false, items }
+        let items = Items::new(
+            "$lines",
+            lines.iter().map(|&line| Value::from(line).to_string()),
+        );
+        Self {
+            json,
+            original: None,
+            from_snippet: false,
+            inline: false,
+            items,
+        }
     }
 
     pub fn with_original(self, original: String) -> Self {
-        Self { original: Some(original), ..self }
+        Self {
+            original: Some(original),
+            ..self
+        }
     }
 
     pub fn whole(&self) -> &str {
@@ -164,14 +204,26 @@ impl Paged {
     /// The whole value, whatever its size.
     pub fn show_whole(&self) -> Shown {
         let total = self.items.ends.len();
-        Shown { value: Some(raw(self.whole().to_owned())), shown: total, total, ..Shown::default() }
+        Shown {
+            value: Some(raw(self.whole().to_owned())),
+            shown: total,
+            total,
+            ..Shown::default()
+        }
     }
 
     pub fn show(&self) -> Shown {
-        let Items { path, ends, rest, .. } = &self.items;
+        let Items {
+            path, ends, rest, ..
+        } = &self.items;
         let total = ends.len();
         if self.inline {
-            return Shown { value: Some(raw(self.json.clone())), shown: total, total, ..Shown::default() };
+            return Shown {
+                value: Some(raw(self.json.clone())),
+                shown: total,
+                total,
+                ..Shown::default()
+            };
         }
         let mut used = rest.as_deref().map(json::measure).unwrap_or_default();
         (used.bytes, used.lines) = (used.bytes + 1, used.lines + 2);
@@ -180,8 +232,17 @@ impl Paged {
             (used.bytes, used.lines) = (used.bytes + size.bytes + 1, used.lines + size.lines);
             fits(used)
         });
-        let window = Window { path: path.clone(), items, rest: rest.clone().map(raw) };
-        Shown { value_window: Some(window), shown, total, ..Shown::default() }
+        let window = Window {
+            path: path.clone(),
+            items,
+            rest: rest.clone().map(raw),
+        };
+        Shown {
+            value_window: Some(window),
+            shown,
+            total,
+            ..Shown::default()
+        }
     }
 
     pub fn page(&self, reference: &str, offset: usize, limit: usize) -> Page {
@@ -194,13 +255,25 @@ impl Paged {
         let total = self.items.ends.len();
         let next_offset = Some(offset.saturating_add(shown)).filter(|&next| next < total);
         let (reference, path) = (reference.to_owned(), self.items.path.clone());
-        Page { reference, path, items, offset, shown, total, has_more: next_offset.is_some(), next_offset }
+        Page {
+            reference,
+            path,
+            items,
+            offset,
+            shown,
+            total,
+            has_more: next_offset.is_some(),
+            next_offset,
+        }
     }
 }
 
 impl Items {
     fn new(path: impl Into<String>, items: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let mut this = Self { path: path.into(), ..Self::default() };
+        let mut this = Self {
+            path: path.into(),
+            ..Self::default()
+        };
         for item in items {
             this.text.push_str(item.as_ref());
             this.ends.push(this.text.len() as u32);
@@ -210,27 +283,52 @@ impl Items {
 
     fn of(json: &str) -> Option<Self> {
         let elements = |path: String, array| {
-            Some(Self::new(path, serde_json::from_str::<Vec<&RawValue>>(array).ok()?.iter().map(|e| e.get())))
+            Some(Self::new(
+                path,
+                serde_json::from_str::<Vec<&RawValue>>(array)
+                    .ok()?
+                    .iter()
+                    .map(|e| e.get()),
+            ))
         };
         match json.as_bytes()[0] {
             b'[' => elements("$".into(), json),
             b'"' => {
                 let text: String = serde_json::from_str(json).ok()?;
-                Some(Self::new("$lines", text.split('\n').map(|line| Value::from(line).to_string())))
+                Some(Self::new(
+                    "$lines",
+                    text.split('\n').map(|line| Value::from(line).to_string()),
+                ))
             }
             b'{' => {
                 let mut fields: IndexMap<String, &RawValue> = serde_json::from_str(json).ok()?;
-                let arrays = fields.iter().rev().filter(|(_, field)| field.get().starts_with('['));
-                let Some(key) = arrays.max_by_key(|(_, array)| array.get().len()).map(|(key, _)| key.clone()) else {
+                let arrays = fields
+                    .iter()
+                    .rev()
+                    .filter(|(_, field)| field.get().starts_with('['));
+                let Some(key) = arrays
+                    .max_by_key(|(_, array)| array.get().len())
+                    .map(|(key, _)| key.clone())
+                else {
                     let entry = |(key, value): (String, &RawValue)| {
                         format!(r#"{{"key":{},"value":{value}}}"#, Value::from(key))
                     };
                     return Some(Self::new("$entries", fields.into_iter().map(entry)));
                 };
-                let plain = !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '$'));
-                let path = if plain { format!("$.{key}") } else { format!("$[{}]", Value::from(key.as_str())) };
+                let plain = !key.is_empty()
+                    && key
+                        .chars()
+                        .all(|c| c.is_alphanumeric() || matches!(c, '_' | '$'));
+                let path = if plain {
+                    format!("$.{key}")
+                } else {
+                    format!("$[{}]", Value::from(key.as_str()))
+                };
                 let items = elements(path, fields.shift_remove(&key)?.get())?;
-                Some(Self { rest: Some(serde_json::to_string(&fields).ok()?), ..items })
+                Some(Self {
+                    rest: Some(serde_json::to_string(&fields).ok()?),
+                    ..items
+                })
             }
             _ => Some(Self::new("$", [json])),
         }
@@ -255,7 +353,8 @@ impl Items {
     fn all_fit(&self) -> bool {
         // Each line of a value takes a byte or more.
         let mut parts = self.from(0).chain(self.rest.as_deref());
-        self.path.len() <= 1000 && parts.all(|part| part.len() <= INLINE_LINES || fits(json::measure(part)))
+        self.path.len() <= 1000
+            && parts.all(|part| part.len() <= INLINE_LINES || fits(json::measure(part)))
     }
 
     /// The items from `offset` on for as long as `admit` takes them, as an array, and their number.

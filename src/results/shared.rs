@@ -11,11 +11,24 @@ fn cutoff() -> i64 {
     (jiff::Timestamp::now() - LIFETIME).as_microsecond()
 }
 
-pub async fn keep(store: &Store, caller: &Caller, reference: &str, value: &Paged, max_bytes: usize) -> Result<()> {
+pub async fn keep(
+    store: &Store,
+    caller: &Caller,
+    reference: &str,
+    value: &Paged,
+    max_bytes: usize,
+) -> Result<()> {
     let ((kind, json), org) = (value.to_stored(), caller.org.as_deref().unwrap_or_default());
-    let values =
-        params![caller.principal, reference, org, jiff::Timestamp::now().as_microsecond(), json.len(), kind, json]
-            .clone();
+    let values = params![
+        caller.principal,
+        reference,
+        org,
+        jiff::Timestamp::now().as_microsecond(),
+        json.len(),
+        kind,
+        json
+    ]
+    .clone();
     store.run(move |db| {
         db.execute("INSERT INTO results VALUES ($2, $1, $3, $4, $5, $6, $7)", &values)?;
         // As in memory, the caller's own older results go before anyone else's.
@@ -36,11 +49,20 @@ pub async fn get(store: &Store, caller: &Caller, reference: &str) -> Result<Opti
         kind: String,
         json: String,
     }
-    let values = params![reference, caller.principal, caller.org.as_deref().unwrap_or_default(), cutoff()].clone();
+    let values = params![
+        reference,
+        caller.principal,
+        caller.org.as_deref().unwrap_or_default(),
+        cutoff()
+    ]
+    .clone();
     let sql = "SELECT kind, json FROM results WHERE id = $1 AND principal_id = $2 AND org_id = $3 AND position >= $4";
     store
         .run(move |db| {
-            Ok(db.one::<Row>(sql, &values)?.map(|row| Paged::from_stored(&row.kind, row.json)).transpose()?)
+            Ok(db
+                .one::<Row>(sql, &values)?
+                .map(|row| Paged::from_stored(&row.kind, row.json))
+                .transpose()?)
         })
         .await
 }

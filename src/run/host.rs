@@ -60,13 +60,23 @@ impl CallList {
             },
             None => record.clone(),
         };
-        (calls.records[calls.records.len().saturating_sub(count)..].iter().map(close).collect(), calls.total)
+        (
+            calls.records[calls.records.len().saturating_sub(count)..]
+                .iter()
+                .map(close)
+                .collect(),
+            calls.total,
+        )
     }
 }
 
 impl<'a> GateHost<'a> {
     pub fn new(app: &'a App, context: &'a Arc<Context>, calls: &'a CallList) -> Self {
-        Self { app, context, calls: &calls.0 }
+        Self {
+            app,
+            context,
+            calls: &calls.0,
+        }
     }
 
     async fn answer(&self, request: Bytes) -> Result<Reply> {
@@ -77,13 +87,18 @@ impl<'a> GateHost<'a> {
             calls.total += 1;
             if calls.total > limit {
                 let message = format!("A run may make {limit} calls. This one was not sent.");
-                return Err(
-                    Failure::new("RUN_CALL_LIMIT", message).edit("Ask for larger pages, or go on in another run.")
-                );
+                return Err(Failure::new("RUN_CALL_LIMIT", message)
+                    .edit("Ask for larger pages, or go on in another run."));
             }
-            calls
-                .records
-                .push((CallRecord { path: String::new(), duration_ms: 0, ok: false, code: None }, Some(started)));
+            calls.records.push((
+                CallRecord {
+                    path: String::new(),
+                    duration_ms: 0,
+                    ok: false,
+                    code: None,
+                },
+                Some(started),
+            ));
             calls.records.len() - 1
         };
         let name = |path: &str| lock(self.calls).records[at].0.path = text::clipped(path, 200);
@@ -98,7 +113,9 @@ impl<'a> GateHost<'a> {
                 struct Head {
                     path: Vec<String>,
                 }
-                serde_json::from_slice(&request).into_iter().for_each(|Head { path }| name(&path.join(".")));
+                serde_json::from_slice(&request)
+                    .into_iter()
+                    .for_each(|Head { path }| name(&path.join(".")));
                 Err(failure)
             }
         };
@@ -127,19 +144,30 @@ impl Host for GateHost<'_> {
 
 pub fn encode(result: Result<Reply>) -> runcell_runtime::Reply {
     match result {
-        Ok(Reply { format, body, envelope, .. }) => {
+        Ok(Reply {
+            format,
+            body,
+            envelope,
+            ..
+        }) => {
             let encoding = match format {
                 Format::Json => Encoding::Json,
                 Format::Doubles => Encoding::Doubles,
                 Format::Text => Encoding::Text,
                 Format::Bytes => Encoding::Bytes,
             };
-            let envelope =
-                envelope.map(|fields| serde_json::Value::from(fields).to_string().into()).unwrap_or_default();
-            runcell_runtime::Reply { encoding, envelope, body }
+            let envelope = envelope
+                .map(|fields| serde_json::Value::from(fields).to_string().into())
+                .unwrap_or_default();
+            runcell_runtime::Reply {
+                encoding,
+                envelope,
+                body,
+            }
         }
-        Err(failure) => {
-            runcell_runtime::Reply::new(Encoding::Failure, serde_json::to_vec(&failure).unwrap_or_default())
-        }
+        Err(failure) => runcell_runtime::Reply::new(
+            Encoding::Failure,
+            serde_json::to_vec(&failure).unwrap_or_default(),
+        ),
     }
 }

@@ -20,8 +20,10 @@ use crate::{Failure, Result, wallet};
 const REQUESTS_PER_PRINCIPAL: usize = 512;
 
 pub fn unauthenticated(message: impl Into<String>) -> Failure {
-    Failure::new("UNAUTHENTICATED", message)
-        .run("runcell login", "An admin makes a token with `runcell tokens create`.")
+    Failure::new("UNAUTHENTICATED", message).run(
+        "runcell login",
+        "An admin makes a token with `runcell tokens create`.",
+    )
 }
 
 #[derive(Default)]
@@ -45,29 +47,55 @@ impl Server {
     /// Whether `host` names this API. `local` is the address that the connection came to.
     pub(super) fn is_own_host(&self, host: &str, local: SocketAddr) -> bool {
         let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        self.app.config.server.url.as_ref().is_some_and(|url| url.host_str() == Some(host))
+        self.app
+            .config
+            .server
+            .url
+            .as_ref()
+            .is_some_and(|url| url.host_str() == Some(host))
             || host == "localhost"
-            || address.is_ok_and(|address| address.is_loopback() || address == local.ip().to_canonical())
+            || address
+                .is_ok_and(|address| address.is_loopback() || address == local.ip().to_canonical())
     }
 
     /// Refuses a page of another site, and a name that someone has pointed at this address.
-    pub(super) fn check_place(&self, host: &str, local: SocketAddr, headers: &HeaderMap) -> Result<()> {
+    pub(super) fn check_place(
+        &self,
+        host: &str,
+        local: SocketAddr,
+        headers: &HeaderMap,
+    ) -> Result<()> {
         let is_own = |origin: &str| {
-            origin.parse::<url::Url>().is_ok_and(|url| url.host_str().is_some_and(|host| self.is_own_host(host, local)))
+            origin.parse::<url::Url>().is_ok_and(|url| {
+                url.host_str()
+                    .is_some_and(|host| self.is_own_host(host, local))
+            })
         };
         if !self.is_own_host(host, local) {
-            return Err(Failure::new("FORBIDDEN", "The Host header does not name this server.")
-                .edit("The operator gives its address as `url` under [server]."));
+            return Err(
+                Failure::new("FORBIDDEN", "The Host header does not name this server.")
+                    .edit("The operator gives its address as `url` under [server]."),
+            );
         }
         if headers.contains_key("origin") && !text_of(headers, "origin").is_some_and(is_own) {
-            return Err(Failure::new("FORBIDDEN", "Pages of another origin may not call this server.")
-                .edit("Call it from a program."));
+            return Err(Failure::new(
+                "FORBIDDEN",
+                "Pages of another origin may not call this server.",
+            )
+            .edit("Call it from a program."));
         }
         Ok(())
     }
 
-    pub(super) async fn identify(&self, head: &Parts, origin: String, local: SocketAddr) -> Result<Caller> {
-        let (platform, header) = (self.app.platform().await?, |name| text_of(&head.headers, name));
+    pub(super) async fn identify(
+        &self,
+        head: &Parts,
+        origin: String,
+        local: SocketAddr,
+    ) -> Result<Caller> {
+        let (platform, header) = (self.app.platform().await?, |name| {
+            text_of(&head.headers, name)
+        });
         let bearer = header("authorization")
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
@@ -77,43 +105,70 @@ impl Server {
             keys.extend(platform.by_key(key).await?);
         }
         let invokes = head.uri.path().starts_with("/functions/v1/");
-        let key = keys.iter().find(|(kind, _)| *kind == KeyKind::Service || invokes);
+        let key = keys
+            .iter()
+            .find(|(kind, _)| *kind == KeyKind::Service || invokes);
 
         let mut caller = Caller {
             remote: true,
             origin: Some(origin),
-            project: keys.first().map(|(_, project)| project.id.as_str()).or(header(PROJECT_HEADER)).map(str::to_owned),
+            project: keys
+                .first()
+                .map(|(_, project)| project.id.as_str())
+                .or(header(PROJECT_HEADER))
+                .map(str::to_owned),
             ..Caller::local(
                 "",
                 "",
                 self.app.writes,
-                if head.headers.contains_key(AGENT_HEADER) { Channel::Proxy } else { Channel::Api },
+                if head.headers.contains_key(AGENT_HEADER) {
+                    Channel::Proxy
+                } else {
+                    Channel::Api
+                },
             )
         };
         if let Some((_, Project { id, org_id, .. })) = key {
             (caller.principal, caller.org, caller.project) =
                 (format!("key:{id}"), Some(org_id.clone()), Some(id.clone()));
-            (caller.confined, caller.only_org, caller.authenticator) = (true, false, Some(("key", id.clone())));
+            (caller.confined, caller.only_org, caller.authenticator) =
+                (true, false, Some(("key", id.clone())));
         } else {
-            let principal = self.principal(platform, bearer, header(wallet::HEADER), local).await?;
+            let principal = self
+                .principal(platform, bearer, header(wallet::HEADER), local)
+                .await?;
             let (named, own) = (header(ORG_HEADER), &principal.memberships);
             let membership = match named {
                 Some(org) => Some(
-                    own.iter().find(|own| own.org_id == org).ok_or_else(|| not_found("org", org, "r.orgs.list()"))?,
+                    own.iter()
+                        .find(|own| own.org_id == org)
+                        .ok_or_else(|| not_found("org", org, "r.orgs.list()"))?,
                 ),
                 None if own.len() == 1 => own.first(),
                 // A project's key tells the org, which Run402's clients do not send.
-                None => keys.first().and_then(|(_, project)| own.iter().find(|own| own.org_id == project.org_id)),
+                None => keys
+                    .first()
+                    .and_then(|(_, project)| own.iter().find(|own| own.org_id == project.org_id)),
             };
-            if membership
-                .map_or(own.iter().all(|own| own.role != Role::Admin), |membership| membership.role != Role::Admin)
-            {
+            if membership.map_or(
+                own.iter().all(|own| own.role != Role::Admin),
+                |membership| membership.role != Role::Admin,
+            ) {
                 caller.writes = Writes::None;
             }
-            (caller.principal, caller.org, caller.only_org) =
-                (principal.id.clone(), membership.map(|own| own.org_id.clone()), principal.only_org);
-            caller.authenticator =
-                Some((if principal.kind == "wallet" { "wallet" } else { "token" }, principal.id.clone()));
+            (caller.principal, caller.org, caller.only_org) = (
+                principal.id.clone(),
+                membership.map(|own| own.org_id.clone()),
+                principal.only_org,
+            );
+            caller.authenticator = Some((
+                if principal.kind == "wallet" {
+                    "wallet"
+                } else {
+                    "token"
+                },
+                principal.id.clone(),
+            ));
         }
         if head.headers.contains_key(WRITES_HEADER) {
             caller.writes = Writes::None;
@@ -135,20 +190,38 @@ impl Server {
                 .ok_or_else(|| unauthenticated("The token or key is unknown, revoked or expired.")),
             (None, Some(signed)) => {
                 // A signature for a service on someone's own machine must not open a server that has a public name.
-                let public = self.app.config.server.url.as_ref().and_then(url::Url::host_str);
-                let is_ours =
-                    |domain: &str| public.map_or_else(|| self.is_own_host(domain, local), |public| public == domain);
-                let address = wallet::verify(signed, is_ours)
-                    .map_err(|problem| unauthenticated(format!("The wallet's signature {problem}.")))?;
-                platform.by_proof(address.to_lowercase()).await?.ok_or_else(|| {
-                    let command = format!("runcell wallets allow {address} --role admin --org NAME");
-                    Failure::new("UNAUTHENTICATED", format!("The wallet {address} is not allowed on this server."))
+                let public = self
+                    .app
+                    .config
+                    .server
+                    .url
+                    .as_ref()
+                    .and_then(url::Url::host_str);
+                let is_ours = |domain: &str| {
+                    public.map_or_else(
+                        || self.is_own_host(domain, local),
+                        |public| public == domain,
+                    )
+                };
+                let address = wallet::verify(signed, is_ours).map_err(|problem| {
+                    unauthenticated(format!("The wallet's signature {problem}."))
+                })?;
+                platform
+                    .by_proof(address.to_lowercase())
+                    .await?
+                    .ok_or_else(|| {
+                        let command =
+                            format!("runcell wallets allow {address} --role admin --org NAME");
+                        Failure::new(
+                            "UNAUTHENTICATED",
+                            format!("The wallet {address} is not allowed on this server."),
+                        )
                         .run(command, "An admin runs this on the server.")
-                })
+                    })
             }
-            (None, None) => {
-                Err(unauthenticated("The request has no valid identity. Send `Authorization: Bearer <token>`."))
-            }
+            (None, None) => Err(unauthenticated(
+                "The request has no valid identity. Send `Authorization: Bearer <token>`.",
+            )),
         }
     }
 }

@@ -9,13 +9,27 @@ use crate::wire::routes::{INVOKE_PREFIX, RUN402, Route};
 /// Lists what `caller` may call. Run402's routes have ids under `run402.`.
 pub fn openapi(app: &App, caller: &Caller) -> Value {
     let built_in = &app.gate.catalog.built_in;
-    let own = built_in.operations.iter().map(|operation| (operation.path.clone(), Route::own(operation), operation));
+    let own = built_in
+        .operations
+        .iter()
+        .map(|operation| (operation.path.clone(), Route::own(operation), operation));
     let run402 = RUN402.iter().filter_map(|route| {
-        let id = format!("run402.{}{}", route.operation, if route.path.ends_with("/events") { "Events" } else { "" });
+        let id = format!(
+            "run402.{}{}",
+            route.operation,
+            if route.path.ends_with("/events") {
+                "Events"
+            } else {
+                ""
+            }
+        );
         Some((id, route.clone(), built_in.find_dotted(&route.operation)?))
     });
     let (mut paths, mut schemas) = (json!({}), Map::new());
-    for (id, route, operation) in own.chain(run402).filter(|(.., operation)| app.gate.is_visible(caller, operation)) {
+    for (id, route, operation) in own
+        .chain(run402)
+        .filter(|(.., operation)| app.gate.is_visible(caller, operation))
+    {
         if let Some(mut entry) = describe(&id, &route, operation, &mut schemas) {
             // A POST that destroys cannot say so in OpenAPI, and an agent must not reach it without `confirm`.
             if app.gate.is_secret(operation) || (route.destroys() && route.has_body()) {
@@ -56,7 +70,12 @@ fn project_header() -> Value {
     json!({ "name": crate::wire::PROJECT_HEADER, "in": "header", "schema": { "type": "string" } })
 }
 
-fn describe(id: &str, route: &Route, operation: &Operation, schemas: &mut Map<String, Value>) -> Option<Value> {
+fn describe(
+    id: &str,
+    route: &Route,
+    operation: &Operation,
+    schemas: &mut Map<String, Value>,
+) -> Option<Value> {
     let shape = operation.shape().ok()?;
     let mut hoist = |schema: &Value, side: &str| {
         let prefix = format!("{id}.{side}.");
@@ -66,13 +85,22 @@ fn describe(id: &str, route: &Route, operation: &Operation, schemas: &mut Map<St
             .to_string()
             .replace("\"#/$defs/", &format!("\"#/components/schemas/{prefix}"));
         let mut schema: Value = serde_json::from_str(&text).ok()?;
-        if let Some(Value::Object(definitions)) = schema.as_object_mut().and_then(|fields| fields.shift_remove("$defs"))
+        if let Some(Value::Object(definitions)) = schema
+            .as_object_mut()
+            .and_then(|fields| fields.shift_remove("$defs"))
         {
-            schemas.extend(definitions.into_iter().map(|(name, definition)| (format!("{prefix}{name}"), definition)));
+            schemas.extend(
+                definitions
+                    .into_iter()
+                    .map(|(name, definition)| (format!("{prefix}{name}"), definition)),
+            );
         }
         Some(schema)
     };
-    let (mut input, output) = (hoist(&shape.input, "in")?, hoist(shape.output.as_ref()?, "out")?);
+    let (mut input, output) = (
+        hoist(&shape.input, "in")?,
+        hoist(shape.output.as_ref()?, "out")?,
+    );
     let required: Vec<Value> = input["required"].as_array().cloned().unwrap_or_default();
     let mut parameters = Vec::new();
     if let Some(properties) = input["properties"].as_object_mut() {
@@ -89,7 +117,10 @@ fn describe(id: &str, route: &Route, operation: &Operation, schemas: &mut Map<St
     } else {
         input["properties"] = json!({});
     }
-    input["required"] = required.into_iter().filter(|name| !route.parameters().any(|own| name == own)).collect();
+    input["required"] = required
+        .into_iter()
+        .filter(|name| !route.parameters().any(|own| name == own))
+        .collect();
     let content = |schema: Value| json!({ "application/json": { "schema": schema } });
     let mut entry = json!({
         "operationId": id,

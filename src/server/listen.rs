@@ -18,12 +18,23 @@ const SHUTDOWN_TIME: Duration = Duration::from_secs(30);
 
 /// Serves until `stop`, then lets the requests in flight finish.
 pub async fn serve(listener: TcpListener, server: Arc<Server>, stop: CancellationToken) {
-    let (connections, places) = (GracefulShutdown::new(), Arc::new(Semaphore::new(CONNECTIONS)));
-    let accept = async || (Arc::clone(&places).acquire_owned().await, listener.accept().await);
+    let (connections, places) = (
+        GracefulShutdown::new(),
+        Arc::new(Semaphore::new(CONNECTIONS)),
+    );
+    let accept = async || {
+        (
+            Arc::clone(&places).acquire_owned().await,
+            listener.accept().await,
+        )
+    };
     while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
-        let Ok((stream, local)) = accepted
-            .and_then(|(stream, _)| stream.set_nodelay(true).and(stream.local_addr()).map(|local| (stream, local)))
-        else {
+        let Ok((stream, local)) = accepted.and_then(|(stream, _)| {
+            stream
+                .set_nodelay(true)
+                .and(stream.local_addr())
+                .map(|local| (stream, local))
+        }) else {
             // Most likely out of descriptors, which a moment may cure.
             tokio::time::sleep(Duration::from_millis(20)).await;
             continue;
@@ -34,7 +45,9 @@ pub async fn serve(listener: TcpListener, server: Arc<Server>, stop: Cancellatio
             async { Ok::<_, std::convert::Infallible>(answer.await) }
         });
         let mut http = hyper::server::conn::http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(128 << 10);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(PATIENCE)
+            .max_buf_size(128 << 10);
         let connection = connections.watch(http.serve_connection(TokioIo::new(stream), service));
         tokio::spawn(async move {
             let _ = connection.await;

@@ -35,7 +35,10 @@ fn loopback(port: u16) -> SocketAddr {
 /// The stored port. There is a new one if there is none, or if it is `taken`.
 async fn port(platform: &Platform, taken: Option<u16>) -> Result<u16> {
     let stored = move |db: crate::platform::store::Db<'_>| {
-        Ok(db.setting("port")?.and_then(|port| port.parse().ok()).filter(|&port| Some(port) != taken))
+        Ok(db
+            .setting("port")?
+            .and_then(|port| port.parse().ok())
+            .filter(|&port| Some(port) != taken))
     };
     if let Some(port) = platform.store.run(stored).await? {
         return Ok(port);
@@ -44,9 +47,11 @@ async fn port(platform: &Platform, taken: Option<u16>) -> Result<u16> {
         .store
         .transaction(move |db| {
             // Below the range that systems give to outgoing connections.
-            let mut candidates = (0..100).map(|_| 20_000 + u16::from_le_bytes(crate::random()) % 12_000);
-            let port =
-                stored(db)?.or_else(|| candidates.find(|&port| std::net::TcpListener::bind(loopback(port)).is_ok()));
+            let mut candidates =
+                (0..100).map(|_| 20_000 + u16::from_le_bytes(crate::random()) % 12_000);
+            let port = stored(db)?.or_else(|| {
+                candidates.find(|&port| std::net::TcpListener::bind(loopback(port)).is_ok())
+            });
             let port = port.ok_or_else(|| Failure::internal("No port is free on loopback."))?;
             db.set_setting("port", &port.to_string()).map(|()| port)
         })
@@ -55,11 +60,13 @@ async fn port(platform: &Platform, taken: Option<u16>) -> Result<u16> {
 
 impl App {
     pub async fn site_origins(&self) -> Result<Origins> {
-        Ok(match (&self.config.server.sites_url, self.hosting.own_port.get()) {
-            (Some(origins), _) => origins.clone(),
-            (None, Some(&port)) => Origins::local(port),
-            (None, None) => Origins::local(port(self.platform().await?, None).await?),
-        })
+        Ok(
+            match (&self.config.server.sites_url, self.hosting.own_port.get()) {
+                (Some(origins), _) => origins.clone(),
+                (None, Some(&port)) => Origins::local(port),
+                (None, None) => Origins::local(port(self.platform().await?, None).await?),
+            },
+        )
     }
 
     fn is_hosted_elsewhere(&self) -> bool {
@@ -73,31 +80,50 @@ impl App {
 /// Binds the address for `runcell serve`, waiting a moment for a stand-in to let go of it.
 pub async fn take_over(app: &App, address: Option<SocketAddr>) -> Result<(TcpListener, Lock)> {
     let platform = app.platform().await?;
-    let claim: Lock =
-        if platform.store.is_shared() { Box::new(()) } else { platform.store.lock(SERVING, Hold::Shared).await? };
+    let claim: Lock = if platform.store.is_shared() {
+        Box::new(())
+    } else {
+        platform.store.lock(SERVING, Hold::Shared).await?
+    };
     let address = match address {
         Some(address) => address,
         None => loopback(port(platform, None).await?),
     };
     let mut bound = TcpListener::bind(address).await;
     for _ in 0..30 {
-        if bound.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse) {
+        if bound
+            .as_ref()
+            .is_err_and(|error| error.kind() == std::io::ErrorKind::AddrInUse)
+        {
             tokio::time::sleep(Duration::from_millis(50)).await;
             bound = TcpListener::bind(address).await;
         }
     }
     let listener = bound.map_err(|error| {
-        Failure::invalid_config(format!("Cannot listen on {address}: {error}. Choose another with --listen."))
+        Failure::invalid_config(format!(
+            "Cannot listen on {address}: {error}. Choose another with --listen."
+        ))
     })?;
-    let port = *app.hosting.own_port.get_or_init(|| listener.local_addr().map_or(address.port(), |bound| bound.port()));
-    platform.store.run(move |db| db.set_setting("port", &port.to_string())).await?;
+    let port = *app.hosting.own_port.get_or_init(|| {
+        listener
+            .local_addr()
+            .map_or(address.port(), |bound| bound.port())
+    });
+    platform
+        .store
+        .run(move |db| db.set_setting("port", &port.to_string()))
+        .await?;
     Ok((listener, claim))
 }
 
 async fn is_served(platform: &Platform) -> Result<bool> {
     // Two that looked at once would each take the other for `runcell serve`.
     let _one_at_a_time = platform.store.lock("serve.probe", Hold::Exclusive).await?;
-    Ok(platform.store.try_lock(SERVING, Hold::Exclusive).await?.is_none())
+    Ok(platform
+        .store
+        .try_lock(SERVING, Hold::Exclusive)
+        .await?
+        .is_none())
 }
 
 /// Starts hosting on `port` unless this process does already. Says whether it does now.
@@ -105,11 +131,20 @@ async fn stand_in(app: &Arc<App>, port: u16) -> bool {
     if lock(&app.hosting.standing_in).is_some() {
         return true;
     }
-    let Ok(listener) = TcpListener::bind(loopback(port)).await else { return false };
+    let Ok(listener) = TcpListener::bind(loopback(port)).await else {
+        return false;
+    };
     let stop = CancellationToken::new();
-    tokio::spawn(listen::serve(listener, Arc::new(Server::new(Arc::clone(app), None)), stop.clone()));
+    tokio::spawn(listen::serve(
+        listener,
+        Arc::new(Server::new(Arc::clone(app), None)),
+        stop.clone(),
+    ));
     if app.long_lived {
-        tokio::spawn(stop.clone().run_until_cancelled_owned(upkeep::keep_time(Arc::clone(app))));
+        tokio::spawn(
+            stop.clone()
+                .run_until_cancelled_owned(upkeep::keep_time(Arc::clone(app))),
+        );
     }
     *lock(&app.hosting.standing_in) = Some(stop.drop_guard());
     true
@@ -119,7 +154,13 @@ async fn stand_in(app: &Arc<App>, port: u16) -> bool {
 pub async fn answers(platform: &Platform, port: u16) -> bool {
     let ask = async {
         let url = format!("http://{}/healthz", loopback(port)).parse().ok()?;
-        let response = http::client(&url).ok()?.get(url).timeout(Duration::from_secs(2)).send().await.ok()?;
+        let response = http::client(&url)
+            .ok()?
+            .get(url)
+            .timeout(Duration::from_secs(2))
+            .send()
+            .await
+            .ok()?;
         Some(text_of(response.headers(), STORE_HEADER)? == platform.keys.fingerprint())
     };
     ask.await.unwrap_or(false)
@@ -143,12 +184,15 @@ pub async fn ensure(app: &Arc<App>) -> Result<Option<String>> {
     } else {
         "The site stops answering when this command ends"
     };
-    Ok(Some(format!("{lifetime}. Run `runcell serve` to keep it up.")))
+    Ok(Some(format!(
+        "{lifetime}. Run `runcell serve` to keep it up."
+    )))
 }
 
 /// For a process that lives long: hosts the sites whenever there are some and nothing else does.
 pub async fn keep(app: Arc<App>) {
-    while !app.is_hosted_elsewhere() && !app.home.join(crate::platform::store::Store::FILE).exists() {
+    while !app.is_hosted_elsewhere() && !app.home.join(crate::platform::store::Store::FILE).exists()
+    {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
     let mut recovered = false;
@@ -161,7 +205,11 @@ pub async fn keep(app: Arc<App>) {
             if is_served(platform).await? {
                 *lock(&app.hosting.standing_in) = None;
             } else if lock(&app.hosting.standing_in).is_none()
-                && let Some(Ok(port)) = platform.store.run(|db| db.setting("port")).await?.map(|port| port.parse())
+                && let Some(Ok(port)) = platform
+                    .store
+                    .run(|db| db.setting("port"))
+                    .await?
+                    .map(|port| port.parse())
             {
                 stand_in(&app, port).await;
             }

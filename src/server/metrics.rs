@@ -37,19 +37,42 @@ impl Metrics {
 
     pub fn render(&self, app: &App) -> String {
         const NAME: &str = "runcell_http_request_duration_seconds";
-        let mut out = format!("# HELP {NAME} Time until the head of a response.\n# TYPE {NAME} histogram\n");
-        for ((area, status), Series { count, seconds, within }) in &*lock(&self.0) {
+        let mut out =
+            format!("# HELP {NAME} Time until the head of a response.\n# TYPE {NAME} histogram\n");
+        for (
+            (area, status),
+            Series {
+                count,
+                seconds,
+                within,
+            },
+        ) in &*lock(&self.0)
+        {
             let labels = format!("area=\"{area}\",status=\"{status}\"");
-            for (bound, count) in
-                BUCKETS.map(|bound| bound.to_string()).into_iter().zip(within).chain([("+Inf".to_owned(), count)])
+            for (bound, count) in BUCKETS
+                .map(|bound| bound.to_string())
+                .into_iter()
+                .zip(within)
+                .chain([("+Inf".to_owned(), count)])
             {
                 let _ = writeln!(out, "{NAME}_bucket{{{labels},le=\"{bound}\"}} {count}");
             }
-            let _ = writeln!(out, "{NAME}_sum{{{labels}}} {seconds}\n{NAME}_count{{{labels}}} {count}");
+            let _ = writeln!(
+                out,
+                "{NAME}_sum{{{labels}}} {seconds}\n{NAME}_count{{{labels}}} {count}"
+            );
         }
         let gauges = [
-            ("runs_active", "Snippets that are running.", app.cells.running()),
-            ("functions_active", "Hosted functions that are running.", app.function_cells.running()),
+            (
+                "runs_active",
+                "Snippets that are running.",
+                app.cells.running(),
+            ),
+            (
+                "functions_active",
+                "Hosted functions that are running.",
+                app.function_cells.running(),
+            ),
             (
                 "runs_paused",
                 "Runs that wait for a person.",
@@ -57,7 +80,10 @@ impl Metrics {
             ),
         ];
         for (name, help, value) in gauges {
-            let _ = writeln!(out, "# HELP runcell_{name} {help}\n# TYPE runcell_{name} gauge\nruncell_{name} {value}");
+            let _ = writeln!(
+                out,
+                "# HELP runcell_{name} {help}\n# TYPE runcell_{name} gauge\nruncell_{name} {value}"
+            );
         }
         out
     }

@@ -30,36 +30,62 @@ struct DirectResult {
 
 pub fn pins(patterns: &[String]) -> Result<GlobSet> {
     let globs: Result<Vec<_>, _> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();
-    globs.and_then(GlobSet::new).map_err(|error| Failure::invalid_config(format!("[tools] pin: {error}.")))
+    globs
+        .and_then(GlobSet::new)
+        .map_err(|error| Failure::invalid_config(format!("[tools] pin: {error}.")))
 }
 
 impl Tools {
     /// The operations that are tools, hidden ones too, by tool name. With `only`, just those that it could name.
-    async fn direct(&self, caller: &Caller, only: Option<&str>) -> IndexMap<String, Arc<Operation>> {
+    async fn direct(
+        &self,
+        caller: &Caller,
+        only: Option<&str>,
+    ) -> IndexMap<String, Arc<Operation>> {
         let patterns = &self.app.config.tools.pin;
         let may_be_pinned = |source: &str| {
-            patterns.iter().any(|pattern| pattern.starts_with(source) || !pattern.starts_with(char::is_alphabetic))
+            patterns.iter().any(|pattern| {
+                pattern.starts_with(source) || !pattern.starts_with(char::is_alphabetic)
+            })
         };
         let view = self
             .app
             .gate
             .view(caller, |source| {
-                only.is_none_or(|name| name.starts_with(source)) && (self.mode == Mode::Direct || may_be_pinned(source))
+                only.is_none_or(|name| name.starts_with(source))
+                    && (self.mode == Mode::Direct || may_be_pinned(source))
             })
             .await;
         let mut claims: IndexMap<String, Vec<&Arc<Operation>>> = IndexMap::new();
         for operation in view.listings().flat_map(|listing| &listing.operations) {
-            let prefix = if operation.is_built_in() { "runcell_" } else { "" };
+            let prefix = if operation.is_built_in() {
+                "runcell_"
+            } else {
+                ""
+            };
             let fits = |c: char| c.is_ascii_alphanumeric() || c == '-';
-            let name = || prefix.chars().chain(operation.path.chars().map(|c| if fits(c) { c } else { '_' }));
-            if only.is_none_or(|only| name().take(MAX_NAME - 9).zip(only.chars()).all(|(a, b)| a == b)) {
+            let name = || {
+                prefix.chars().chain(
+                    operation
+                        .path
+                        .chars()
+                        .map(|c| if fits(c) { c } else { '_' }),
+                )
+            };
+            if only.is_none_or(|only| {
+                name()
+                    .take(MAX_NAME - 9)
+                    .zip(only.chars())
+                    .all(|(a, b)| a == b)
+            }) {
                 claims.entry(name().collect()).or_default().push(operation);
             }
         }
         let mut tools = IndexMap::new();
         for (name, operations) in claims {
-            for &operation in
-                operations.iter().filter(|op| self.mode == Mode::Direct || self.app.pins.is_match(&op.path))
+            for &operation in operations
+                .iter()
+                .filter(|op| self.mode == Mode::Direct || self.app.pins.is_match(&op.path))
             {
                 // The suffix depends on the operation alone, so a name never comes to mean another.
                 let name = if operations.len() == 1
@@ -85,32 +111,56 @@ impl Tools {
         let gate = &self.app.gate;
         let output = list::output_schema::<DirectResult>();
         let describe = |(name, operation): (String, Arc<Operation>)| {
-            let shape = operation.shape().ok().filter(|_| gate.is_visible(caller, &operation))?;
+            let shape = operation
+                .shape()
+                .ok()
+                .filter(|_| gate.is_visible(caller, &operation))?;
             let mut input = shape.definitions.bundle(&shape.input);
             // Clients drop a tool with one of these at the top. The gate still checks the whole schema.
+            input.as_object_mut()?.retain(|keyword, _| {
+                !["allOf", "anyOf", "$ref", "enum", "const"].contains(&keyword.as_str())
+            });
             input
                 .as_object_mut()?
-                .retain(|keyword, _| !["allOf", "anyOf", "$ref", "enum", "const"].contains(&keyword.as_str()));
-            input.as_object_mut()?.entry("properties").or_insert_with(|| json!({}));
+                .entry("properties")
+                .or_insert_with(|| json!({}));
             gate.catalog.shared.redactor.value(&mut input);
             let effect = gate.strongest_effect(caller, &operation);
             if effect == Effect::Destructive {
-                input["properties"]["confirm"] =
-                    json!({ "type": "boolean", "description": "Must be true. Ask the user first." });
+                input["properties"]["confirm"] = json!({ "type": "boolean", "description": "Must be true. Ask the user first." });
             }
-            let summary = [&operation.summary, operation.route.as_ref().unwrap_or(&operation.path)]
-                .into_iter()
-                .find(|s| !s.is_empty())?;
-            Some(list::tool(name, &text::clipped(summary, 1500), effect, input, Arc::clone(&output)))
+            let summary = [
+                &operation.summary,
+                operation.route.as_ref().unwrap_or(&operation.path),
+            ]
+            .into_iter()
+            .find(|s| !s.is_empty())?;
+            Some(list::tool(
+                name,
+                &text::clipped(summary, 1500),
+                effect,
+                input,
+                Arc::clone(&output),
+            ))
         };
-        self.direct(caller, None).await.into_iter().filter_map(describe).collect()
+        self.direct(caller, None)
+            .await
+            .into_iter()
+            .filter_map(describe)
+            .collect()
     }
 
-    pub(super) async fn direct_operation(&self, caller: &Caller, name: &str) -> Option<Arc<Operation>> {
+    pub(super) async fn direct_operation(
+        &self,
+        caller: &Caller,
+        name: &str,
+    ) -> Option<Arc<Operation>> {
         if self.has_own(name) {
             return None;
         }
-        Box::pin(self.direct(caller, Some(name))).await.swap_remove(name)
+        Box::pin(self.direct(caller, Some(name)))
+            .await
+            .swap_remove(name)
     }
 
     pub(super) async fn call_direct(
@@ -120,9 +170,20 @@ impl Tools {
         arguments: Map<String, Value>,
     ) -> Result<Output> {
         let context = session.context(CALL_TIME);
-        let reply = self.app.call(&context, Call::to(operation.segments.clone(), arguments)).await?;
+        let reply = self
+            .app
+            .call(&context, Call::to(operation.segments.clone(), arguments))
+            .await?;
         let source_has_more = reply.has_more;
-        let (value, media) = run::show(&self.app, &context, reply.into_json(), false, self.extent).await?;
-        Ok(Output { media, ..Output::new(&DirectResult { status: Status::Ok, value, source_has_more })? })
+        let (value, media) =
+            run::show(&self.app, &context, reply.into_json(), false, self.extent).await?;
+        Ok(Output {
+            media,
+            ..Output::new(&DirectResult {
+                status: Status::Ok,
+                value,
+                source_has_more,
+            })?
+        })
     }
 }

@@ -58,21 +58,37 @@ impl Tools {
         if self.mode == Mode::Code {
             tools.extend(self.list_platform(caller));
         }
-        let elsewhere = if self.mode == Mode::Code { ELSEWHERE } else { "" };
+        let elsewhere = if self.mode == Mode::Code {
+            ELSEWHERE
+        } else {
+            ""
+        };
         tools.push(closed(own::<reference::Input, reference::Answer>(
             "docs",
             &format!("{DOCS}{elsewhere}"),
             Effect::Read,
         )));
         if self.mode == Mode::Code {
-            let effect = if caller.writes == Writes::None { Effect::Read } else { Effect::Destructive };
+            let effect = if caller.writes == Writes::None {
+                Effect::Read
+            } else {
+                Effect::Destructive
+            };
             let mut run = own::<RunInput, RunResult>("run", "", effect);
             // Whether a run writes depends on its code, so it takes the mildest prefix that is true.
-            let prefix = if effect == Effect::Read { "" } else { "WRITE OPERATION: when the code calls one. " };
+            let prefix = if effect == Effect::Read {
+                ""
+            } else {
+                "WRITE OPERATION: when the code calls one. "
+            };
             run.description = Some(format!("{prefix}{RUN}").into());
             tools.push(run);
         }
-        tools.push(closed(own::<ExpandInput, Page>("expand_result", EXPAND, Effect::Read)));
+        tools.push(closed(own::<ExpandInput, Page>(
+            "expand_result",
+            EXPAND,
+            Effect::Read,
+        )));
         tools.extend(self.list_direct(caller).await);
         tools
     }
@@ -80,12 +96,18 @@ impl Tools {
     fn list_platform(&self, caller: &Caller) -> impl Iterator<Item = Tool> {
         let writes = |mut tool: Tool| {
             // Either may replace what is live, though neither takes `confirm`.
-            tool.annotations = tool.annotations.map(|annotations| annotations.destructive(true));
+            tool.annotations = tool
+                .annotations
+                .map(|annotations| annotations.destructive(true));
             tool
         };
         let reads = |description: &str| format!("{description}{ELSEWHERE}");
         let tools = [
-            writes(own::<crate::up::Input, crate::up::Summary>("up", UP, Effect::Write)),
+            writes(own::<crate::up::Input, crate::up::Summary>(
+                "up",
+                UP,
+                Effect::Write,
+            )),
             writes(tool(
                 "deploy".to_owned(),
                 DEPLOY,
@@ -95,7 +117,9 @@ impl Tools {
             )),
             own::<Nothing, health::Status>(
                 "status",
-                &reads("The wallet, tier, projects, active project, target, sources and time zone."),
+                &reads(
+                    "The wallet, tier, projects, active project, target, sources and time zone.",
+                ),
                 Effect::Read,
             ),
             own::<Nothing, Whoami>(
@@ -110,11 +134,24 @@ impl Tools {
             ),
         ];
         // With no org named, a caller is listed what it could call in one.
-        let (gate, caller) = (&self.app.gate, Caller { org: Some(String::new()), ..caller.clone() });
+        let (gate, caller) = (
+            &self.app.gate,
+            Caller {
+                org: Some(String::new()),
+                ..caller.clone()
+            },
+        );
         let is_open = move |tool: &Tool, path: &str| {
-            let operation = gate.catalog.built_in.operations.iter().find(|operation| operation.path == path);
-            let only_reads =
-                tool.annotations.as_ref().is_some_and(|annotations| annotations.read_only_hint == Some(true));
+            let operation = gate
+                .catalog
+                .built_in
+                .operations
+                .iter()
+                .find(|operation| operation.path == path);
+            let only_reads = tool
+                .annotations
+                .as_ref()
+                .is_some_and(|annotations| annotations.read_only_hint == Some(true));
             (only_reads || caller.writes != Writes::None)
                 && operation.is_some_and(|operation| gate.is_visible(&caller, operation))
         };
@@ -126,23 +163,50 @@ impl Tools {
     }
 }
 
-fn own<Input: JsonSchema, Output: JsonSchema>(name: &str, description: &str, effect: Effect) -> Tool {
-    tool(name.to_owned(), description, effect, schema::compact::<Input>(), output_schema::<Output>())
+fn own<Input: JsonSchema, Output: JsonSchema>(
+    name: &str,
+    description: &str,
+    effect: Effect,
+) -> Tool {
+    tool(
+        name.to_owned(),
+        description,
+        effect,
+        schema::compact::<Input>(),
+        output_schema::<Output>(),
+    )
 }
 
 /// Marks a tool that reaches nothing outside runcell.
 fn closed(mut tool: Tool) -> Tool {
-    tool.annotations = tool.annotations.map(|annotations| annotations.open_world(false));
+    tool.annotations = tool
+        .annotations
+        .map(|annotations| annotations.open_world(false));
     tool
 }
 
-pub fn tool(name: String, description: &str, effect: Effect, mut input: Value, output: Arc<JsonObject>) -> Tool {
+pub fn tool(
+    name: String,
+    description: &str,
+    effect: Effect,
+    mut input: Value,
+    output: Arc<JsonObject>,
+) -> Tool {
     let (prefix, annotations) = match effect {
         Effect::Read => ("", ToolAnnotations::new().read_only(true)),
-        Effect::Write => ("WRITE OPERATION: ", ToolAnnotations::new().read_only(false).destructive(false)),
-        Effect::Destructive => ("DESTRUCTIVE: ", ToolAnnotations::new().read_only(false).destructive(true)),
+        Effect::Write => (
+            "WRITE OPERATION: ",
+            ToolAnnotations::new().read_only(false).destructive(false),
+        ),
+        Effect::Destructive => (
+            "DESTRUCTIVE: ",
+            ToolAnnotations::new().read_only(false).destructive(true),
+        ),
     };
-    let input = input.as_object_mut().map(std::mem::take).unwrap_or_default();
+    let input = input
+        .as_object_mut()
+        .map(std::mem::take)
+        .unwrap_or_default();
     Tool::new(name, format!("{prefix}{description}"), input)
         .with_raw_output_schema(output)
         .with_annotations(annotations)
@@ -151,18 +215,34 @@ pub fn tool(name: String, description: &str, effect: Effect, mut input: Value, o
 /// The top-level fields and their types. None is required, since clients check a failure against this too.
 pub fn output_schema<T: JsonSchema>() -> Arc<JsonObject> {
     let whole = schema::of_output::<T>();
-    let kind = |field: &Value| Value::from_iter(field.get("type").map(|kind| ("type", kind.clone())));
+    let kind =
+        |field: &Value| Value::from_iter(field.get("type").map(|kind| ("type", kind.clone())));
     let fields = whole["properties"].as_object().into_iter().flatten();
-    let mut properties: JsonObject = fields.map(|(name, field)| (name.clone(), kind(field))).collect();
-    properties.insert("error".into(), json!({ "type": "object", "required": ["code", "message", "next_actions"] }));
-    Arc::new([("type".to_owned(), "object".into()), ("properties".to_owned(), properties.into())].into_iter().collect())
+    let mut properties: JsonObject = fields
+        .map(|(name, field)| (name.clone(), kind(field)))
+        .collect();
+    properties.insert(
+        "error".into(),
+        json!({ "type": "object", "required": ["code", "message", "next_actions"] }),
+    );
+    Arc::new(
+        [
+            ("type".to_owned(), "object".into()),
+            ("properties".to_owned(), properties.into()),
+        ]
+        .into_iter()
+        .collect(),
+    )
 }
 
 pub fn instructions(app: &App, caller: &Caller, mode: Mode) -> String {
     let names: Vec<_> = app.gate.catalog.names(Some(caller)).collect();
     let sources = match names.as_slice() {
         [] => "No API or MCP source is connected.".to_owned(),
-        _ => format!("Connected sources: {}.", text::clipped(&names.join(", "), 1000)),
+        _ => format!(
+            "Connected sources: {}.",
+            text::clipped(&names.join(", "), 1000)
+        ),
     };
     let calling = match mode {
         Mode::Code => {

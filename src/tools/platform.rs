@@ -10,15 +10,26 @@ use crate::run::Extent;
 use crate::up::Report;
 
 /// The tool's name, and its operation.
-pub const TOOLS: [(&str, &str); 5] =
-    [("up", "up"), ("deploy", "project.apply"), ("status", "status"), ("whoami", "orgs.whoami"), ("doctor", "doctor")];
-const DEPLOY_OPTIONS: [&str; 4] = ["project_id", "idempotency_key", "allow_warning_codes", "allow_warnings"];
+pub const TOOLS: [(&str, &str); 5] = [
+    ("up", "up"),
+    ("deploy", "project.apply"),
+    ("status", "status"),
+    ("whoami", "orgs.whoami"),
+    ("doctor", "doctor"),
+];
+const DEPLOY_OPTIONS: [&str; 4] = [
+    "project_id",
+    "idempotency_key",
+    "allow_warning_codes",
+    "allow_warnings",
+];
 /// A result larger than this has its lists cut, and a ref to the whole.
 const INLINE_BYTES: usize = 16 << 10;
 
 pub fn deploy_schema() -> Value {
     let slice = |description: &str| json!({ "type": "object", "description": description });
-    let nullable = |description: &str| json!({ "type": ["object", "null"], "description": description });
+    let nullable =
+        |description: &str| json!({ "type": ["object", "null"], "description": description });
     json!({ "type": "object", "properties": {
         "project_id": { "type": "string", "description": "By default the linked or active project." },
         "base": slice(r#"{release:"current"} by default; {release:"empty"} fails if one exists."#),
@@ -44,13 +55,23 @@ impl Tools {
         mut arguments: Map<String, Value>,
     ) -> Result<Output> {
         if path == "project.apply" {
-            arguments.shift_remove("projectId").map(|id| arguments.entry("project_id").or_insert(id));
-            let (options, spec): (Map<_, _>, Map<_, _>) =
-                arguments.into_iter().partition(|(name, _)| DEPLOY_OPTIONS.contains(&name.as_str()));
-            arguments = options.into_iter().chain([("spec".to_owned(), spec.into())]).collect();
+            arguments
+                .shift_remove("projectId")
+                .map(|id| arguments.entry("project_id").or_insert(id));
+            let (options, spec): (Map<_, _>, Map<_, _>) = arguments
+                .into_iter()
+                .partition(|(name, _)| DEPLOY_OPTIONS.contains(&name.as_str()));
+            arguments = options
+                .into_iter()
+                .chain([("spec".to_owned(), spec.into())])
+                .collect();
         }
         arguments.retain(|_, value| !value.is_null());
-        let result: Value = self.app.call(&session.context(CALL_TIME), Call::named(path, arguments)).await?.parse()?;
+        let result: Value = self
+            .app
+            .call(&session.context(CALL_TIME), Call::named(path, arguments))
+            .await?
+            .parse()?;
         if path != "up" {
             return self.fit(session, result).await;
         }
@@ -58,11 +79,25 @@ impl Tools {
         let is_error = summary.error.is_some();
         if self.extent == Extent::Whole {
             // A ref would end with the process.
-            let whole: Map<_, _> = crate::object(json!(summary)).into_iter().chain(crate::object(result)).collect();
-            return Ok(Output { is_error, ..Output::new(&whole)? });
+            let whole: Map<_, _> = crate::object(json!(summary))
+                .into_iter()
+                .chain(crate::object(result))
+                .collect();
+            return Ok(Output {
+                is_error,
+                ..Output::new(&whole)?
+            });
         }
-        summary.result_ref = Some(self.app.results.keep(&session.caller, Paged::fields(&result).into()).await?);
-        Ok(Output { is_error, ..Output::new(&summary)? })
+        summary.result_ref = Some(
+            self.app
+                .results
+                .keep(&session.caller, Paged::fields(&result).into())
+                .await?,
+        );
+        Ok(Output {
+            is_error,
+            ..Output::new(&summary)?
+        })
     }
 
     pub async fn fit(&self, session: &Session, mut result: Value) -> Result<Output> {
@@ -72,12 +107,18 @@ impl Tools {
                     items.truncate(most);
                     items.iter_mut().for_each(|item| cut_lists(item, most));
                 }
-                Value::Object(fields) => fields.values_mut().for_each(|field| cut_lists(field, most)),
+                Value::Object(fields) => {
+                    fields.values_mut().for_each(|field| cut_lists(field, most))
+                }
                 _ => {}
             }
         }
         if self.extent == Extent::Windowed && result.to_string().len() > INLINE_BYTES {
-            let whole = self.app.results.keep(&session.caller, Paged::fields(&result).into()).await?;
+            let whole = self
+                .app
+                .results
+                .keep(&session.caller, Paged::fields(&result).into())
+                .await?;
             for most in [40, 10, 3] {
                 if result.to_string().len() > INLINE_BYTES {
                     cut_lists(&mut result, most);

@@ -36,23 +36,42 @@ pub struct Answer {
 }
 
 impl Tools {
-    pub(super) async fn docs(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
+    pub(super) async fn docs(
+        &self,
+        session: &Session,
+        arguments: Map<String, Value>,
+    ) -> Result<Output> {
         let Input { topic, search } = parse(arguments)?;
         let (app, caller) = (&self.app, &*session.caller);
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let (topic, mut text, matches) = match (given(topic), given(search)) {
             (topic, Some(words)) => {
                 // A topic that names a source narrows the search to it.
-                let source =
-                    topic.filter(|topic| app.gate.catalog.names(Some(caller)).any(|name| app.docs.needs(topic, name)));
-                let view =
-                    app.gate.view(caller, |name| source.as_ref().is_none_or(|topic| app.docs.needs(topic, name))).await;
+                let source = topic.filter(|topic| {
+                    app.gate
+                        .catalog
+                        .names(Some(caller))
+                        .any(|name| app.docs.needs(topic, name))
+                });
+                let view = app
+                    .gate
+                    .view(caller, |name| {
+                        source
+                            .as_ref()
+                            .is_none_or(|topic| app.docs.needs(topic, name))
+                    })
+                    .await;
                 let found = app.docs.search(&view, &words);
                 ("search".to_owned(), found.text, Some(found.matches))
             }
             (topic, None) => {
                 let topic = topic.unwrap_or_else(|| "index".to_owned());
-                let text = app.docs.topic(&app.gate.view(caller, |name| app.docs.needs(&topic, name)).await, &topic)?;
+                let text = app.docs.topic(
+                    &app.gate
+                        .view(caller, |name| app.docs.needs(&topic, name))
+                        .await,
+                    &topic,
+                )?;
                 (topic, text, None)
             }
         };
@@ -65,10 +84,22 @@ impl Tools {
             shown = fitting(&lines, (usize::MAX, WINDOW_BYTES));
         }
         if shown < lines.len() {
-            reference = Some(app.results.keep(caller, Paged::lines(&lines).into()).await?);
+            reference = Some(
+                app.results
+                    .keep(caller, Paged::lines(&lines).into())
+                    .await?,
+            );
         }
         let (text, total) = (lines[..shown].join("\n"), lines.len());
-        Output::new(&Answer { topic, text, matches, reference, shown, total, has_more: shown < total })
+        Output::new(&Answer {
+            topic,
+            text,
+            matches,
+            reference,
+            shown,
+            total,
+            has_more: shown < total,
+        })
     }
 }
 
@@ -78,7 +109,11 @@ fn wrapped(line: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let line = rest?;
         let most = line.floor_char_boundary(LINE_BYTES);
-        let end = if most == line.len() { most } else { line[..most].rfind(' ').map_or(most, |space| space + 1) };
+        let end = if most == line.len() {
+            most
+        } else {
+            line[..most].rfind(' ').map_or(most, |space| space + 1)
+        };
         rest = Some(&line[end..]).filter(|rest| !rest.is_empty());
         Some(&line[..end])
     })

@@ -42,27 +42,44 @@ impl Found {
     /// Tells the project of a Git source from others. A folder has its link for that.
     pub fn clone_key(&self, given: Option<&str>) -> Option<String> {
         let name = self.name(given, &self.identity);
-        self.clone.as_ref().map(|_| content::sha256(json!([self.identity, name, null, self.folder.home]).to_string()))
+        self.clone.as_ref().map(|_| {
+            content::sha256(json!([self.identity, name, null, self.folder.home]).to_string())
+        })
     }
 
     fn name(&self, given: Option<&str>, place: &str) -> String {
-        let last = place.trim_end_matches('/').rsplit('/').next().unwrap_or("app").trim_end_matches(".git");
+        let last = place
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or("app")
+            .trim_end_matches(".git");
         text::clipped(given.or(self.manifest.project_name()).unwrap_or(last), 100)
     }
 
     pub fn project_name(&self, given: Option<&str>) -> Result<String> {
         if self.manifest.shares_a_project() {
-            return Err(spec::invalid("lifecycle.project", "it is `shared`, so name the project with `project_id`"));
+            return Err(spec::invalid(
+                "lifecycle.project",
+                "it is `shared`, so name the project with `project_id`",
+            ));
         }
-        let without_branch = self.identity.split('#').next().filter(|_| self.clone.is_some());
+        let without_branch = self
+            .identity
+            .split('#')
+            .next()
+            .filter(|_| self.clone.is_some());
         Ok(self.name(given, without_branch.unwrap_or(&self.identity)))
     }
 }
 
 /// The entry of `folder` with this name, in any letter case.
 fn entry(folder: &Path, name: &str) -> Option<String> {
-    let names: Vec<_> =
-        std::fs::read_dir(folder).ok()?.flatten().filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let names: Vec<_> = std::fs::read_dir(folder)
+        .ok()?
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     names
         .iter()
         .find(|found| *found == name)
@@ -72,18 +89,37 @@ fn entry(folder: &Path, name: &str) -> Option<String> {
 
 impl Up {
     pub(super) async fn discover(&self) -> Result<Found> {
-        let source = self.input.source.as_deref().or(self.input.dir.as_deref()).unwrap_or(".");
-        let clone =
-            if source.contains("://") || source.starts_with("git@") { Some(self.clone(source).await?) } else { None };
+        let source = self
+            .input
+            .source
+            .as_deref()
+            .or(self.input.dir.as_deref())
+            .unwrap_or(".");
+        let clone = if source.contains("://") || source.starts_with("git@") {
+            Some(self.clone(source).await?)
+        } else {
+            None
+        };
         let root = match &clone {
             Some(clone) => clone.path().canonicalize()?,
             None => self.local_folder(source).await?,
         };
-        let identity = if clone.is_some() { source.to_owned() } else { root.display().to_string() };
-        let mut folder = Folder { base: root.clone(), root, home: self.app.home.clone() };
+        let identity = if clone.is_some() {
+            source.to_owned()
+        } else {
+            root.display().to_string()
+        };
+        let mut folder = Folder {
+            base: root.clone(),
+            root,
+            home: self.app.home.clone(),
+        };
 
-        let named =
-            self.input.manifest.clone().or_else(|| Folder::MANIFESTS.iter().find_map(|name| entry(&folder.root, name)));
+        let named = self.input.manifest.clone().or_else(|| {
+            Folder::MANIFESTS
+                .iter()
+                .find_map(|name| entry(&folder.root, name))
+        });
         let (json, mut description) = match named {
             Some(name) if !name.to_lowercase().ends_with(".json") => {
                 return Err(spec::unsupported(
@@ -97,9 +133,15 @@ impl Up {
                         .with("path", &name)
                         .edit("Correct the manifest: see the docs topic `manifest`.")
                 };
-                let json = serde_json::from_str(&folder.text(&name, MANIFEST_BYTES).map_err(broken)?);
-                let json = json.map_err(|error| broken(format!("{name} is not valid JSON: {error}.")))?;
-                folder.base = folder.locate(&name).map_err(broken)?.parent().map_or(folder.base, Path::to_owned);
+                let json =
+                    serde_json::from_str(&folder.text(&name, MANIFEST_BYTES).map_err(broken)?);
+                let json =
+                    json.map_err(|error| broken(format!("{name} is not valid JSON: {error}.")))?;
+                folder.base = folder
+                    .locate(&name)
+                    .map_err(broken)?
+                    .parent()
+                    .map_or(folder.base, Path::to_owned);
                 (json, format!("Found {name}."))
             }
             None => (static_site(&folder)?, "Found a static site.".to_owned()),
@@ -110,21 +152,33 @@ impl Up {
         }
         if let unlisted @ [_, ..] = unlisted_migrations(&folder, &manifest).as_slice() {
             let files = text::clipped(&unlisted.join(", "), 500);
-            description += &format!(" Not applied, since database.migrations does not list them: {files}.");
+            description +=
+                &format!(" Not applied, since database.migrations does not list them: {files}.");
         }
-        Ok(Found { folder, manifest, description, identity, clone })
+        Ok(Found {
+            folder,
+            manifest,
+            description,
+            identity,
+            clone,
+        })
     }
 
     async fn local_folder(&self, source: &str) -> Result<PathBuf> {
         if self.context.caller.remote {
-            let failure = Failure::new("POLICY_DENIED", "A remote caller cannot name a folder on the server.");
+            let failure = Failure::new(
+                "POLICY_DENIED",
+                "A remote caller cannot name a folder on the server.",
+            );
             return Err(failure.run(
                 "runcell mcp --server URL --allow-writes",
                 "Through the proxy, `up` reads your own folder. Or use `deploy`.",
             ));
         }
-        let (home, working) =
-            (dirs::home_dir().and_then(|home| home.canonicalize().ok()), std::env::current_dir()?.canonicalize()?);
+        let (home, working) = (
+            dirs::home_dir().and_then(|home| home.canonicalize().ok()),
+            std::env::current_dir()?.canonicalize()?,
+        );
         let path = source
             .strip_prefix("~/")
             .zip(home.as_ref())
@@ -135,12 +189,23 @@ impl Up {
             .filter(|root| root.is_dir())
             .ok_or_else(|| no_app(format!("{} is not a folder.", path.display())))?;
         // Clients start their servers in these two, so they are not a sign of where the user works.
-        let is_catch_all = |folder: &Path| folder.parent().is_none() || Some(folder) == home.as_deref();
+        let is_catch_all =
+            |folder: &Path| folder.parent().is_none() || Some(folder) == home.as_deref();
         if is_catch_all(&root) || root == self.app.home {
-            return Err(no_app(format!("{} is not an app's folder.", root.display())));
+            return Err(no_app(format!(
+                "{} is not an app's folder.",
+                root.display()
+            )));
         }
-        let inside = root.strip_prefix(&working).ok().filter(|_| working.parent().is_some());
-        let is_hidden = |inside: &Path| inside.iter().any(|step| step.as_encoded_bytes().starts_with(b"."));
+        let inside = root
+            .strip_prefix(&working)
+            .ok()
+            .filter(|_| working.parent().is_some());
+        let is_hidden = |inside: &Path| {
+            inside
+                .iter()
+                .any(|step| step.as_encoded_bytes().starts_with(b"."))
+        };
         let holds_state = root.starts_with(&self.app.home) && !working.starts_with(&self.app.home);
         if holds_state || inside.is_none_or(|inside| is_catch_all(&working) && is_hidden(inside)) {
             self.allow(Leave::Folder(&root)).await?;
@@ -150,19 +215,32 @@ impl Up {
 
     async fn clone(&self, source: &str) -> Result<tempfile::TempDir> {
         let failed = |cause: String| {
-            Failure::new("CLONE_FAILED", cause).edit("Check the URL, and that the repository is public.")
+            Failure::new("CLONE_FAILED", cause)
+                .edit("Check the URL, and that the repository is public.")
         };
         if !self.is_person() && !source.starts_with("https://") {
-            return Err(failed("Over MCP, a Git source must be an https:// URL.".to_owned()));
+            return Err(failed(
+                "Over MCP, a Git source must be an https:// URL.".to_owned(),
+            ));
         }
         self.allow(Leave::Git(source)).await?;
-        let clone = tempfile::Builder::new().prefix("runcell-clone-").tempdir()?;
+        let clone = tempfile::Builder::new()
+            .prefix("runcell-clone-")
+            .tempdir()?;
         let (url, reference) = source
             .split_once('#')
-            .map_or((source, None), |(url, reference)| (url, Some(format!("--branch={reference}"))));
+            .map_or((source, None), |(url, reference)| {
+                (url, Some(format!("--branch={reference}")))
+            });
         let mut git = tokio::process::Command::new("git");
-        git.args(["clone", "--quiet", "--depth=1"]).args(reference).arg("--").arg(url).arg(clone.path());
-        git.env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).kill_on_drop(true);
+        git.args(["clone", "--quiet", "--depth=1"])
+            .args(reference)
+            .arg("--")
+            .arg(url)
+            .arg(clone.path());
+        git.env("GIT_TERMINAL_PROMPT", "0")
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
         if !self.is_person() {
             // An agent's clone does not get the user's credential helpers.
             git.envs([
@@ -177,11 +255,15 @@ impl Up {
             .untimed(tokio::time::timeout(CLONE_TIME, git.output()))
             .await
             .map_err(|_| failed("git did not finish in time.".to_owned()))?;
-        let output = output.map_err(|error| failed(format!("git could not be started: {error}.")))?;
+        let output =
+            output.map_err(|error| failed(format!("git could not be started: {error}.")))?;
         if output.status.success() {
             Ok(clone)
         } else {
-            Err(failed(text::clipped(String::from_utf8_lossy(&output.stderr).trim(), 1000)))
+            Err(failed(text::clipped(
+                String::from_utf8_lossy(&output.stderr).trim(),
+                1000,
+            )))
         }
     }
 }
@@ -191,10 +273,19 @@ fn static_site(folder: &Folder) -> Result<Value> {
     let root = &folder.root;
     // Published as a plain site, the app would show its functions' code.
     if let Some(name) = entry(root, "runcell.json") {
-        return Err(no_app(format!("{} has {name}, but a manifest must be named run402.json.", root.display())));
+        return Err(no_app(format!(
+            "{} has {name}, but a manifest must be named run402.json.",
+            root.display()
+        )));
     }
-    let other =
-        ["run402.deploy.ts", "run402.yaml", "run402.yml", "run402.toml"].into_iter().find_map(|name| entry(root, name));
+    let other = [
+        "run402.deploy.ts",
+        "run402.yaml",
+        "run402.yml",
+        "run402.toml",
+    ]
+    .into_iter()
+    .find_map(|name| entry(root, name));
     match (other, entry(root, "index.html")) {
         (Some(name), _) => {
             return Err(no_app(format!(
@@ -209,7 +300,9 @@ fn static_site(folder: &Folder) -> Result<Value> {
             )));
         }
         (None, Some(name)) if name != "index.html" => {
-            return Err(no_app(format!("{name} must be named index.html, in small letters.")));
+            return Err(no_app(format!(
+                "{name} must be named index.html, in small letters."
+            )));
         }
         _ => {}
     }
@@ -235,19 +328,42 @@ fn sql_files(folder: &Path) -> Vec<String> {
     };
     let mut names: Vec<_> = names.filter(is_step).collect();
     // 2 comes before 10.
-    let number =
-        |name: &str| name.split(|c: char| !c.is_ascii_digit()).next().and_then(|number| number.parse::<u128>().ok());
+    let number = |name: &str| {
+        name.split(|c: char| !c.is_ascii_digit())
+            .next()
+            .and_then(|number| number.parse::<u128>().ok())
+    };
     names.sort_by_key(|name| (number(name), name.clone()));
     names
 }
 
 /// The SQL files that the manifest leaves out, in `migrations/` and beside those that it lists.
 fn unlisted_migrations(folder: &Folder, manifest: &Manifest) -> Vec<String> {
-    let paths = manifest.spec.migrations().iter().filter_map(|migration| migration.sql_path.as_deref());
+    let paths = manifest
+        .spec
+        .migrations()
+        .iter()
+        .filter_map(|migration| migration.sql_path.as_deref());
     let listed: BTreeSet<_> = paths.filter_map(|path| folder.locate(path).ok()).collect();
     let usual = entry(&folder.base, "migrations").and_then(|name| folder.locate(&name).ok());
-    let folders: BTreeSet<_> = listed.iter().filter_map(|file| file.parent()).chain(usual.as_deref()).collect();
-    let files = folders.into_iter().flat_map(|inside| sql_files(inside).into_iter().map(|name| inside.join(name)));
-    let unlisted = files.filter(|file| file.canonicalize().is_ok_and(|real| !listed.contains(&real)));
-    unlisted.map(|file| file.strip_prefix(&folder.base).unwrap_or(&file).display().to_string()).collect()
+    let folders: BTreeSet<_> = listed
+        .iter()
+        .filter_map(|file| file.parent())
+        .chain(usual.as_deref())
+        .collect();
+    let files = folders
+        .into_iter()
+        .flat_map(|inside| sql_files(inside).into_iter().map(|name| inside.join(name)));
+    let unlisted = files.filter(|file| {
+        file.canonicalize()
+            .is_ok_and(|real| !listed.contains(&real))
+    });
+    unlisted
+        .map(|file| {
+            file.strip_prefix(&folder.base)
+                .unwrap_or(&file)
+                .display()
+                .to_string()
+        })
+        .collect()
 }

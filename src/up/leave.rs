@@ -33,12 +33,21 @@ impl Up {
     }
 
     fn can_ask(&self) -> bool {
-        self.is_person() && self.context.approver.as_ref().is_some_and(|approver| approver.is_interactive())
+        self.is_person()
+            && self
+                .context
+                .approver
+                .as_ref()
+                .is_some_and(|approver| approver.is_interactive())
     }
 
     async fn ask(&self, action: &str) -> Result<()> {
         self.context
-            .approve(Ask { operation: "up".to_owned(), reason: format!("It would {action}."), detail: Value::Null })
+            .approve(Ask {
+                operation: "up".to_owned(),
+                reason: format!("It would {action}."),
+                detail: Value::Null,
+            })
             .await
     }
 
@@ -51,10 +60,17 @@ impl Up {
         if self.can_ask() {
             return self.ask(action).await;
         }
-        let how = if self.is_person() { format!("--{}", flag.replace('_', "-")) } else { format!("`{flag}: true`") };
-        Err(blocked("UP_APPROVAL_REQUIRED", format!("`up` would {action}, and needs {how} to go on."))
-            .with("requires", flag)
-            .edit(format!("If the user agrees, run `up` again with {how}.")))
+        let how = if self.is_person() {
+            format!("--{}", flag.replace('_', "-"))
+        } else {
+            format!("`{flag}: true`")
+        };
+        Err(blocked(
+            "UP_APPROVAL_REQUIRED",
+            format!("`up` would {action}, and needs {how} to go on."),
+        )
+        .with("requires", flag)
+        .edit(format!("If the user agrees, run `up` again with {how}.")))
     }
 
     pub(super) async fn allow(&self, leave: Leave<'_>) -> Result<()> {
@@ -71,15 +87,23 @@ impl Up {
                 "let the build reach the network".to_owned(),
                 "allow_build_network = true".to_owned(),
             ),
-            Leave::Git(url) => (config.allow_git, format!("clone {url}"), "allow_git = true".to_owned()),
+            Leave::Git(url) => (
+                config.allow_git,
+                format!("clone {url}"),
+                "allow_git = true".to_owned(),
+            ),
             Leave::Folder(folder) => {
-                let allowed = config
-                    .source_dirs
-                    .iter()
-                    .any(|listed| listed.canonicalize().is_ok_and(|listed| folder.starts_with(listed)));
+                let allowed = config.source_dirs.iter().any(|listed| {
+                    listed
+                        .canonicalize()
+                        .is_ok_and(|listed| folder.starts_with(listed))
+                });
                 (
                     allowed,
-                    format!("read {}, which is outside its working folder", folder.display()),
+                    format!(
+                        "read {}, which is outside its working folder",
+                        folder.display()
+                    ),
                     list("source_dirs", &folder.to_string_lossy()),
                 )
             }
@@ -89,7 +113,10 @@ impl Up {
                 list("source_env", name),
             ),
             Leave::Check(origin) => (
-                config.check_origins.iter().any(|listed| listed.trim_end_matches('/') == origin),
+                config
+                    .check_origins
+                    .iter()
+                    .any(|listed| listed.trim_end_matches('/') == origin),
                 format!("send a check to {origin}"),
                 list("check_origins", origin),
             ),

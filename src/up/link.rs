@@ -15,15 +15,19 @@ fn path(folder: &Path) -> PathBuf {
 }
 
 fn unusable(folder: &Path, cause: impl std::fmt::Display) -> Failure {
-    Failure::new("INVALID_LINK", format!("{} cannot be used: {cause}.", path(folder).display()))
-        .edit("Correct it, or delete it and run `up` with the project's id.")
+    Failure::new(
+        "INVALID_LINK",
+        format!("{} cannot be used: {cause}.", path(folder).display()),
+    )
+    .edit("Correct it, or delete it and run `up` with the project's id.")
 }
 
 fn load(folder: &Path) -> Result<Map<String, Value>> {
     if !path(folder).exists() {
         return Ok(Map::new());
     }
-    let text = runcell_sdk::text::read(&path(folder), 1 << 20).map_err(|cause| unusable(folder, cause))?;
+    let text =
+        runcell_sdk::text::read(&path(folder), 1 << 20).map_err(|cause| unusable(folder, cause))?;
     serde_json::from_str(&text).map_err(|error| unusable(folder, error))
 }
 
@@ -32,22 +36,34 @@ pub fn read(folder: &Path, target: &str) -> Result<Option<String>> {
     let link = Value::from(load(folder)?);
     // `project_id` is the one that other tools read and people edit, so it wins for the platform that it was written for.
     let is_main = link["target"].as_str().is_none_or(|main| main == target);
-    Ok(if is_main { &link["project_id"] } else { &link["other_targets"][target] }.as_str().map(str::to_owned))
+    Ok(if is_main {
+        &link["project_id"]
+    } else {
+        &link["other_targets"][target]
+    }
+    .as_str()
+    .map(str::to_owned))
 }
 
 /// The link of the app that `folder` is, or is inside.
 pub fn find(folder: &Path, target: &str) -> Result<Option<String>> {
     // An `app.json` is often something else.
     let manifests = || Folder::MANIFESTS.iter().filter(|name| **name != "app.json");
-    let is_app = |folder: &&Path| path(folder).exists() || manifests().any(|name| folder.join(name).exists());
-    folder.ancestors().find(is_app).map_or(Ok(None), |app| read(app, target))
+    let is_app = |folder: &&Path| {
+        path(folder).exists() || manifests().any(|name| folder.join(name).exists())
+    };
+    folder
+        .ancestors()
+        .find(is_app)
+        .map_or(Ok(None), |app| read(app, target))
 }
 
 /// The key with which to create the folder's project. If the process dies before it has written the link, the next
 /// one finds this, and gets the same project.
 pub fn pending_key(folder: &Path) -> Result<String> {
     let path = writable(folder)?.with_file_name(PENDING);
-    write_private(&path, crate::new_id("up").as_bytes(), false).map_err(|error| unusable(folder, error))?;
+    write_private(&path, crate::new_id("up").as_bytes(), false)
+        .map_err(|error| unusable(folder, error))?;
     // Hashed, since whoever wrote the folder may have made it a link to another file.
     Ok(crate::platform::content::sha256(
         runcell_sdk::text::read(&path, 1 << 20).map_err(|cause| unusable(folder, cause))?,
@@ -55,7 +71,11 @@ pub fn pending_key(folder: &Path) -> Result<String> {
 }
 
 fn writable(folder: &Path) -> Result<PathBuf> {
-    if folder.join(".run402").is_symlink() { Err(unusable(folder, ".run402 is a symlink")) } else { Ok(path(folder)) }
+    if folder.join(".run402").is_symlink() {
+        Err(unusable(folder, ".run402 is a symlink"))
+    } else {
+        Ok(path(folder))
+    }
 }
 
 pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
@@ -64,11 +84,15 @@ pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
     if link["target"].as_str().is_none_or(|main| main == target) {
         (link["project_id"], link["target"]) = (project.into(), target.into());
     } else {
-        let mut others = link["other_targets"].as_object().cloned().unwrap_or_default();
+        let mut others = link["other_targets"]
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         others.insert(target.to_owned(), project.into());
         link["other_targets"] = others.into();
     }
-    write_private(&path, format!("{link:#}\n").as_bytes(), true).map_err(|error| unusable(folder, error))?;
+    write_private(&path, format!("{link:#}\n").as_bytes(), true)
+        .map_err(|error| unusable(folder, error))?;
     // There is none when the project was named.
     let _ = std::fs::remove_file(path.with_file_name(PENDING));
     Ok(())

@@ -9,7 +9,9 @@ use crate::Result;
 use crate::platform::secrets;
 use crate::platform::spec::{self, Spec, invalid, unsupported};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum BuildMode {
     Local,
@@ -77,7 +79,11 @@ pub struct Secret {
 
 impl Default for Secret {
     fn default() -> Self {
-        Self { required: true, source_env: None, _description: None }
+        Self {
+            required: true,
+            source_env: None,
+            _description: None,
+        }
     }
 }
 
@@ -145,7 +151,10 @@ struct Expect {
 
 impl Check {
     pub fn status(&self) -> Option<u16> {
-        self.expect.as_ref().map(|expect| expect.status).or(self.expected_status)
+        self.expect
+            .as_ref()
+            .map(|expect| expect.status)
+            .or(self.expected_status)
     }
 }
 
@@ -154,33 +163,65 @@ const NAME_PLACEHOLDER: &str = "${input.name}";
 impl Manifest {
     /// Reads an app manifest, or a `ReleaseSpec` alone. `name` is the one that `up` was given.
     pub fn read(mut json: Value, name: Option<&str>) -> Result<Self> {
-        let is_app = ["release", "spec_version", "app"].iter().any(|key| json.get(key).is_some());
+        let is_app = ["release", "spec_version", "app"]
+            .iter()
+            .any(|key| json.get(key).is_some());
         let mut manifest: Self = if is_app {
             spec::parse(json, "")?
         } else {
-            let verify =
-                json.as_object_mut().and_then(|fields| fields.shift_remove("verify")).unwrap_or_else(|| json!({}));
-            Self { verify: spec::parse(verify, "verify")?, spec: spec::parse(json, "")?, ..Self::default() }
+            let verify = json
+                .as_object_mut()
+                .and_then(|fields| fields.shift_remove("verify"))
+                .unwrap_or_else(|| json!({}));
+            Self {
+                verify: spec::parse(verify, "verify")?,
+                spec: spec::parse(json, "")?,
+                ..Self::default()
+            }
         };
         if is_app {
             manifest.spec = spec::parse(std::mem::take(&mut manifest.release).into(), "release")?;
         }
-        let name = name.or(manifest.app.id.as_deref()).unwrap_or_default().to_owned();
-        let Project { name: project_name, origin, .. } = &mut manifest.project;
+        let name = name
+            .or(manifest.app.id.as_deref())
+            .unwrap_or_default()
+            .to_owned();
+        let Project {
+            name: project_name,
+            origin,
+            ..
+        } = &mut manifest.project;
         for text in [project_name, &mut origin.subdomain].into_iter().flatten() {
             *text = text.replace(NAME_PLACEHOLDER, &name);
         }
         if let Some(subdomain) = origin.subdomain.clone() {
             if !spec::is_subdomain(&subdomain) {
-                return Err(invalid("project.origin.subdomain", "it must be small letters, digits and inner hyphens"));
+                return Err(invalid(
+                    "project.origin.subdomain",
+                    "it must be small letters, digits and inner hyphens",
+                ));
             }
             let subdomains = manifest.spec.subdomains.get_or_insert_default();
-            subdomains.set.as_mut().unwrap_or_else(|| subdomains.add.get_or_insert_default()).push(subdomain);
+            subdomains
+                .set
+                .as_mut()
+                .unwrap_or_else(|| subdomains.add.get_or_insert_default())
+                .push(subdomain);
         }
-        let required: Vec<_> =
-            manifest.secrets.iter().filter(|(_, secret)| secret.required).map(|(key, _)| key.clone()).collect();
+        let required: Vec<_> = manifest
+            .secrets
+            .iter()
+            .filter(|(_, secret)| secret.required)
+            .map(|(key, _)| key.clone())
+            .collect();
         if !required.is_empty() {
-            manifest.spec.secrets.get_or_insert_default().require.get_or_insert_default().extend(required);
+            manifest
+                .spec
+                .secrets
+                .get_or_insert_default()
+                .require
+                .get_or_insert_default()
+                .extend(required);
         }
         manifest.check().map(|()| manifest)
     }
@@ -189,17 +230,32 @@ impl Manifest {
         if self.spec_version.is_some_and(|version| version != 1) {
             return Err(invalid("spec_version", "it must be 1"));
         }
-        for (field, entries) in [("mailboxes", &self.resources.mailboxes), ("webhooks", &self.resources.webhooks)] {
+        for (field, entries) in [
+            ("mailboxes", &self.resources.mailboxes),
+            ("webhooks", &self.resources.webhooks),
+        ] {
             if !entries.is_empty() {
-                return Err(unsupported(&format!("resources.{field}"), "There is no email here."));
+                return Err(unsupported(
+                    &format!("resources.{field}"),
+                    "There is no email here.",
+                ));
             }
         }
         if let Some(key) = self.secrets.keys().find(|key| !secrets::is_name(key)) {
-            return Err(invalid(&format!("secrets.{key}"), format!("a name must be {}", secrets::NAME_RULE)));
+            return Err(invalid(
+                &format!("secrets.{key}"),
+                format!("a name must be {}", secrets::NAME_RULE),
+            ));
         }
-        if let Some(at) = self.commands().iter().position(|command| command.argv.is_empty() == command.shell.is_none())
+        if let Some(at) = self
+            .commands()
+            .iter()
+            .position(|command| command.argv.is_empty() == command.shell.is_none())
         {
-            return Err(invalid(&format!("build.commands[{at}]"), "give `argv` or `shell`"));
+            return Err(invalid(
+                &format!("build.commands[{at}]"),
+                "give `argv` or `shell`",
+            ));
         }
         if self.checks().len() > 200 {
             return Err(invalid("verify.http", "there may be 200 checks"));
@@ -207,7 +263,9 @@ impl Manifest {
         let is_whole = |check: &Check| {
             check.status().is_some()
                 && check.retries <= 60
-                && check.path.as_ref().map_or(check.url.is_some(), |path| path.starts_with('/') && check.url.is_none())
+                && check.path.as_ref().map_or(check.url.is_some(), |path| {
+                    path.starts_with('/') && check.url.is_none()
+                })
         };
         if let Some(at) = self.checks().iter().position(|check| !is_whole(check)) {
             return Err(invalid(
@@ -219,7 +277,10 @@ impl Manifest {
     }
 
     pub fn project_id(&self) -> Option<String> {
-        self.project.id.clone().or_else(|| self.spec.project_id.clone())
+        self.project
+            .id
+            .clone()
+            .or_else(|| self.spec.project_id.clone())
     }
 
     pub fn project_name(&self) -> Option<&str> {
@@ -242,7 +303,13 @@ impl Manifest {
     /// Those that it declares, and those that its release requires.
     pub fn secrets(&self) -> IndexMap<String, Secret> {
         let mut all = self.secrets.clone();
-        for key in self.spec.secrets.iter().flat_map(|secrets| &secrets.require).flatten() {
+        for key in self
+            .spec
+            .secrets
+            .iter()
+            .flat_map(|secrets| &secrets.require)
+            .flatten()
+        {
             all.entry(key.clone()).or_default().required = true;
         }
         all

@@ -111,7 +111,12 @@ pub struct Summary {
 impl Report {
     /// A step counts as failed until it ends.
     pub fn begin(&mut self, id: String) {
-        self.steps.push(Step { id, status: Done::Failed, detail: String::new(), log: String::new() });
+        self.steps.push(Step {
+            id,
+            status: Done::Failed,
+            detail: String::new(),
+            log: String::new(),
+        });
     }
 
     pub fn end(&mut self, status: Done, detail: impl ToString) {
@@ -121,39 +126,96 @@ impl Report {
     }
 
     pub fn log(&mut self, text: &str) {
-        self.steps.last_mut().into_iter().for_each(|step| step.log += text);
+        self.steps
+            .last_mut()
+            .into_iter()
+            .for_each(|step| step.log += text);
     }
 
     pub fn describe(&mut self, spec: &Spec) {
         let resources = &mut self.resources;
-        resources.functions = spec.given_functions().map(|(_, name, _)| name.clone()).collect();
-        resources.migrations = spec.migrations().iter().filter_map(|migration| migration.id.clone()).collect();
-        resources.routes =
-            spec.routes.iter().flat_map(|routes| &routes.replace).map(|route| route.pattern.clone()).collect();
-        resources.site_files = spec.site.as_ref().and_then(|site| site.replace.as_ref()).map_or(0, |files| files.len());
+        resources.functions = spec
+            .given_functions()
+            .map(|(_, name, _)| name.clone())
+            .collect();
+        resources.migrations = spec
+            .migrations()
+            .iter()
+            .filter_map(|migration| migration.id.clone())
+            .collect();
+        resources.routes = spec
+            .routes
+            .iter()
+            .flat_map(|routes| &routes.replace)
+            .map(|route| route.pattern.clone())
+            .collect();
+        resources.site_files = spec
+            .site
+            .as_ref()
+            .and_then(|site| site.replace.as_ref())
+            .map_or(0, |files| files.len());
     }
 
     pub fn deployed(&mut self, deployed: &Deployed, plan: &Plan) {
-        self.project.public_origin = deployed.urls.get("site").cloned().or(self.project.public_origin.take());
-        self.backup = json!(deployed.backup_id.as_ref().map(|id| json!({ "backup_id": id })));
+        self.project.public_origin = deployed
+            .urls
+            .get("site")
+            .cloned()
+            .or(self.project.public_origin.take());
+        self.backup = json!(
+            deployed
+                .backup_id
+                .as_ref()
+                .map(|id| json!({ "backup_id": id }))
+        );
         self.release = json!(deployed);
-        (self.release["plan_id"], self.release["summary"]) = (plan.plan_id.clone().into(), plan.summary.clone().into());
-        let keep_up =
-            deployed.hosting.clone().map(|why| NextAction::RunCliCommand { command: "runcell serve".to_owned(), why });
+        (self.release["plan_id"], self.release["summary"]) =
+            (plan.plan_id.clone().into(), plan.summary.clone().into());
+        let keep_up = deployed
+            .hosting
+            .clone()
+            .map(|why| NextAction::RunCliCommand {
+                command: "runcell serve".to_owned(),
+                why,
+            });
         self.next_actions.extend(keep_up);
     }
 
     pub fn finish(&mut self, outcome: Result<Status>) {
         self.status = outcome.unwrap_or_else(|mut failure| {
-            let waits = ["APPROVAL_REQUIRED", "WARNINGS_REQUIRE_CONFIRMATION", "PAYMENT_REQUIRED"]
-                .contains(&failure.code.as_str());
-            let is_blocked = failure.details.shift_remove(super::leave::BLOCKED).is_some() || waits;
-            self.end(if is_blocked { Done::Blocked } else { Done::Failed }, &failure.code);
-            self.diagnostics.push(failure.with("step", self.steps.last().map(|step| &step.id)));
-            if is_blocked { Status::Blocked } else { Status::Failed }
+            let waits = [
+                "APPROVAL_REQUIRED",
+                "WARNINGS_REQUIRE_CONFIRMATION",
+                "PAYMENT_REQUIRED",
+            ]
+            .contains(&failure.code.as_str());
+            let is_blocked = failure
+                .details
+                .shift_remove(super::leave::BLOCKED)
+                .is_some()
+                || waits;
+            self.end(
+                if is_blocked {
+                    Done::Blocked
+                } else {
+                    Done::Failed
+                },
+                &failure.code,
+            );
+            self.diagnostics
+                .push(failure.with("step", self.steps.last().map(|step| &step.id)));
+            if is_blocked {
+                Status::Blocked
+            } else {
+                Status::Failed
+            }
         });
         let mut actions = Vec::new();
-        for action in self.diagnostics.iter().flat_map(|diagnostic| &diagnostic.next_actions) {
+        for action in self
+            .diagnostics
+            .iter()
+            .flat_map(|diagnostic| &diagnostic.next_actions)
+        {
             if !actions.contains(action) {
                 actions.push(action.clone());
             }
@@ -174,7 +236,13 @@ impl Report {
             .flatten()
             .map(|warning| json!({ "code": warning["code"], "message": warning["message"] }))
             .collect();
-        let diagnostics: Vec<_> = self.diagnostics.iter().take(3).cloned().map(crate::results::bounded).collect();
+        let diagnostics: Vec<_> = self
+            .diagnostics
+            .iter()
+            .take(3)
+            .cloned()
+            .map(crate::results::bounded)
+            .collect();
         let app_result = json!({
             "kind": "run402.up.summary",
             "status": self.status,
@@ -188,7 +256,10 @@ impl Report {
             kind: self.kind,
             status: self.status,
             project: self.project.clone(),
-            diagnostics: diagnostics.iter().map(|diagnostic| json!(diagnostic)).collect(),
+            diagnostics: diagnostics
+                .iter()
+                .map(|diagnostic| json!(diagnostic))
+                .collect(),
             next_actions: self.next_actions.iter().take(8).cloned().collect(),
             result: json!({ "app_result": app_result }),
             result_ref: None,

@@ -28,7 +28,11 @@ enum Stamp {
 
 impl Stamp {
     fn of(about: &Metadata) -> Self {
-        if about.is_dir() { Self::Folder } else { Self::Other(about.ctime(), about.ctime_nsec(), about.ino()) }
+        if about.is_dir() {
+            Self::Folder
+        } else {
+            Self::Other(about.ctime(), about.ctime_nsec(), about.ino())
+        }
     }
 }
 
@@ -42,9 +46,21 @@ fn entries(root: &Path, left_out: &Path) -> impl Iterator<Item = io::Result<(Pat
     };
     let describe = move |entry: Result<walkdir::DirEntry, walkdir::Error>| {
         let entry = entry?;
-        Ok((entry.path().strip_prefix(root).map_err(io::Error::other)?.to_owned(), entry.path().symlink_metadata()?))
+        Ok((
+            entry
+                .path()
+                .strip_prefix(root)
+                .map_err(io::Error::other)?
+                .to_owned(),
+            entry.path().symlink_metadata()?,
+        ))
     };
-    walkdir::WalkDir::new(root).min_depth(1).follow_root_links(false).into_iter().filter_entry(is_wanted).map(describe)
+    walkdir::WalkDir::new(root)
+        .min_depth(1)
+        .follow_root_links(false)
+        .into_iter()
+        .filter_entry(is_wanted)
+        .map(describe)
 }
 
 /// Sockets, pipes and devices are left out.
@@ -55,7 +71,11 @@ fn copy_entry(from: &Path, to: &Path, about: &Metadata) -> io::Result<()> {
         std::os::unix::fs::symlink(fs::read_link(from)?, to)
     } else if about.is_file() {
         use std::os::unix::fs::OpenOptionsExt;
-        let mut copy = fs::File::options().write(true).create_new(true).mode(about.mode() & 0o777).open(to)?;
+        let mut copy = fs::File::options()
+            .write(true)
+            .create_new(true)
+            .mode(about.mode() & 0o777)
+            .open(to)?;
         io::copy(&mut fs::File::open(from)?, &mut copy)?;
         copy.set_modified(about.modified()?)
     } else {
@@ -66,11 +86,16 @@ fn copy_entry(from: &Path, to: &Path, about: &Metadata) -> io::Result<()> {
 /// Leaves `to` as it was or whole, and never writes through a symlink.
 fn replace_entry(from: &Path, to: &Path, about: &Metadata) -> io::Result<()> {
     if about.is_dir() {
-        return if to.symlink_metadata().is_ok_and(|there| there.is_dir()) { Ok(()) } else { fs::create_dir(to) };
+        return if to.symlink_metadata().is_ok_and(|there| there.is_dir()) {
+            Ok(())
+        } else {
+            fs::create_dir(to)
+        };
     }
     if about.is_file() || about.is_symlink() {
-        let draft =
-            tempfile::Builder::new().make_in(to.parent().unwrap_or(to), |draft| copy_entry(from, draft, about))?;
+        let draft = tempfile::Builder::new().make_in(to.parent().unwrap_or(to), |draft| {
+            copy_entry(from, draft, about)
+        })?;
         draft.persist(to)?;
     }
     Ok(())
@@ -78,19 +103,36 @@ fn replace_entry(from: &Path, to: &Path, about: &Metadata) -> io::Result<()> {
 
 impl Scratch {
     pub fn copy(original: &Path, home: &Path) -> io::Result<Self> {
-        let folder = tempfile::Builder::new().prefix("runcell-build-").tempdir()?;
-        let (real, home) = (folder.path().canonicalize()?, home.strip_prefix(original).unwrap_or(home).to_owned());
-        ["app", "home", "tmp"].iter().try_for_each(|name| fs::create_dir(real.join(name)))?;
+        let folder = tempfile::Builder::new()
+            .prefix("runcell-build-")
+            .tempdir()?;
+        let (real, home) = (
+            folder.path().canonicalize()?,
+            home.strip_prefix(original).unwrap_or(home).to_owned(),
+        );
+        ["app", "home", "tmp"]
+            .iter()
+            .try_for_each(|name| fs::create_dir(real.join(name)))?;
         let mut copied = BTreeMap::new();
         for entry in entries(original, &home) {
             let (path, about) = entry?;
             let to = real.join("app").join(&path);
             copy_entry(&original.join(&path), &to, &about)?;
-            copied.extend(to.symlink_metadata().ok().map(|about| (path, Stamp::of(&about))));
+            copied.extend(
+                to.symlink_metadata()
+                    .ok()
+                    .map(|about| (path, Stamp::of(&about))),
+            );
         }
         // A change within one tick of the file system's clock would leave the same stamp.
         std::thread::sleep(std::time::Duration::from_millis(12));
-        Ok(Self { folder, real, original: original.to_owned(), home, copied })
+        Ok(Self {
+            folder,
+            real,
+            original: original.to_owned(),
+            home,
+            copied,
+        })
     }
 
     pub fn root(&self) -> &Path {
@@ -111,7 +153,10 @@ impl Scratch {
         for entry in entries(&built, &self.home) {
             let (path, about) = entry?;
             let (before, now) = (self.copied.get(&path), Stamp::of(&about));
-            let (is_same, is_same_kind) = (before == Some(&now), (before == Some(&Stamp::Folder)) == about.is_dir());
+            let (is_same, is_same_kind) = (
+                before == Some(&now),
+                (before == Some(&Stamp::Folder)) == about.is_dir(),
+            );
             if is_same_kind {
                 self.copied.remove(&path);
             }
@@ -128,7 +173,9 @@ impl Scratch {
             };
         }
         for (path, about) in changed {
-            if let Err(error) = replace_entry(&built.join(&path), &self.original.join(&path), &about) {
+            if let Err(error) =
+                replace_entry(&built.join(&path), &self.original.join(&path), &about)
+            {
                 let _ = self.folder.keep();
                 let (path, kept) = (path.display(), built.display());
                 return Err(io::Error::other(format!(

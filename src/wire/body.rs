@@ -19,7 +19,9 @@ static BODY_BUDGET: Semaphore = Semaphore::const_new(256 << 10);
 /// The body's chunks. It fails once the client has been silent for too long.
 pub fn chunks(body: Body) -> impl Stream<Item = std::io::Result<Bytes>> {
     futures_util::stream::try_unfold(body.into_data_stream(), async |mut rest| {
-        let chunk = tokio::time::timeout(PATIENCE, rest.try_next()).await?.map_err(std::io::Error::other)?;
+        let chunk = tokio::time::timeout(PATIENCE, rest.try_next())
+            .await?
+            .map_err(std::io::Error::other)?;
         Ok(chunk.map(|chunk| (chunk, rest)))
     })
 }
@@ -34,11 +36,19 @@ impl AsRef<[u8]> for Held {
 
 pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
     let too_large = || {
-        Failure::new("REQUEST_TOO_LARGE", format!("The request's body is over {} MB.", limit >> 20))
-            .edit("Send less, or ship files with `up`.")
+        Failure::new(
+            "REQUEST_TOO_LARGE",
+            format!("The request's body is over {} MB.", limit >> 20),
+        )
+        .edit("Send less, or ship files with `up`.")
     };
-    let too_slow =
-        || Failure::new("REQUEST_TIMEOUT", "The request's body did not arrive in time.").retry("Send it again.");
+    let too_slow = || {
+        Failure::new(
+            "REQUEST_TIMEOUT",
+            "The request's body did not arrive in time.",
+        )
+        .retry("Send it again.")
+    };
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
@@ -57,7 +67,9 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
                     Failure::new("RATE_LIMITED", "The server is receiving too much at once.")
                         .retry("Try again in a moment.")
                 };
-                let more = BODY_BUDGET.try_acquire_many(chunk.len().div_ceil(1024) as u32).map_err(busy)?;
+                let more = BODY_BUDGET
+                    .try_acquire_many(chunk.len().div_ceil(1024) as u32)
+                    .map_err(busy)?;
                 match &mut held.1 {
                     Some(permit) => permit.merge(more),
                     none => *none = Some(more),
@@ -67,5 +79,7 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
         }
         Ok(Bytes::from_owner(held))
     };
-    tokio::time::timeout(BODY_TIME, read).await.unwrap_or_else(|_| Err(too_slow()))
+    tokio::time::timeout(BODY_TIME, read)
+        .await
+        .unwrap_or_else(|_| Err(too_slow()))
 }

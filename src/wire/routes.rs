@@ -20,8 +20,18 @@ pub struct Route {
     pub key: Option<KeyKind>,
 }
 
-const fn route(method: Method, path: &'static str, operation: &'static str, key: Option<KeyKind>) -> Route {
-    Route { method, path: std::borrow::Cow::Borrowed(path), operation: std::borrow::Cow::Borrowed(operation), key }
+const fn route(
+    method: Method,
+    path: &'static str,
+    operation: &'static str,
+    key: Option<KeyKind>,
+) -> Route {
+    Route {
+        method,
+        path: std::borrow::Cow::Borrowed(path),
+        operation: std::borrow::Cow::Borrowed(operation),
+        key,
+    }
 }
 
 pub static RUN402: [Route; 27] = [
@@ -30,28 +40,128 @@ pub static RUN402: [Route; 27] = [
     route(Method::POST, "/tiers/v1/{tier}", "tier.set", None),
     route(Method::POST, "/projects/v1", "projects.create", None),
     route(Method::GET, "/projects/v1", "projects.list", None),
-    route(Method::GET, "/projects/v1/{project_id}", "projects.get", None),
-    route(Method::DELETE, "/projects/v1/{project_id}", "projects.delete", Some(Service)),
-    route(Method::POST, "/projects/v1/admin/{project_id}/sql", "projects.sql", Some(Service)),
-    route(Method::GET, "/projects/v1/admin/{project_id}/schema", "projects.getSchema", Some(Service)),
-    route(Method::POST, "/projects/v1/admin/{project_id}/secrets", "secrets.set", Some(Service)),
-    route(Method::GET, "/projects/v1/admin/{project_id}/secrets", "secrets.list", Some(Service)),
-    route(Method::DELETE, "/projects/v1/admin/{project_id}/secrets/{key}", "secrets.delete", Some(Service)),
-    route(Method::GET, "/projects/v1/admin/{project_id}/functions", "functions.list", Some(Service)),
-    route(Method::GET, "/projects/v1/admin/{project_id}/functions/{name}/logs", "functions.logs", Some(Service)),
+    route(
+        Method::GET,
+        "/projects/v1/{project_id}",
+        "projects.get",
+        None,
+    ),
+    route(
+        Method::DELETE,
+        "/projects/v1/{project_id}",
+        "projects.delete",
+        Some(Service),
+    ),
+    route(
+        Method::POST,
+        "/projects/v1/admin/{project_id}/sql",
+        "projects.sql",
+        Some(Service),
+    ),
+    route(
+        Method::GET,
+        "/projects/v1/admin/{project_id}/schema",
+        "projects.getSchema",
+        Some(Service),
+    ),
+    route(
+        Method::POST,
+        "/projects/v1/admin/{project_id}/secrets",
+        "secrets.set",
+        Some(Service),
+    ),
+    route(
+        Method::GET,
+        "/projects/v1/admin/{project_id}/secrets",
+        "secrets.list",
+        Some(Service),
+    ),
+    route(
+        Method::DELETE,
+        "/projects/v1/admin/{project_id}/secrets/{key}",
+        "secrets.delete",
+        Some(Service),
+    ),
+    route(
+        Method::GET,
+        "/projects/v1/admin/{project_id}/functions",
+        "functions.list",
+        Some(Service),
+    ),
+    route(
+        Method::GET,
+        "/projects/v1/admin/{project_id}/functions/{name}/logs",
+        "functions.logs",
+        Some(Service),
+    ),
     route(Method::POST, "/apply/v1/plans", "plans.create", None),
-    route(Method::POST, "/apply/v1/plans/{plan_id}/commit", "plans.commit", None),
-    route(Method::POST, "/content/v1/plans", "content.plan", Some(Anon)),
-    route(Method::POST, "/content/v1/plans/{plan_id}/commit", "content.commit", Some(Anon)),
-    route(Method::GET, "/apply/v1/operations", "operations.list", Some(Anon)),
-    route(Method::GET, "/apply/v1/operations/{operation_id}", "operations.get", Some(Anon)),
-    route(Method::GET, "/apply/v1/operations/{operation_id}/events", "operations.get", Some(Anon)),
-    route(Method::GET, "/apply/v1/releases/active", "project.apply.getActiveRelease", Some(Anon)),
-    route(Method::GET, "/apply/v1/releases/{release_id}", "project.apply.getRelease", Some(Anon)),
-    route(Method::POST, "/apply/v1/releases/{release_id}/promote", "project.apply.rollback", None),
+    route(
+        Method::POST,
+        "/apply/v1/plans/{plan_id}/commit",
+        "plans.commit",
+        None,
+    ),
+    route(
+        Method::POST,
+        "/content/v1/plans",
+        "content.plan",
+        Some(Anon),
+    ),
+    route(
+        Method::POST,
+        "/content/v1/plans/{plan_id}/commit",
+        "content.commit",
+        Some(Anon),
+    ),
+    route(
+        Method::GET,
+        "/apply/v1/operations",
+        "operations.list",
+        Some(Anon),
+    ),
+    route(
+        Method::GET,
+        "/apply/v1/operations/{operation_id}",
+        "operations.get",
+        Some(Anon),
+    ),
+    route(
+        Method::GET,
+        "/apply/v1/operations/{operation_id}/events",
+        "operations.get",
+        Some(Anon),
+    ),
+    route(
+        Method::GET,
+        "/apply/v1/releases/active",
+        "project.apply.getActiveRelease",
+        Some(Anon),
+    ),
+    route(
+        Method::GET,
+        "/apply/v1/releases/{release_id}",
+        "project.apply.getRelease",
+        Some(Anon),
+    ),
+    route(
+        Method::POST,
+        "/apply/v1/releases/{release_id}/promote",
+        "project.apply.rollback",
+        None,
+    ),
     route(Method::GET, "/storage/v1/blobs", "assets.ls", Some(Service)),
-    route(Method::GET, "/storage/v1/blob/{key}", "assets.get", Some(Service)),
-    route(Method::DELETE, "/storage/v1/blob/{key}", "assets.rm", Some(Service)),
+    route(
+        Method::GET,
+        "/storage/v1/blob/{key}",
+        "assets.get",
+        Some(Service),
+    ),
+    route(
+        Method::DELETE,
+        "/storage/v1/blob/{key}",
+        "assets.rm",
+        Some(Service),
+    ),
 ];
 
 impl Route {
@@ -81,20 +191,31 @@ impl Route {
     }
 
     pub fn parameters(&self) -> impl Iterator<Item = &str> {
-        self.path.split('/').filter_map(|step| step.strip_prefix('{')?.strip_suffix('}'))
+        self.path
+            .split('/')
+            .filter_map(|step| step.strip_prefix('{')?.strip_suffix('}'))
     }
 
     /// The arguments in `path`, if it is this route's.
     pub fn capture(&self, path: &str) -> Option<Vec<(&str, String)>> {
         let steps = self.path.split('/').count();
-        let given: Vec<_> =
-            if self.path.ends_with("{key}") { path.splitn(steps, '/').collect() } else { path.split('/').collect() };
+        let given: Vec<_> = if self.path.ends_with("{key}") {
+            path.splitn(steps, '/').collect()
+        } else {
+            path.split('/').collect()
+        };
         let mut arguments = Vec::new();
         for (step, given) in self.path.split('/').zip(&given) {
-            match step.strip_prefix('{').and_then(|name| name.strip_suffix('}')) {
-                Some(name) if !given.is_empty() => {
-                    arguments.push((name, percent_encoding::percent_decode_str(given).decode_utf8_lossy().into_owned()))
-                }
+            match step
+                .strip_prefix('{')
+                .and_then(|name| name.strip_suffix('}'))
+            {
+                Some(name) if !given.is_empty() => arguments.push((
+                    name,
+                    percent_encoding::percent_decode_str(given)
+                        .decode_utf8_lossy()
+                        .into_owned(),
+                )),
                 _ if step == *given => {}
                 _ => return None,
             }

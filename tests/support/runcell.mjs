@@ -2,7 +2,16 @@
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { cpSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync, writeFileSync } from "node:fs";
+import {
+  cpSync,
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  realpathSync,
+  rmSync,
+  writeFileSync,
+} from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { after } from "node:test";
@@ -18,7 +27,10 @@ const cleanups = [];
 export const atEnd = (cleanup) => cleanups.push(cleanup);
 after(async () => {
   const failures = [];
-  for (const cleanup of cleanups.reverse()) await Promise.resolve().then(cleanup).catch((error) => failures.push(error));
+  for (const cleanup of cleanups.reverse())
+    await Promise.resolve()
+      .then(cleanup)
+      .catch((error) => failures.push(error));
   assert.ifError(failures[0]);
 });
 
@@ -32,7 +44,12 @@ export function folder(files = {}) {
 export function write(path, files) {
   for (const [name, content] of Object.entries(files)) {
     mkdirSync(dirname(join(path, name)), { recursive: true });
-    writeFileSync(join(path, name), typeof content === "string" || content instanceof Uint8Array ? content : JSON.stringify(content));
+    writeFileSync(
+      join(path, name),
+      typeof content === "string" || content instanceof Uint8Array
+        ? content
+        : JSON.stringify(content),
+    );
   }
   return path;
 }
@@ -40,7 +57,10 @@ export function write(path, files) {
 /** A copy of the example app. */
 export function notes() {
   const path = folder();
-  cpSync(join(root, "examples/notes"), path, { recursive: true, filter: (file) => !file.endsWith(".run402") });
+  cpSync(join(root, "examples/notes"), path, {
+    recursive: true,
+    filter: (file) => !file.endsWith(".run402"),
+  });
   return path;
 }
 
@@ -55,8 +75,11 @@ function environment(home, env) {
   if (!homes.has(home)) {
     homes.add(home);
     atEnd(() => {
-      const files = readdirSync(home, { recursive: true, withFileTypes: true }).filter((file) => file.isFile() && file.name !== "runcell.toml");
-      for (const { parentPath, name } of files) assertNoMarker(readFileSync(join(parentPath, name)), name);
+      const files = readdirSync(home, { recursive: true, withFileTypes: true }).filter(
+        (file) => file.isFile() && file.name !== "runcell.toml",
+      );
+      for (const { parentPath, name } of files)
+        assertNoMarker(readFileSync(join(parentPath, name)), name);
     });
   }
   return { PATH: process.env.PATH, HOME: process.env.HOME, RUNCELL_HOME: home, ...env };
@@ -71,7 +94,9 @@ export async function execute(program, args, { input = "", ...options } = {}) {
   child.stdin.on("error", () => {}).end(input);
   const [status] = await once(child, "close");
   const [stdout, stderr] = [out, err].map((chunks) => Buffer.concat(chunks).toString());
-  return Object.defineProperty({ status, stdout, stderr }, "json", { get: () => JSON.parse(stdout) });
+  return Object.defineProperty({ status, stdout, stderr }, "json", {
+    get: () => JSON.parse(stdout),
+  });
 }
 
 export async function cli(args, { home = folder(), env, ...options } = {}) {
@@ -95,11 +120,15 @@ export function start(args, { home = folder(), env, ...options } = {}) {
 export async function wrap(client) {
   const { tools } = await client.listTools();
   const call = async (name, args, options) => {
-    const result = await client.callTool({ name, arguments: args }, undefined, { timeout: 120_000, ...options });
+    const result = await client.callTool({ name, arguments: args }, undefined, {
+      timeout: 120_000,
+      ...options,
+    });
     assertNoMarker(result.content[0].text, name);
     assert.deepEqual(JSON.parse(result.content[0].text), result.structuredContent);
     assert.equal(Boolean(result.isError), "error" in result.structuredContent);
-    if (result.isError) assert.ok(result.structuredContent.error.next_actions.length > 0, result.content[0].text);
+    if (result.isError)
+      assert.ok(result.structuredContent.error.next_actions.length > 0, result.content[0].text);
     return result.structuredContent;
   };
   const run = (code, timeout_seconds = 30) => call("run", { code, timeout_seconds });
@@ -122,7 +151,10 @@ export async function wrap(client) {
 }
 
 /** Connects to `runcell mcp`, whose memory is capped so that a broken limit cannot take the machine. */
-export async function connect(args = [], { home = folder(), config, env, cwd = folder(), capabilities, prepare, program = [binary] } = {}) {
+export async function connect(
+  args = [],
+  { home = folder(), config, env, cwd = folder(), capabilities, prepare, program = [binary] } = {},
+) {
   if (config) write(home, { "runcell.toml": config });
   const transport = new StdioClientTransport({
     command: "sh",
@@ -158,7 +190,10 @@ function processInfo(pid) {
   try {
     const [, name, state] = readFileSync(`/proc/${pid}/stat`, "utf8").match(/\((.*)\) (.)/);
     const children = readdirSync(`/proc/${pid}/task`).flatMap((task) =>
-      readFileSync(`/proc/${pid}/task/${task}/children`, "utf8").split(" ").filter(Boolean).map(Number),
+      readFileSync(`/proc/${pid}/task/${task}/children`, "utf8")
+        .split(" ")
+        .filter(Boolean)
+        .map(Number),
     );
     return { pid, name, state, children };
   } catch {
@@ -167,21 +202,29 @@ function processInfo(pid) {
 }
 
 export const isAlive = (pid) => !["gone", "Z"].includes(processInfo(pid).state);
-export const descendants = (pid) => processInfo(pid).children.flatMap((child) => [processInfo(child), ...descendants(child)]);
+export const descendants = (pid) =>
+  processInfo(pid).children.flatMap((child) => [processInfo(child), ...descendants(child)]);
 export const cellsOf = (pid) => descendants(pid).filter(({ name }) => name === "runcell-cell");
 export const megabytes = (pid, field = "VmRSS") =>
-  Number(readFileSync(`/proc/${pid}/status`, "utf8").match(new RegExp(`${field}:\\s+(\\d+)`))[1]) / 1024;
+  Number(readFileSync(`/proc/${pid}/status`, "utf8").match(new RegExp(`${field}:\\s+(\\d+)`))[1]) /
+  1024;
 
 /** Asserts that `actual` has what `expected` has. A regular expression or a function stands for a kind of value. */
 export function like(actual, expected, path = "") {
-  const message = () => `at "${path}": ${JSON.stringify(actual)?.slice(0, 600)} is not like ${expected}`;
-  if (expected instanceof RegExp) return assert.ok(typeof actual === "string" && expected.test(actual), message());
+  const message = () =>
+    `at "${path}": ${JSON.stringify(actual)?.slice(0, 600)} is not like ${expected}`;
+  if (expected instanceof RegExp)
+    return assert.ok(typeof actual === "string" && expected.test(actual), message());
   if (typeof expected === "function") return assert.ok(expected(actual), message());
-  if (expected === null || typeof expected !== "object") return assert.equal(actual, expected, message());
+  if (expected === null || typeof expected !== "object")
+    return assert.equal(actual, expected, message());
   assert.ok(actual !== null && typeof actual === "object", message());
   if (Array.isArray(expected)) assert.equal(actual.length, expected.length, message());
   for (const [key, part] of Object.entries(expected)) {
-    assert.ok(part === undefined || key in actual, `at "${path}": no ${key} in ${JSON.stringify(actual).slice(0, 900)}`);
+    assert.ok(
+      part === undefined || key in actual,
+      `at "${path}": no ${key} in ${JSON.stringify(actual).slice(0, 900)}`,
+    );
     like(actual[key], part, `${path}.${key}`);
   }
 }

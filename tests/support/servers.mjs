@@ -12,14 +12,29 @@ export async function httpServer(handle = () => undefined) {
   const requests = [];
   const server = http.createServer(async (incoming, response) => {
     const bytes = Buffer.concat(await incoming.toArray().catch(() => []));
-    const request = { method: incoming.method, url: incoming.url, headers: incoming.headers, body: bytes.toString("latin1") };
+    const request = {
+      method: incoming.method,
+      url: incoming.url,
+      headers: incoming.headers,
+      body: bytes.toString("latin1"),
+    };
     requests.push(request);
     const send = (status, body, headers) => {
-      const isJson = body !== undefined && typeof body !== "string" && !(body instanceof Uint8Array);
-      response.writeHead(status, { "content-type": "application/json", ...headers }).end(isJson ? JSON.stringify(body) : body);
+      const isJson =
+        body !== undefined && typeof body !== "string" && !(body instanceof Uint8Array);
+      response
+        .writeHead(status, { "content-type": "application/json", ...headers })
+        .end(isJson ? JSON.stringify(body) : body);
     };
     const url = new URL(incoming.url, origin);
-    const result = await handle({ ...request, path: url.pathname, query: url.searchParams, bytes, send, response });
+    const result = await handle({
+      ...request,
+      path: url.pathname,
+      query: url.searchParams,
+      bytes,
+      send,
+      response,
+    });
     if (!response.headersSent) send(200, result ?? request);
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
@@ -29,10 +44,23 @@ export async function httpServer(handle = () => undefined) {
   return { origin, requests, close };
 }
 
-export const openapi = (origin, paths, rest) => ({ openapi: "3.0.3", info: { title: "Test", version: "1" }, servers: [{ url: origin }], paths, ...rest });
+export const openapi = (origin, paths, rest) => ({
+  openapi: "3.0.3",
+  info: { title: "Test", version: "1" },
+  servers: [{ url: origin }],
+  paths,
+  ...rest,
+});
 export const parameter = (name, place, schema = {}, rest) => ({ name, in: place, schema, ...rest });
-export const operation = (operationId, parameters = [], rest) => ({ operationId, parameters, responses: {}, ...rest });
-export const body = (schema, type = "application/json") => ({ requestBody: { content: { [type]: { schema } } } });
+export const operation = (operationId, parameters = [], rest) => ({
+  operationId,
+  parameters,
+  responses: {},
+  ...rest,
+});
+export const body = (schema, type = "application/json") => ({
+  requestBody: { content: { [type]: { schema } } },
+});
 
 export async function freePort() {
   const server = http.createServer();
@@ -51,7 +79,15 @@ export function unprivileged() {
   chmodSync(cwd, 0o777);
   atEnd(() => rmSync(cwd, { recursive: true, force: true }));
   const ids = process.getuid() === 0 ? { uid: 65534, gid: 65534 } : {};
-  return { cwd, env: { PATH: `${tool("")}:${process.env.PATH}`, HOME: cwd, USER: ids.uid ? "nobody" : process.env.USER }, ...ids };
+  return {
+    cwd,
+    env: {
+      PATH: `${tool("")}:${process.env.PATH}`,
+      HOME: cwd,
+      USER: ids.uid ? "nobody" : process.env.USER,
+    },
+    ...ids,
+  };
 }
 
 /** Starts a program, and stops it at the end. */

@@ -11,44 +11,108 @@ import { daemon, freePort, tool, unprivileged } from "./servers.mjs";
 /** Like a browser, it takes `*.localhost` to be this machine. It sends the path and headers exactly as given. */
 export async function request(url, { method = "GET", headers, body, path } = {}) {
   const { port, host, pathname, search } = new URL(url);
-  const options = { host: "127.0.0.1", port, path: path ?? pathname + search, method, agent: false };
+  const options = {
+    host: "127.0.0.1",
+    port,
+    path: path ?? pathname + search,
+    method,
+    agent: false,
+  };
   const isJson = typeof body === "object" && !(body instanceof Uint8Array);
-  const sent = http.request({ ...options, headers: { host, ...(isJson && { "content-type": "application/json" }), ...headers } });
+  const sent = http.request({
+    ...options,
+    headers: { host, ...(isJson && { "content-type": "application/json" }), ...headers },
+  });
   const [response] = await once(sent.end(isJson ? JSON.stringify(body) : body), "response");
   sent.on("error", () => {});
   const bytes = Buffer.concat(await response.toArray());
-  const result = { status: response.statusCode, headers: response.headers, bytes, text: bytes.toString() };
+  const result = {
+    status: response.statusCode,
+    headers: response.headers,
+    bytes,
+    text: bytes.toString(),
+  };
   return Object.defineProperty(result, "json", { get: () => JSON.parse(result.text) });
 }
 
 async function postgres() {
   const [options, port] = [unprivileged(), await freePort()];
-  const made = await execute(tool("initdb"), ["-D", "data", "-U", "postgres", "-A", "trust", "--no-sync", "-E", "UTF8"], options);
+  const made = await execute(
+    tool("initdb"),
+    ["-D", "data", "-U", "postgres", "-A", "trust", "--no-sync", "-E", "UTF8"],
+    options,
+  );
   assert.equal(made.status, 0, made.stderr);
-  write(options.cwd, { "data/pg_hba.conf": "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n" });
-  daemon(tool("postgres"), ["-D", "data", "-p", port, "-h", "127.0.0.1", "-k", "", "-F"], options, "SIGQUIT");
-  const psql = (...commands) => execute(tool("psql"), ["-h127.0.0.1", `-p${port}`, "-Upostgres", ...commands.map((sql) => `-c${sql}`)]);
+  write(options.cwd, {
+    "data/pg_hba.conf":
+      "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+  });
+  daemon(
+    tool("postgres"),
+    ["-D", "data", "-p", port, "-h", "127.0.0.1", "-k", "", "-F"],
+    options,
+    "SIGQUIT",
+  );
+  const psql = (...commands) =>
+    execute(tool("psql"), [
+      "-h127.0.0.1",
+      `-p${port}`,
+      "-Upostgres",
+      ...commands.map((sql) => `-c${sql}`),
+    ]);
   await eventually(async () => (await psql("select 1")).status === 0);
   // No superuser, as on a managed server.
-  await psql("create role runcell login createdb createrole password 'pg-MARKER-password'", "create database runcell owner runcell");
+  await psql(
+    "create role runcell login createdb createrole password 'pg-MARKER-password'",
+    "create database runcell owner runcell",
+  );
   return `postgres://runcell:pg-MARKER-password@127.0.0.1:${port}/runcell`;
 }
 
 async function s3() {
-  const cwd = folder({ "s3.json": { identities: [{ name: "a", credentials: [{ accessKey: "key", secretKey: "s3-MARKER-key" }], actions: ["Admin", "Read", "Write", "List"] }] } });
+  const cwd = folder({
+    "s3.json": {
+      identities: [
+        {
+          name: "a",
+          credentials: [{ accessKey: "key", secretKey: "s3-MARKER-key" }],
+          actions: ["Admin", "Read", "Write", "List"],
+        },
+      ],
+    },
+  });
   const ports = {};
   for (const part of ["master", "volume", "filer", "s3"]) {
     ports[`${part}.port`] = await freePort();
     ports[`${part}.port.grpc`] = await freePort();
   }
   const flags = Object.entries(ports).map(([name, port]) => `-${name}=${port}`);
-  const quiet = ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.volumeSizeLimitMB=64", "-volume.max=100", "-master.telemetry=false", "-s3.port.iceberg=0"];
-  daemon(tool("weed"), ["server", "-dir=.", "-s3", "-s3.config=s3.json", ...quiet, ...flags], { cwd });
+  const quiet = [
+    "-ip=127.0.0.1",
+    "-ip.bind=127.0.0.1",
+    "-master.volumeSizeLimitMB=64",
+    "-volume.max=100",
+    "-master.telemetry=false",
+    "-s3.port.iceberg=0",
+  ];
+  daemon(tool("weed"), ["server", "-dir=.", "-s3", "-s3.config=s3.json", ...quiet, ...flags], {
+    cwd,
+  });
   const filer = `http://127.0.0.1:${ports["filer.port"]}`;
   const endpoint = `http://127.0.0.1:${ports["s3.port"]}`;
-  await eventually(async () => (await request(`${filer}/buckets/files/first`, { method: "PUT", body: "1" })).status < 300, 60);
+  await eventually(
+    async () =>
+      (await request(`${filer}/buckets/files/first`, { method: "PUT", body: "1" })).status < 300,
+    60,
+  );
   await eventually(() => request(endpoint));
-  return { AWS_ENDPOINT: endpoint, AWS_ALLOW_HTTP: "true", AWS_ACCESS_KEY_ID: "key", AWS_SECRET_ACCESS_KEY: "s3-MARKER-key", AWS_REGION: "us-east-1" };
+  return {
+    AWS_ENDPOINT: endpoint,
+    AWS_ALLOW_HTTP: "true",
+    AWS_ACCESS_KEY_ID: "key",
+    AWS_SECRET_ACCESS_KEY: "s3-MARKER-key",
+    AWS_REGION: "us-east-1",
+  };
 }
 
 /** For each kind of store, what starts it and returns runcell's environment. */
@@ -56,7 +120,12 @@ export const stores = {
   embedded: async () => ({}),
   async shared() {
     const [database, aws] = await Promise.all([postgres(), s3()]);
-    return { RUNCELL_DATABASE: database, RUNCELL_BLOBS: "s3://files/runcell", RUNCELL_MASTER_KEY: "master-MARKER-key-of-32-characters", ...aws };
+    return {
+      RUNCELL_DATABASE: database,
+      RUNCELL_BLOBS: "s3://files/runcell",
+      RUNCELL_MASTER_KEY: "master-MARKER-key-of-32-characters",
+      ...aws,
+    };
   },
 };
 
@@ -76,6 +145,16 @@ export async function serve({ home = folder(), env, config, args = [], port } = 
   assert.equal(child.exitCode, null, child.log);
   const origin = `http://127.0.0.1:${port}`;
   const command = (words, options) => cli(words, { home, env, ...options });
-  const token = async (role, org, ...more) => (await command(["tokens", "create", "--role", role, "--org", org, "--json", ...more])).json;
-  return { child, home, port, origin, command, token, connect: (secret, options) => connectHttp(origin, secret, options), store: join(home, "platform.db") };
+  const token = async (role, org, ...more) =>
+    (await command(["tokens", "create", "--role", role, "--org", org, "--json", ...more])).json;
+  return {
+    child,
+    home,
+    port,
+    origin,
+    command,
+    token,
+    connect: (secret, options) => connectHttp(origin, secret, options),
+    store: join(home, "platform.db"),
+  };
 }

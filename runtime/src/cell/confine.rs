@@ -32,8 +32,19 @@ pub enum Error {
 }
 
 pub fn lower(resource: Resource, to: u64) -> Result<(), Error> {
-    let limit = Some(getrlimit(resource).maximum.map_or(to, |maximum| maximum.min(to)));
-    setrlimit(resource, Rlimit { current: limit, maximum: limit }).map_err(Error::Limit)
+    let limit = Some(
+        getrlimit(resource)
+            .maximum
+            .map_or(to, |maximum| maximum.min(to)),
+    );
+    setrlimit(
+        resource,
+        Rlimit {
+            current: limit,
+            maximum: limit,
+        },
+    )
+    .map_err(Error::Limit)
 }
 
 #[cfg(target_os = "linux")]
@@ -45,7 +56,8 @@ mod linux {
     use rustix::process::Signal;
     use rustix::thread::{CapabilitySet, CapabilitySets};
     use seccompiler::{
-        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+        SeccompRule,
     };
 
     use super::{Error, Pid, Profile, Resource, lower, system};
@@ -65,7 +77,10 @@ mod linux {
             // V8 enforces the memory limit. This is the ceiling for what it does not count, or counts too late: the
             // young generation, a collection's working space, compilers, ICU and replies on their way in.
             let limit = u64::from(profile.memory_mb) << 20;
-            lower(Resource::Data, data_bytes().ok_or(Error::Measure)? + 2 * limit + (96 << 20))?;
+            lower(
+                Resource::Data,
+                data_bytes().ok_or(Error::Measure)? + 2 * limit + (96 << 20),
+            )?;
 
             drop_privileges()?;
 
@@ -76,7 +91,10 @@ mod linux {
                 .scope(Scope::from_all(ABI::V6))?
                 .create()?
                 .restrict_self()?;
-            Ok(Self { filter: filter()?, landlock: status.ruleset != RulesetStatus::NotEnforced })
+            Ok(Self {
+                filter: filter()?,
+                landlock: status.ruleset != RulesetStatus::NotEnforced,
+            })
         }
 
         /// Returns the names of the layers in force.
@@ -87,34 +105,65 @@ mod linux {
             }
             system::set_name(c"runcell-cell");
             system::close_standard_streams();
-            for instruction in self.filter.iter_mut().filter(|instruction| instruction.k == OWN_PID) {
+            for instruction in self
+                .filter
+                .iter_mut()
+                .filter(|instruction| instruction.k == OWN_PID)
+            {
                 instruction.k = std::process::id();
             }
             seccompiler::apply_filter(&self.filter)?;
-            Ok(if self.landlock { &["seccomp", "landlock", "rlimits"] } else { &["seccomp", "rlimits"] })
+            Ok(if self.landlock {
+                &["seccomp", "landlock", "rlimits"]
+            } else {
+                &["seccomp", "rlimits"]
+            })
         }
     }
 
     pub fn drop_privileges() -> Result<(), Error> {
         let none = CapabilitySet::empty();
-        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
-            .and_then(|()| rustix::thread::set_no_new_privs(true))
-            .map_err(Error::Privileges)
+        rustix::thread::set_capabilities(
+            None,
+            CapabilitySets {
+                effective: none,
+                permitted: none,
+                inheritable: none,
+            },
+        )
+        .and_then(|()| rustix::thread::set_no_new_privs(true))
+        .map_err(Error::Privileges)
     }
 
     fn data_bytes() -> Option<u64> {
         let status = std::fs::read_to_string("/proc/self/status").ok()?;
-        let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmData:"))?.split_whitespace().next()?;
+        let kilobytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmData:"))?
+            .split_whitespace()
+            .next()?;
         Some(kilobytes.parse::<u64>().ok()? << 10)
     }
 
     /// Every system call that is not listed here fails with `EPERM`.
     fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
         let when = |argument, operator, value: i64| {
-            SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value as u64)?])
+            SeccompRule::new(vec![SeccompCondition::new(
+                argument,
+                SeccompCmpArgLen::Dword,
+                operator,
+                value as u64,
+            )?])
         };
-        let mapping_kind = SeccompCmpOp::MaskedEq((libc::MAP_TYPE | libc::MAP_GROWSDOWN | libc::MAP_HUGETLB) as u64);
-        let advice = [libc::MADV_DONTNEED, libc::MADV_FREE, libc::MADV_DONTFORK, libc::MADV_HUGEPAGE];
+        let mapping_kind = SeccompCmpOp::MaskedEq(
+            (libc::MAP_TYPE | libc::MAP_GROWSDOWN | libc::MAP_HUGETLB) as u64,
+        );
+        let advice = [
+            libc::MADV_DONTNEED,
+            libc::MADV_FREE,
+            libc::MADV_DONTFORK,
+            libc::MADV_HUGEPAGE,
+        ];
         let advice = advice.map(|advice| when(2, SeccompCmpOp::Eq, advice.into()));
         let allowed = [
             // The socket, which is the only descriptor.
@@ -123,15 +172,28 @@ mod linux {
             (libc::SYS_writev, vec![]),
             (libc::SYS_ppoll, vec![]),
             // The heap and compiled code. Shared, stack and hugetlb mappings would not count against the data limit.
-            (libc::SYS_mmap, vec![when(3, mapping_kind, libc::MAP_PRIVATE.into())?]),
+            (
+                libc::SYS_mmap,
+                vec![when(3, mapping_kind, libc::MAP_PRIVATE.into())?],
+            ),
             (libc::SYS_munmap, vec![]),
             (libc::SYS_mremap, vec![]),
             (libc::SYS_mprotect, vec![]),
             (libc::SYS_pkey_mprotect, vec![]),
             (libc::SYS_brk, vec![]),
-            (libc::SYS_madvise, advice.into_iter().collect::<Result<_, _>>()?),
+            (
+                libc::SYS_madvise,
+                advice.into_iter().collect::<Result<_, _>>()?,
+            ),
             // One-time initialisation in libc and ICU wakes its waiters, even when there are none.
-            (libc::SYS_futex, vec![when(1, SeccompCmpOp::Eq, (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG).into())?]),
+            (
+                libc::SYS_futex,
+                vec![when(
+                    1,
+                    SeccompCmpOp::Eq,
+                    (libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG).into(),
+                )?],
+            ),
             // `Date`, where the vDSO cannot answer.
             (libc::SYS_clock_gettime, vec![]),
             (libc::SYS_gettimeofday, vec![]),
@@ -141,7 +203,10 @@ mod linux {
             (libc::SYS_getpid, vec![]),
             (libc::SYS_gettid, vec![]),
             (libc::SYS_rt_sigprocmask, vec![]),
-            (libc::SYS_tgkill, vec![when(0, SeccompCmpOp::Eq, OWN_PID.into())?]),
+            (
+                libc::SYS_tgkill,
+                vec![when(0, SeccompCmpOp::Eq, OWN_PID.into())?],
+            ),
             // A wait that a debugger or a suspend interrupted.
             (libc::SYS_restart_syscall, vec![]),
             (libc::SYS_exit_group, vec![]),
@@ -149,11 +214,23 @@ mod linux {
         let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
         let architecture = std::env::consts::ARCH.try_into()?;
         let mut program: BpfProgram =
-            SeccompFilter::new(allowed.into(), refuse, SeccompAction::Allow, architecture)?.try_into()?;
+            SeccompFilter::new(allowed.into(), refuse, SeccompAction::Allow, architecture)?
+                .try_into()?;
         // To cache its answers, the kernel first runs a filter for every call number. That takes longer than the cache
         // saves in a cell's life, and it gives up at an instruction that loads an argument.
-        let (code, k) = (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, std::mem::offset_of!(libc::seccomp_data, args));
-        program.insert(0, seccompiler::sock_filter { code: code as u16, jt: 0, jf: 0, k: k as u32 });
+        let (code, k) = (
+            libc::BPF_LD | libc::BPF_W | libc::BPF_ABS,
+            std::mem::offset_of!(libc::seccomp_data, args),
+        );
+        program.insert(
+            0,
+            seccompiler::sock_filter {
+                code: code as u16,
+                jt: 0,
+                jf: 0,
+                k: k as u32,
+            },
+        );
         Ok(program)
     }
 }
@@ -176,7 +253,9 @@ impl Confinement {
             }
             system::exit()
         };
-        std::thread::Builder::new().spawn(watch).map_err(|_| Error::Orphaned)?;
+        std::thread::Builder::new()
+            .spawn(watch)
+            .map_err(|_| Error::Orphaned)?;
         system::close_standard_streams();
         let profile = c"(version 1) (deny default) (allow dynamic-code-generation) (allow signal (target self))";
         system::enter_seatbelt(profile).map_err(Error::Seatbelt)?;

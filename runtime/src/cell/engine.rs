@@ -76,18 +76,42 @@ impl Engine {
             extensions: vec![Extension {
                 name: "runcell",
                 ops: Cow::Borrowed(ops::ALL),
-                esm_files: [MODULES, if profile.functions { FUNCTION_MODULES } else { &[] }].concat().into(),
-                esm_entry_point: Some(if profile.functions { "runcell:/function.js" } else { "runcell:/main.js" }),
+                esm_files: [
+                    MODULES,
+                    if profile.functions {
+                        FUNCTION_MODULES
+                    } else {
+                        &[]
+                    },
+                ]
+                .concat()
+                .into(),
+                esm_entry_point: Some(if profile.functions {
+                    "runcell:/function.js"
+                } else {
+                    "runcell:/main.js"
+                }),
                 ..Extension::default()
             }],
             ..RuntimeOptions::default()
         });
         hooks::install(runtime.v8_isolate());
-        runtime.v8_isolate().set_capture_stack_trace_for_uncaught_exceptions(false, 0);
-        runtime.v8_isolate().set_prepare_stack_trace_callback(stack::format);
-        runtime.v8_isolate().set_host_import_module_with_phase_dynamically_callback(refuse_import);
+        runtime
+            .v8_isolate()
+            .set_capture_stack_trace_for_uncaught_exceptions(false, 0);
+        runtime
+            .v8_isolate()
+            .set_prepare_stack_trace_callback(stack::format);
+        runtime
+            .v8_isolate()
+            .set_host_import_module_with_phase_dynamically_callback(refuse_import);
         let driver = runtime.op_state().borrow_mut().take();
-        Self { profile, runtime, driver, rehearsals: 0 }
+        Self {
+            profile,
+            runtime,
+            driver,
+            rehearsals: 0,
+        }
     }
 
     /// Runs a snippet of our own that takes the usual paths. It changes nothing that another snippet could see.
@@ -95,14 +119,29 @@ impl Engine {
         // A real snippet brings names and shapes that V8 has not seen, which take other paths than known ones.
         self.rehearsals += 1;
         let suffix = format!("_{}", self.rehearsals);
-        link::rehearse(include_str!("../../js/rehearsal.json").replace("_0", &suffix), || {
-            if !self.profile.functions {
-                return self.run_snippet(&include_str!("../../js/rehearsal.ts").replace("_0", &suffix));
-            }
-            let files = [("index.ts".to_owned(), include_str!("../../js/rehearsal-function.ts").to_owned())].into();
-            let head = br#"{"env":{},"method":"POST","url":"http://localhost/?id=1","headers":[["host","localhost"]]}"#;
-            self.run_function(&Program { entry: "index.ts".to_owned(), files }, Some((head, b"{}")));
-        });
+        link::rehearse(
+            include_str!("../../js/rehearsal.json").replace("_0", &suffix),
+            || {
+                if !self.profile.functions {
+                    return self.run_snippet(
+                        &include_str!("../../js/rehearsal.ts").replace("_0", &suffix),
+                    );
+                }
+                let files = [(
+                    "index.ts".to_owned(),
+                    include_str!("../../js/rehearsal-function.ts").to_owned(),
+                )]
+                .into();
+                let head = br#"{"env":{},"method":"POST","url":"http://localhost/?id=1","headers":[["host","localhost"]]}"#;
+                self.run_function(
+                    &Program {
+                        entry: "index.ts".to_owned(),
+                        files,
+                    },
+                    Some((head, b"{}")),
+                );
+            },
+        );
     }
 
     /// Answers a request, given as its head and its body. Without one, only checks that the program can be linked.
@@ -113,8 +152,14 @@ impl Engine {
             (Err(fault), _) => link::fail(&fault),
             (Ok(_), None) => link::finish(&[]),
             (Ok(entry), Some((head, body))) => {
-                state.borrow_mut().put(ops::Entry(v8::Global::new(scope, entry)));
-                let job = [text(scope, head).into(), ops::byte_array(scope, body), entry.get_module_namespace()];
+                state
+                    .borrow_mut()
+                    .put(ops::Entry(v8::Global::new(scope, entry)));
+                let job = [
+                    text(scope, head).into(),
+                    ops::byte_array(scope, body),
+                    entry.get_module_namespace(),
+                ];
                 drive(scope, &self.driver, &job);
             }
         }
@@ -128,10 +173,28 @@ impl Engine {
         stack::register(SNIPPET, compiled.positions);
         deno_core::scope!(scope, self.runtime);
         v8::tc_scope!(let scope, scope);
-        let (name, source) = (text(scope, SNIPPET.as_bytes()), text(scope, compiled.code.as_bytes()));
-        let origin = v8::ScriptOrigin::new(scope, name.into(), 0, 0, false, 0, None, false, false, false, None);
+        let (name, source) = (
+            text(scope, SNIPPET.as_bytes()),
+            text(scope, compiled.code.as_bytes()),
+        );
+        let origin = v8::ScriptOrigin::new(
+            scope,
+            name.into(),
+            0,
+            0,
+            false,
+            0,
+            None,
+            false,
+            false,
+            false,
+            None,
+        );
         // A snippet calls nearly every function that it has, and compiling one later means parsing it twice.
-        let (mut source, eager) = (Source::new(source, Some(&origin)), CompileOptions::EagerCompile);
+        let (mut source, eager) = (
+            Source::new(source, Some(&origin)),
+            CompileOptions::EagerCompile,
+        );
         match v8::script_compiler::compile(scope, &mut source, eager, NoCacheReason::NoReason)
             .and_then(|script| script.run(scope))
         {
@@ -145,26 +208,44 @@ impl Engine {
     }
 }
 
-pub fn syntax_error(scope: &mut v8::PinScope<'_, '_>, message: Option<v8::Local<'_, v8::Message>>) -> Fault {
-    let Some(message) = message else { return compile::too_deep().at(Position::START) };
+pub fn syntax_error(
+    scope: &mut v8::PinScope<'_, '_>,
+    message: Option<v8::Local<'_, v8::Message>>,
+) -> Fault {
+    let Some(message) = message else {
+        return compile::too_deep().at(Position::START);
+    };
     let text = message.get(scope).to_rust_string_lossy(scope);
-    let script = message.get_script_resource_name(scope).map(|name| name.to_rust_string_lossy(scope));
+    let script = message
+        .get_script_resource_name(scope)
+        .map(|name| name.to_rust_string_lossy(scope));
     let line = message.get_line_number(scope).unwrap_or(1);
-    let position = script.and_then(|script| stack::locate(&script, line, message.get_start_column()));
-    compile::syntax_error(text.trim_start_matches("Uncaught ").trim_start_matches("SyntaxError: "))
-        .at(position.unwrap_or(Position::START))
+    let position =
+        script.and_then(|script| stack::locate(&script, line, message.get_start_column()));
+    compile::syntax_error(
+        text.trim_start_matches("Uncaught ")
+            .trim_start_matches("SyntaxError: "),
+    )
+    .at(position.unwrap_or(Position::START))
 }
 
 /// The event loop. It blocks on the socket itself, which saves a wake-up on each call.
 fn drive(scope: &mut v8::PinScope<'_, '_>, driver: &Driver, job: &[v8::Local<'_, v8::Value>]) {
     let receiver = v8::undefined(scope).into();
-    let [start, turn, settle] = [&driver.start, &driver.turn, &driver.settle].map(|f| v8::Local::new(scope, f));
+    let [start, turn, settle] =
+        [&driver.start, &driver.turn, &driver.settle].map(|f| v8::Local::new(scope, f));
     start.call(scope, receiver, job);
     loop {
         v8::scope!(let scope, scope);
         scope.perform_microtask_checkpoint();
-        let Some(wait_ms) = turn.call(scope, receiver, &[]).and_then(|wait| wait.number_value(scope)) else {
-            return link::fail(&Fault::new("RUN_EXCEPTION", "The snippet broke a built-in that the runtime needs."));
+        let Some(wait_ms) = turn
+            .call(scope, receiver, &[])
+            .and_then(|wait| wait.number_value(scope))
+        else {
+            return link::fail(&Fault::new(
+                "RUN_EXCEPTION",
+                "The snippet broke a built-in that the runtime needs.",
+            ));
         };
         if wait_ms < 0.0 {
             return;
@@ -180,7 +261,11 @@ fn drive(scope: &mut v8::PinScope<'_, '_>, driver: &Driver, job: &[v8::Local<'_,
 }
 
 /// The arguments of `settle`: the call's id, how to read the body, the body, and the envelope.
-fn reply<'s>(scope: &mut v8::PinScope<'s, '_>, header: Header, mut body: Vec<u8>) -> [v8::Local<'s, v8::Value>; 4] {
+fn reply<'s>(
+    scope: &mut v8::PinScope<'s, '_>,
+    header: Header,
+    mut body: Vec<u8>,
+) -> [v8::Local<'s, v8::Value>; 4] {
     let envelope: Vec<u8> = body.drain(..header.split as usize).collect();
     let encoding = match Encoding::from_byte(header.tag).unwrap_or(Encoding::Bytes) {
         Encoding::Json if !has_long_integer(&body) => Encoding::Doubles,
@@ -196,7 +281,8 @@ fn reply<'s>(scope: &mut v8::PinScope<'s, '_>, header: Header, mut body: Vec<u8>
         }
         _ => text(scope, &body).into(),
     };
-    let [id, encoding] = [header.id, encoding as u32].map(|n| v8::Integer::new_from_unsigned(scope, n).into());
+    let [id, encoding] =
+        [header.id, encoding as u32].map(|n| v8::Integer::new_from_unsigned(scope, n).into());
     [id, encoding, body, text(scope, &envelope).into()]
 }
 
@@ -207,9 +293,21 @@ fn has_long_integer(json: &[u8]) -> bool {
     let mut index = DIGITS - 1;
     while let Some(byte) = json.get(index) {
         if byte.is_ascii_digit() {
-            let start = index - json[..index].iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-            index += json[index..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-            if index - start >= DIGITS && json[..start].last().is_none_or(|byte| b":,[- \t\r\n".contains(byte)) {
+            let start = index
+                - json[..index]
+                    .iter()
+                    .rev()
+                    .take_while(|byte| byte.is_ascii_digit())
+                    .count();
+            index += json[index..]
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count();
+            if index - start >= DIGITS
+                && json[..start]
+                    .last()
+                    .is_none_or(|byte| b":,[- \t\r\n".contains(byte))
+            {
                 return true;
             }
         }
@@ -219,7 +317,8 @@ fn has_long_integer(json: &[u8]) -> bool {
 }
 
 pub fn text<'s>(scope: &v8::PinScope<'s, '_>, utf8: &[u8]) -> v8::Local<'s, v8::String> {
-    v8::String::new_from_utf8(scope, utf8, v8::NewStringType::Normal).unwrap_or_else(|| system::die(Kind::OutOfMemory))
+    v8::String::new_from_utf8(scope, utf8, v8::NewStringType::Normal)
+        .unwrap_or_else(|| system::die(Kind::OutOfMemory))
 }
 
 /// The compiler refuses `import()`, so only `eval` gets here.
@@ -247,7 +346,9 @@ mod tests {
             let json = |number| format!("[{}1,{number}]", " ".repeat(padding));
             assert!(has_long_integer(json("9007199254740993").as_bytes()));
             assert!(has_long_integer(json("-9007199254740993").as_bytes()));
-            assert!(!has_long_integer(json("900719925474099,900719925474099").as_bytes()));
+            assert!(!has_long_integer(
+                json("900719925474099,900719925474099").as_bytes()
+            ));
             assert!(!has_long_integer(json("0.30000000000000004").as_bytes()));
         }
         assert!(has_long_integer(b"9007199254740993"));

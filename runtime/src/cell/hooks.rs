@@ -37,8 +37,12 @@ pub fn buffer_allocator(limit: usize) -> v8::UniqueRef<v8::Allocator> {
         unsafe { libc::free(data) };
     }
     unsafe extern "C" fn drop(_: *const ()) {}
-    static TABLE: v8::RustAllocatorVtable<()> =
-        v8::RustAllocatorVtable { allocate, allocate_uninitialized: allocate, free, drop };
+    static TABLE: v8::RustAllocatorVtable<()> = v8::RustAllocatorVtable {
+        allocate,
+        allocate_uninitialized: allocate,
+        free,
+        drop,
+    };
 
     LIMIT.set(limit);
     // SAFETY: the handle is a static that the functions never read.
@@ -76,7 +80,11 @@ pub fn install(isolate: &mut v8::Isolate) {
         });
     }
     isolate.set_oom_error_handler(out_of_memory);
-    isolate.add_gc_epilogue_callback(collected, std::ptr::null_mut(), v8::GCType::kGCTypeMarkSweepCompact);
+    isolate.add_gc_epilogue_callback(
+        collected,
+        std::ptr::null_mut(),
+        v8::GCType::kGCTypeMarkSweepCompact,
+    );
     isolate.set_promise_reject_callback(rejected);
 }
 
@@ -88,12 +96,21 @@ pub fn enforce_limit(isolate: &mut v8::Isolate) {
 }
 
 /// The first rejected promise that nothing has handled.
-pub fn unhandled_rejection<'s>(scope: &mut v8::PinScope<'s, '_>) -> Option<v8::Local<'s, v8::Promise>> {
-    REJECTED.take().iter().map(|promise| v8::Local::new(scope, promise)).find(|promise| !promise.has_handler())
+pub fn unhandled_rejection<'s>(
+    scope: &mut v8::PinScope<'s, '_>,
+) -> Option<v8::Local<'s, v8::Promise>> {
+    REJECTED
+        .take()
+        .iter()
+        .map(|promise| v8::Local::new(scope, promise))
+        .find(|promise| !promise.has_handler())
 }
 
 /// Gives a scope to a function that V8 has called with a context alone.
-pub fn in_callback<'s, T>(context: v8::Local<'s, v8::Context>, work: impl FnOnce(&mut v8::PinScope<'s, '_>) -> T) -> T {
+pub fn in_callback<'s, T>(
+    context: v8::Local<'s, v8::Context>,
+    work: impl FnOnce(&mut v8::PinScope<'s, '_>) -> T,
+) -> T {
     v8::callback_scope!(unsafe scope, context);
     work(scope)
 }

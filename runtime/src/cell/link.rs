@@ -73,7 +73,13 @@ pub fn log(level: u8, mut line: String) {
     limits::clip(&mut line, limits::LOG_LINE_BYTES);
     LINK.with_borrow_mut(|link| {
         link.lines += 1;
-        link.send(Header { tag: level, ..Header::new(Kind::Log, line.len()) }, line.as_bytes());
+        link.send(
+            Header {
+                tag: level,
+                ..Header::new(Kind::Log, line.len())
+            },
+            line.as_bytes(),
+        );
     });
 }
 
@@ -118,7 +124,11 @@ pub fn linger() -> ! {
 /// Waits up to `patience` for a frame.
 pub fn is_readable(patience: Option<Duration>) -> bool {
     LINK.with_borrow(|link| {
-        let Some(socket) = link.socket.as_ref().filter(|_| link.rehearsed_reply.is_none()) else {
+        let Some(socket) = link
+            .socket
+            .as_ref()
+            .filter(|_| link.rehearsed_reply.is_none())
+        else {
             return !link.arrived.is_empty();
         };
         !link.arrived.is_empty() || wait(socket, patience)
@@ -129,7 +139,10 @@ pub fn is_readable(patience: Option<Duration>) -> bool {
 fn wait(socket: &BufReader<std::fs::File>, patience: Option<Duration>) -> bool {
     let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
     !socket.buffer().is_empty()
-        || rustix::event::poll(&mut [PollFd::new(socket.get_ref(), PollFlags::IN)], timeout.as_ref()) == Ok(1)
+        || rustix::event::poll(
+            &mut [PollFd::new(socket.get_ref(), PollFlags::IN)],
+            timeout.as_ref(),
+        ) == Ok(1)
 }
 
 pub fn receive() -> Frame {
@@ -144,23 +157,51 @@ pub fn receive() -> Frame {
 impl Link {
     fn release_calls(&mut self) {
         while self.in_flight.len() < limits::CALLS_IN_FLIGHT {
-            let room = limits::ARGUMENT_BYTES - self.in_flight.iter().map(|(_, bytes)| bytes).sum::<usize>();
-            let Some((id, request)) = self.held_back.pop_front_if(|(_, request)| request.len() <= room) else { break };
+            let room = limits::ARGUMENT_BYTES
+                - self.in_flight.iter().map(|(_, bytes)| bytes).sum::<usize>();
+            let Some((id, request)) = self
+                .held_back
+                .pop_front_if(|(_, request)| request.len() <= room)
+            else {
+                break;
+            };
             self.in_flight.push((id, request.len()));
-            self.send(Header { id, ..Header::new(Kind::Call, request.len()) }, request.as_bytes());
+            self.send(
+                Header {
+                    id,
+                    ..Header::new(Kind::Call, request.len())
+                },
+                request.as_bytes(),
+            );
             if let Some(reply) = &self.rehearsed_reply {
-                let header = Header { id, tag: Encoding::Json as u8, ..Header::new(Kind::Reply, reply.len()) };
+                let header = Header {
+                    id,
+                    tag: Encoding::Json as u8,
+                    ..Header::new(Kind::Reply, reply.len())
+                };
                 self.arrived.push_back((header, reply.clone().into()));
             }
         }
     }
 
     fn report_drops(&mut self) {
-        self.send(Header { id: self.dropped, ..Header::new(Kind::LogsDropped, 0) }, &[]);
+        self.send(
+            Header {
+                id: self.dropped,
+                ..Header::new(Kind::LogsDropped, 0)
+            },
+            &[],
+        );
     }
 
     fn send(&mut self, header: Header, payload: &[u8]) {
-        let Some(socket) = self.socket.as_mut().filter(|_| self.rehearsed_reply.is_none()) else { return };
+        let Some(socket) = self
+            .socket
+            .as_mut()
+            .filter(|_| self.rehearsed_reply.is_none())
+        else {
+            return;
+        };
         let header = header.encode();
         let mut parts = &mut [IoSlice::new(&header), IoSlice::new(payload)][..];
         while !parts.is_empty() {

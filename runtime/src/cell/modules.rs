@@ -30,16 +30,24 @@ pub fn link<'s>(
         next += 1;
         let requests = module.get_module_requests();
         for index in 0..requests.length() {
-            let Some(Ok(request)) = requests.get(scope, index).map(v8::Local::<v8::ModuleRequest>::try_from) else {
+            let Some(Ok(request)) = requests
+                .get(scope, index)
+                .map(v8::Local::<v8::ModuleRequest>::try_from)
+            else {
                 continue;
             };
             let specifier = request.get_specifier().to_rust_string_lossy(scope);
             let file = resolve(program, name, &specifier)?;
             let imported = match modules.iter().find(|(known, _)| *known == file) {
                 Some(&(_, known)) => known,
-                None => modules.push_mut((file, compile_file(scope, program, file, thorough)?)).1,
+                None => {
+                    modules
+                        .push_mut((file, compile_file(scope, program, file, thorough)?))
+                        .1
+                }
             };
-            let [module, imported] = [module, imported].map(|module| v8::Global::new(scope, module));
+            let [module, imported] =
+                [module, imported].map(|module| v8::Global::new(scope, module));
             IMPORTS.with_borrow_mut(|imports| imports.insert((module, specifier), imported));
         }
     }
@@ -52,7 +60,8 @@ pub fn link<'s>(
         return Err(syntax_error(scope, message));
     }
     let exports = entry.get_module_namespace().to_object(scope);
-    if exports.and_then(|exports| exports.has(scope, text(scope, b"default").into())) != Some(true) {
+    if exports.and_then(|exports| exports.has(scope, text(scope, b"default").into())) != Some(true)
+    {
         let entry = &program.entry;
         return Err(compile::syntax_error(format!(
             "{entry} needs a default export that takes a Request and returns a Response."
@@ -68,7 +77,10 @@ fn imported<'s>(
     importer: v8::Local<'s, v8::Module>,
 ) -> Option<v8::Local<'s, v8::Module>> {
     super::hooks::in_callback(context, |scope| {
-        let key = (v8::Global::new(scope, importer), specifier.to_rust_string_lossy(scope));
+        let key = (
+            v8::Global::new(scope, importer),
+            specifier.to_rust_string_lossy(scope),
+        );
         IMPORTS.with_borrow(|imports| Some(v8::Local::new(scope, imports.get(&key)?)))
     })
 }
@@ -91,12 +103,26 @@ fn resolve<'p>(program: &'p Program, importer: &str, specifier: &str) -> Result<
         }
     }
     let path = steps.join("/");
-    let stem = path.strip_suffix(".js").or(path.strip_suffix(".mjs")).unwrap_or(&path);
+    let stem = path
+        .strip_suffix(".js")
+        .or(path.strip_suffix(".mjs"))
+        .unwrap_or(&path);
     let endings = [".ts", ".mts", ".js", ".mjs", "/index.ts", "/index.js"];
-    let mut candidates = std::iter::once(path.clone()).chain(endings.map(|ending| format!("{stem}{ending}")));
-    let found = candidates.find_map(|name| Some(program.files.get_key_value(name.trim_start_matches('/'))?.0.as_str()));
+    let mut candidates =
+        std::iter::once(path.clone()).chain(endings.map(|ending| format!("{stem}{ending}")));
+    let found = candidates.find_map(|name| {
+        Some(
+            program
+                .files
+                .get_key_value(name.trim_start_matches('/'))?
+                .0
+                .as_str(),
+        )
+    });
     found.ok_or_else(|| {
-        compile::syntax_error(format!("{importer} imports `{specifier}`, which is not among the function's files."))
+        compile::syntax_error(format!(
+            "{importer} imports `{specifier}`, which is not among the function's files."
+        ))
     })
 }
 
@@ -106,16 +132,24 @@ fn compile_file<'s>(
     name: &str,
     thorough: bool,
 ) -> Result<v8::Local<'s, v8::Module>, Fault> {
-    let source = program.files.get(name).map_or("", String::as_str).trim_start_matches('\u{feff}');
+    let source = program
+        .files
+        .get(name)
+        .map_or("", String::as_str)
+        .trim_start_matches('\u{feff}');
     let in_file = |mut fault: Fault| {
         fault.message = format!("{name}: {}", fault.message);
         fault
     };
     let transpile = || system::while_compiling(|| compile::module(source)).map_err(in_file);
     let (code, positions) = match name.rsplit('.').next() {
-        Some("json") => {
-            (format!("export default JSON.parse({});", serde_json::Value::from(source)), Positions::unchanged())
-        }
+        Some("json") => (
+            format!(
+                "export default JSON.parse({});",
+                serde_json::Value::from(source)
+            ),
+            Positions::unchanged(),
+        ),
         Some("js" | "mjs") => {
             if thorough {
                 transpile()?;

@@ -55,8 +55,13 @@ fn op_register(
     turn: v8::Local<v8::Function>,
     settle: v8::Local<v8::Function>,
 ) {
-    let [start, turn, settle] = [start, turn, settle].map(|function| v8::Global::new(scope, function));
-    state.put(Driver { start, turn, settle });
+    let [start, turn, settle] =
+        [start, turn, settle].map(|function| v8::Global::new(scope, function));
+    state.put(Driver {
+        start,
+        turn,
+        settle,
+    });
 }
 
 #[derive(Serialize)]
@@ -70,9 +75,19 @@ struct Limits {
 #[op2]
 #[serde]
 fn op_limits() -> Limits {
-    let sizes = [limits::VALUE_BYTES, limits::MEDIA_BYTES, limits::ARGUMENT_BYTES, limits::HTTP_BODY_BYTES];
+    let sizes = [
+        limits::VALUE_BYTES,
+        limits::MEDIA_BYTES,
+        limits::ARGUMENT_BYTES,
+        limits::HTTP_BODY_BYTES,
+    ];
     let [value, media, arguments, response] = sizes.map(|bytes| bytes as u32);
-    Limits { value, media, arguments, response }
+    Limits {
+        value,
+        media,
+        arguments,
+        response,
+    }
 }
 
 /// Returns false, and sends nothing, if the request is too large.
@@ -122,7 +137,10 @@ fn op_respond(#[string] head: &str, #[buffer] body: &[u8]) {
 pub struct Entry(pub v8::Global<v8::Module>);
 
 #[op2(reentrant)]
-fn op_evaluate<'s>(scope: &mut v8::PinScope<'s, '_>, state: Rc<RefCell<OpState>>) -> v8::Local<'s, v8::Value> {
+fn op_evaluate<'s>(
+    scope: &mut v8::PinScope<'s, '_>,
+    state: Rc<RefCell<OpState>>,
+) -> v8::Local<'s, v8::Value> {
     let entry = state.borrow_mut().try_take::<Entry>();
     entry
         .and_then(|Entry(module)| v8::Local::new(scope, module).evaluate(scope))
@@ -138,10 +156,18 @@ fn op_hash<'s>(
     #[buffer] key: &[u8],
     #[buffer] data: &[u8],
 ) -> v8::Local<'s, v8::Value> {
-    fn hash<D: sha2::Digest + sha2::digest::common::BlockSizeUser>(key: Option<&[u8]>, data: &[u8]) -> Option<Vec<u8>> {
+    fn hash<D: sha2::Digest + sha2::digest::common::BlockSizeUser>(
+        key: Option<&[u8]>,
+        data: &[u8],
+    ) -> Option<Vec<u8>> {
         use hmac::{KeyInit, Mac, SimpleHmac};
         Some(match key {
-            Some(key) => SimpleHmac::<D>::new_from_slice(key).ok()?.chain_update(data).finalize().into_bytes().to_vec(),
+            Some(key) => SimpleHmac::<D>::new_from_slice(key)
+                .ok()?
+                .chain_update(data)
+                .finalize()
+                .into_bytes()
+                .to_vec(),
             None => D::digest(data).to_vec(),
         })
     }
@@ -179,7 +205,8 @@ fn op_unhandled_rejection<'s>(scope: &mut v8::PinScope<'s, '_>) -> v8::Local<'s,
 /// Milliseconds on a monotonic clock.
 #[op2(fast)]
 fn op_clock() -> f64 {
-    static ORIGIN: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+    static ORIGIN: std::sync::LazyLock<std::time::Instant> =
+        std::sync::LazyLock::new(std::time::Instant::now);
     ORIGIN.elapsed().as_secs_f64() * 1000.0
 }
 
@@ -202,7 +229,10 @@ fn op_base64_encode(#[buffer] bytes: &[u8]) -> String {
 }
 
 #[op2]
-fn op_base64_decode<'s>(scope: &mut v8::PinScope<'s, '_>, #[string] text: &str) -> v8::Local<'s, v8::Value> {
+fn op_base64_decode<'s>(
+    scope: &mut v8::PinScope<'s, '_>,
+    #[string] text: &str,
+) -> v8::Local<'s, v8::Value> {
     match BASE64.decode(text) {
         Ok(bytes) => byte_array(scope, &bytes),
         Err(_) => v8::null(scope).into(),
@@ -210,7 +240,10 @@ fn op_base64_decode<'s>(scope: &mut v8::PinScope<'s, '_>, #[string] text: &str) 
 }
 
 #[op2]
-fn op_utf8_encode<'s>(scope: &mut v8::PinScope<'s, '_>, #[string] text: &str) -> v8::Local<'s, v8::Value> {
+fn op_utf8_encode<'s>(
+    scope: &mut v8::PinScope<'s, '_>,
+    #[string] text: &str,
+) -> v8::Local<'s, v8::Value> {
     byte_array(scope, text.as_bytes())
 }
 
@@ -231,7 +264,8 @@ pub fn byte_array<'s>(scope: &mut v8::PinScope<'s, '_>, bytes: &[u8]) -> v8::Loc
     for (place, &byte) in buffer.get_backing_store().iter().zip(bytes) {
         place.set(byte);
     }
-    v8::Uint8Array::new(scope, buffer, 0, bytes.len()).map_or_else(|| system::die(Kind::OutOfMemory), Into::into)
+    v8::Uint8Array::new(scope, buffer, 0, bytes.len())
+        .map_or_else(|| system::die(Kind::OutOfMemory), Into::into)
 }
 
 #[derive(Serialize)]
@@ -271,12 +305,20 @@ impl From<Url> for UrlParts {
 #[serde]
 fn op_url_parse(#[string] text: &str, #[string] base: Option<String>) -> Option<UrlParts> {
     let base = base.as_deref().map(Url::parse).transpose().ok()?;
-    Url::options().base_url(base.as_ref()).parse(text).ok().map(UrlParts::from)
+    Url::options()
+        .base_url(base.as_ref())
+        .parse(text)
+        .ok()
+        .map(UrlParts::from)
 }
 
 #[op2]
 #[serde]
-fn op_url_set(#[string] href: &str, #[string] part: &str, #[string] value: &str) -> Option<UrlParts> {
+fn op_url_set(
+    #[string] href: &str,
+    #[string] part: &str,
+    #[string] value: &str,
+) -> Option<UrlParts> {
     let mut url = Url::parse(href).ok()?;
     // The URL standard has a setter ignore a value that does not fit.
     match part {
@@ -296,11 +338,15 @@ fn op_url_set(#[string] href: &str, #[string] part: &str, #[string] value: &str)
 #[op2]
 #[serde]
 fn op_query_parse(#[string] query: &str) -> Vec<(String, String)> {
-    url::form_urlencoded::parse(query.as_bytes()).into_owned().collect()
+    url::form_urlencoded::parse(query.as_bytes())
+        .into_owned()
+        .collect()
 }
 
 #[op2]
 #[string]
 fn op_query_serialize(#[serde] pairs: Vec<(String, String)>) -> String {
-    url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
+    url::form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(pairs)
+        .finish()
 }

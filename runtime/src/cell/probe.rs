@@ -17,15 +17,26 @@ pub fn attempt(layers: &[&str], parent: Option<Pid>) -> Probe {
         ("make a network socket", socket(AddressFamily::INET)),
         ("make a Unix socket", socket(AddressFamily::UNIX)),
         ("fork", fork()),
-        ("signal another process", parent.map_or(Ok(()), |pid| Ok(rustix::process::test_kill_process(pid)?))),
+        (
+            "signal another process",
+            parent.map_or(Ok(()), |pid| Ok(rustix::process::test_kill_process(pid)?)),
+        ),
         // Were this allowed, no report would follow.
         ("start a program", Err(system::execute(c"/usr/bin/true"))),
     ];
-    let mut probe =
-        Probe { layers: layers.iter().map(ToString::to_string).collect(), refused: Vec::new(), allowed: Vec::new() };
+    let mut probe = Probe {
+        layers: layers.iter().map(ToString::to_string).collect(),
+        refused: Vec::new(),
+        allowed: Vec::new(),
+    };
     for (attempt, result) in attempts {
         let refused = result.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
-        if refused { &mut probe.refused } else { &mut probe.allowed }.push(attempt.to_owned());
+        if refused {
+            &mut probe.refused
+        } else {
+            &mut probe.allowed
+        }
+        .push(attempt.to_owned());
     }
     probe
 }

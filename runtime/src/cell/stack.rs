@@ -39,14 +39,26 @@ pub fn format<'s>(
     for index in 0..sites.length() {
         let ask = |method: &str| {
             let site = sites.get_index(scope, index)?;
-            let method = site.to_object(scope)?.get(scope, text(scope, method.as_bytes()).into())?;
-            let answer = v8::Local::<v8::Function>::try_from(method).ok()?.call(scope, site, &[])?;
+            let method = site
+                .to_object(scope)?
+                .get(scope, text(scope, method.as_bytes()).into())?;
+            let answer =
+                v8::Local::<v8::Function>::try_from(method)
+                    .ok()?
+                    .call(scope, site, &[])?;
             (!answer.is_null_or_undefined()).then(|| answer.to_rust_string_lossy(scope))
         };
         let place = || {
-            let (script, line, column) = (ask("getFileName")?, ask("getLineNumber")?, ask("getColumnNumber")?);
-            let Position { line, column } =
-                locate(&script, line.parse().ok()?, column.parse::<usize>().ok()?.saturating_sub(1))?;
+            let (script, line, column) = (
+                ask("getFileName")?,
+                ask("getLineNumber")?,
+                ask("getColumnNumber")?,
+            );
+            let Position { line, column } = locate(
+                &script,
+                line.parse().ok()?,
+                column.parse::<usize>().ok()?.saturating_sub(1),
+            )?;
             Some(format!("{script}:{line}:{column}"))
         };
         let _ = match (place(), ask("getFunctionName")) {

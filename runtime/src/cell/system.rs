@@ -23,7 +23,11 @@ pub fn prepare_process() {
     unsafe { std::env::set_var("TZ", "UTC") };
     close_inherited_descriptors();
     let mut stack = getrlimit(Resource::Stack);
-    stack.current = Some(stack.maximum.map_or(STACK_BYTES, |maximum| maximum.min(STACK_BYTES)));
+    stack.current = Some(
+        stack
+            .maximum
+            .map_or(STACK_BYTES, |maximum| maximum.min(STACK_BYTES)),
+    );
     // With a smaller stack, a very long chain is reported as too deep.
     let _ = setrlimit(Resource::Stack, stack);
 
@@ -31,7 +35,13 @@ pub fn prepare_process() {
         eprintln!("{panic}");
         die(Kind::Crashed)
     }));
-    for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGTRAP, libc::SIGILL] {
+    for signal in [
+        libc::SIGSEGV,
+        libc::SIGBUS,
+        libc::SIGABRT,
+        libc::SIGTRAP,
+        libc::SIGILL,
+    ] {
         // SAFETY: all zeroes is a valid `sigaction`, and the handler makes only async-signal-safe calls. It runs on
         // the alternate stack that Rust gave the main thread.
         unsafe {
@@ -68,7 +78,13 @@ pub fn while_compiling<T>(work: impl FnOnce() -> T) -> T {
 pub fn die(cause: Kind) -> ! {
     let header = Header::new(cause, 0).encode();
     // SAFETY: the pointer and length are those of a live array.
-    unsafe { libc::write(SOCKET.load(Ordering::Relaxed), header.as_ptr().cast(), header.len()) };
+    unsafe {
+        libc::write(
+            SOCKET.load(Ordering::Relaxed),
+            header.as_ptr().cast(),
+            header.len(),
+        )
+    };
     exit()
 }
 
@@ -114,7 +130,11 @@ pub fn execute(program: &CStr) -> io::Error {
 #[cfg(target_os = "macos")]
 pub fn enter_seatbelt(profile: &CStr) -> io::Result<()> {
     unsafe extern "C" {
-        fn sandbox_init(profile: *const libc::c_char, flags: u64, error: *mut *mut libc::c_char) -> libc::c_int;
+        fn sandbox_init(
+            profile: *const libc::c_char,
+            flags: u64,
+            error: *mut *mut libc::c_char,
+        ) -> libc::c_int;
     }
     let mut error = std::ptr::null_mut();
     // SAFETY: the profile is a C string, and `error` is a place for one pointer.
@@ -127,7 +147,9 @@ pub fn enter_seatbelt(profile: &CStr) -> io::Result<()> {
 /// The server's own parent may have left descriptors open without close-on-exec. Call this before opening any.
 pub fn close_inherited_descriptors() {
     let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
-    let open: Vec<RawFd> = open.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    let open: Vec<RawFd> = open
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .collect();
     for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
         // SAFETY: nothing in this process owns a descriptor yet.
         unsafe { libc::close(descriptor) };

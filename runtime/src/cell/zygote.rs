@@ -20,7 +20,11 @@ pub fn fork_cells(orders: UnixStream) -> io::Result<UnixStream> {
     let mut dying: Vec<Pid> = Vec::with_capacity(64);
     loop {
         dying.retain(|&pid| matches!(waitpid(Some(pid), WaitOptions::NOHANG), Ok(None)));
-        let flags = if dying.is_empty() { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        let flags = if dying.is_empty() {
+            RecvFlags::empty()
+        } else {
+            RecvFlags::DONTWAIT
+        };
         match receive(&orders, flags) {
             Ok(Some((order, Some(socket)))) => match system::fork() {
                 Ok(Some(pid)) => drop(cells.insert(order >> 8, pid)),
@@ -42,7 +46,8 @@ pub fn fork_cells(orders: UnixStream) -> io::Result<UnixStream> {
             Ok(None) | Err(_) => {
                 // Reaping them here leaves no zombie where nothing adopts orphans, as in a container.
                 for pid in cells.into_values().chain(dying) {
-                    let _ = kill_process(pid, Signal::KILL).and_then(|()| waitpid(Some(pid), WaitOptions::empty()));
+                    let _ = kill_process(pid, Signal::KILL)
+                        .and_then(|()| waitpid(Some(pid), WaitOptions::empty()));
                 }
                 system::exit()
             }
@@ -54,7 +59,8 @@ fn receive(orders: &UnixStream, flags: RecvFlags) -> Result<Option<(u64, Option<
     let mut id = [0; 8];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
-    let received = rustix::net::recvmsg(orders, &mut [IoSliceMut::new(&mut id)], &mut rights, flags)?;
+    let received =
+        rustix::net::recvmsg(orders, &mut [IoSliceMut::new(&mut id)], &mut rights, flags)?;
     let socket = rights.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,

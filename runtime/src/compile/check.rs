@@ -2,9 +2,10 @@
 
 use swc_common::{BytePos, Span, Spanned};
 use swc_ecma_ast::{
-    ArrayLit, ArrayPat, BlockStmt, ComputedPropName, ExportAll, Expr, ExprOrSpread, FunctionBody, Import, ImportDecl,
-    MetaPropExpr, MetaPropKind, Module, NamedExport, ObjectLit, ObjectPat, ParenExpr, SimpleAssignTarget, Tpl,
-    TsAsExpr, TsExternalModuleRef, TsInstantiation, TsNonNullExpr, TsSatisfiesExpr, TsTypeAssertion,
+    ArrayLit, ArrayPat, BlockStmt, ComputedPropName, ExportAll, Expr, ExprOrSpread, FunctionBody,
+    Import, ImportDecl, MetaPropExpr, MetaPropKind, Module, NamedExport, ObjectLit, ObjectPat,
+    ParenExpr, SimpleAssignTarget, Tpl, TsAsExpr, TsExternalModuleRef, TsInstantiation,
+    TsNonNullExpr, TsSatisfiesExpr, TsTypeAssertion,
 };
 use swc_ecma_visit::{Visit, VisitWith};
 
@@ -17,7 +18,11 @@ pub fn snippet(module: &Module) -> Result<(), (BytePos, Fault)> {
 
 /// A function's modules may import, but only in declarations, so that all of them are known when it is deployed.
 pub fn module(module: &Module) -> Result<(), (BytePos, Fault)> {
-    Check { is_module: true, ..Check::default() }.run(module)
+    Check {
+        is_module: true,
+        ..Check::default()
+    }
+    .run(module)
 }
 
 #[derive(Default)]
@@ -45,7 +50,8 @@ impl Check {
 
     fn import(&mut self, span: Span) {
         if !self.is_module {
-            self.refusal.get_or_insert_with(|| (span.lo, syntax_error(NO_IMPORTS)));
+            self.refusal
+                .get_or_insert_with(|| (span.lo, syntax_error(NO_IMPORTS)));
         }
     }
 }
@@ -75,7 +81,9 @@ impl Visit for Check {
     fn visit_simple_assign_target(&mut self, node: &SimpleAssignTarget) {
         if matches!(
             node,
-            SimpleAssignTarget::Ident(_) | SimpleAssignTarget::Member(_) | SimpleAssignTarget::SuperProp(_)
+            SimpleAssignTarget::Ident(_)
+                | SimpleAssignTarget::Member(_)
+                | SimpleAssignTarget::SuperProp(_)
         ) {
             return node.visit_children_with(self);
         }
@@ -89,9 +97,13 @@ impl Visit for Check {
         {
             inner = expr;
         }
-        if !matches!(*inner, Expr::Ident(_) | Expr::Member(_) | Expr::SuperProp(_)) {
+        if !matches!(
+            *inner,
+            Expr::Ident(_) | Expr::Member(_) | Expr::SuperProp(_)
+        ) {
             let message = "Only a variable or a property can be assigned to.";
-            self.refusal.get_or_insert_with(|| (inner.span_lo(), syntax_error(message)));
+            self.refusal
+                .get_or_insert_with(|| (inner.span_lo(), syntax_error(message)));
         }
         node.visit_children_with(self);
     }
@@ -117,7 +129,8 @@ impl Visit for Check {
     fn visit_import(&mut self, node: &Import) {
         self.import(node.span);
         let message = "A function cannot use import(). Import the file at the top of the module.";
-        self.refusal.get_or_insert_with(|| (node.span.lo, Fault::new("UNSUPPORTED_FEATURE", message)));
+        self.refusal
+            .get_or_insert_with(|| (node.span.lo, Fault::new("UNSUPPORTED_FEATURE", message)));
     }
 
     fn visit_export_all(&mut self, node: &ExportAll) {

@@ -27,13 +27,18 @@ struct Node<'a> {
 
 impl<'a> Node<'a> {
     fn insert(&mut self, path: &'a [String], operation: &'a Operation) {
-        path.iter().fold(self, |node, name| node.members.entry(name).or_default()).operation = Some(operation);
+        path.iter()
+            .fold(self, |node, name| node.members.entry(name).or_default())
+            .operation = Some(operation);
     }
 }
 
 pub fn declarations(view: &View<'_>) -> String {
     let (mut root, mut project) = (Node::default(), Node::default());
-    for operation in view.operations().filter(|operation| operation.shape().is_ok()) {
+    for operation in view
+        .operations()
+        .filter(|operation| operation.shape().is_ok())
+    {
         let namespace = operation.segments[0].as_str();
         if operation.takes_project() {
             if matches!(namespace, "project" | "projects") {
@@ -47,7 +52,10 @@ pub fn declarations(view: &View<'_>) -> String {
         root.insert(&operation.segments, operation);
     }
     let mut names = Names::default();
-    let (root, project) = (members(view, &root, &mut names, 1, false), members(view, &project, &mut names, 2, true));
+    let (root, project) = (
+        members(view, &root, &mut names, 1, false),
+        members(view, &project, &mut names, 2, true),
+    );
     format!(
         "// Written by `runcell types`.\n/// <reference lib=\"es2022\" />\n\ndeclare const r: runcell.R;\n\n\
          declare namespace runcell {{\ninterface R {{\n{PAGINATE}  /** The project's namespaces, with its id bound. */\n  \
@@ -56,16 +64,36 @@ pub fn declarations(view: &View<'_>) -> String {
     )
 }
 
-fn members(view: &View<'_>, node: &Node<'_>, names: &mut Names, level: usize, bound: bool) -> String {
+fn members(
+    view: &View<'_>,
+    node: &Node<'_>,
+    names: &mut Names,
+    level: usize,
+    bound: bool,
+) -> String {
     let indent = "  ".repeat(level);
     let mut out = String::new();
-    if let Some((operation, shape)) = node.operation.and_then(|operation| Some((operation, operation.shape().ok()?))) {
+    if let Some((operation, shape)) = node
+        .operation
+        .and_then(|operation| Some((operation, operation.shape().ok()?)))
+    {
         let effect = view.gate.effect(operation);
-        let mut writer = Writer { names, definitions: &shape.definitions, style: Style::Full };
+        let mut writer = Writer {
+            names,
+            definitions: &shape.definitions,
+            style: Style::Full,
+        };
         let takes = parameters(operation, shape, effect, &mut writer, level, bound);
-        let returns = shape.output.as_ref().map_or_else(|| "any".to_owned(), |output| writer.write(output, level));
+        let returns = shape
+            .output
+            .as_ref()
+            .map_or_else(|| "any".to_owned(), |output| writer.write(output, level));
         if !operation.is_built_in() {
-            let confirm = if effect == Effect::Destructive { "confirm: true; " } else { "" };
+            let confirm = if effect == Effect::Destructive {
+                "confirm: true; "
+            } else {
+                ""
+            };
             let arguments = writer.write(&shape.input, level);
             let _ = writeln!(
                 out,
@@ -75,9 +103,16 @@ fn members(view: &View<'_>, node: &Node<'_>, names: &mut Names, level: usize, bo
         let _ = writeln!(out, "{indent}({takes}): Promise<{returns}>;");
     }
     for (name, member) in &node.members {
-        let about = comment(member.operation.map(|operation| operation.summary.as_str()), level);
+        let about = comment(
+            member.operation.map(|operation| operation.summary.as_str()),
+            level,
+        );
         let inner = members(view, member, names, level + 1, bound);
-        let _ = writeln!(out, "{about}{indent}{}: {{\n{inner}{indent}}};", property_name(name));
+        let _ = writeln!(
+            out,
+            "{about}{indent}{}: {{\n{inner}{indent}}};",
+            property_name(name)
+        );
     }
     out
 }

@@ -51,11 +51,19 @@ impl Words {
 
     fn stems(&mut self, text: &str) -> Vec<String> {
         let mut stems = Vec::new();
-        for word in text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
+        for word in text
+            .split(|c: char| !c.is_alphanumeric())
+            .filter(|word| !word.is_empty())
+        {
             if !self.1.contains_key(word) {
                 let split = word.to_snake_case();
-                let parts = split.split('_').filter(|part| !STOP_WORDS.split(' ').any(|stop| stop == *part));
-                self.1.insert(word.to_owned(), parts.map(|part| self.0.stem(part).into_owned()).collect());
+                let parts = split
+                    .split('_')
+                    .filter(|part| !STOP_WORDS.split(' ').any(|stop| stop == *part));
+                self.1.insert(
+                    word.to_owned(),
+                    parts.map(|part| self.0.stem(part).into_owned()).collect(),
+                );
             }
             stems.extend_from_slice(&self.1[word]);
         }
@@ -66,12 +74,24 @@ impl Words {
 impl Index {
     pub fn of_operations(operations: &[Arc<Operation>]) -> Self {
         Self::new(operations.iter().map(|operation| {
-            let heading = if operation.summary.is_empty() { &operation.path } else { &operation.summary };
+            let heading = if operation.summary.is_empty() {
+                &operation.path
+            } else {
+                &operation.summary
+            };
             let lead = &operation.description[..operation.description.floor_char_boundary(240)];
             let route = operation.route.as_deref().unwrap_or_default();
-            let fields =
-                vec![(operation.path.as_str(), 2.0), (operation.summary.as_str(), 3.0), (route, 0.7), (lead, 0.4)];
-            (heading.as_str(), fields, if operation.deprecated { 0.7 } else { 1.0 })
+            let fields = vec![
+                (operation.path.as_str(), 2.0),
+                (operation.summary.as_str(), 3.0),
+                (route, 0.7),
+                (lead, 0.4),
+            ];
+            (
+                heading.as_str(),
+                fields,
+                if operation.deprecated { 0.7 } else { 1.0 },
+            )
         }))
     }
 
@@ -79,7 +99,11 @@ impl Index {
         Self::new(guides.iter().map(|guide| {
             (
                 guide.name.as_str(),
-                vec![(guide.name.as_str(), 3.0), (guide.description.as_str(), 2.0), (guide.text.as_str(), 0.03)],
+                vec![
+                    (guide.name.as_str(), 3.0),
+                    (guide.description.as_str(), 2.0),
+                    (guide.text.as_str(), 0.03),
+                ],
                 0.9,
             )
         }))
@@ -87,8 +111,12 @@ impl Index {
 
     fn new<'a>(sections: impl Iterator<Item = (&'a str, Vec<(&'a str, f32)>, f32)>) -> Self {
         let mut words = Words::new();
-        let mut index =
-            Self { postings: HashMap::new(), lengths: Vec::new(), headings: Vec::new(), boosts: Vec::new() };
+        let mut index = Self {
+            postings: HashMap::new(),
+            lengths: Vec::new(),
+            headings: Vec::new(),
+            boosts: Vec::new(),
+        };
         for (at, (heading, fields, boost)) in (0..).zip(sections) {
             let mut length = 0.0;
             for (text, weight) in fields {
@@ -120,24 +148,47 @@ pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
     let groups = SYNONYMS.map(|group| words.stems(group));
     // What people say with a verb of its own ("comment on", "fork a"), an API often calls creating or adding one.
     let making = words.stems("create add");
-    let own_verb = match query.split_whitespace().take(2).map(|word| words.stems(word)).collect::<Vec<_>>().as_slice() {
+    let own_verb = match query
+        .split_whitespace()
+        .take(2)
+        .map(|word| words.stems(word))
+        .collect::<Vec<_>>()
+        .as_slice()
+    {
         [first, second] if second.is_empty() => first.first().cloned(),
         _ => None,
     };
     let own_verb = own_verb.filter(|verb| !groups.iter().any(|group| group.contains(verb)));
-    let count = indexes.iter().map(|index| index.lengths.len()).sum::<usize>() as f32;
+    let count = indexes
+        .iter()
+        .map(|index| index.lengths.len())
+        .sum::<usize>() as f32;
     let average = indexes.iter().flat_map(|index| &index.lengths).sum::<f32>() / count;
     let rarity = |stem: &str| {
-        let holders = indexes.iter().filter_map(|index| index.postings.get(stem)).map(Vec::len).sum::<usize>() as f32;
+        let holders = indexes
+            .iter()
+            .filter_map(|index| index.postings.get(stem))
+            .map(Vec::len)
+            .sum::<usize>() as f32;
         (1.0 + (count - holders + 0.5) / (holders + 0.5)).ln()
     };
 
     // For each section: how many of the words it holds, and its score.
-    let mut totals: Vec<Vec<(usize, f32)>> = indexes.iter().map(|index| vec![(0, 0.0); index.lengths.len()]).collect();
+    let mut totals: Vec<Vec<(usize, f32)>> = indexes
+        .iter()
+        .map(|index| vec![(0, 0.0); index.lengths.len()])
+        .collect();
     let mut meant: Vec<&String> = Vec::new();
     for term in &terms {
-        let synonyms = groups.iter().filter(|group| group.contains(term)).map(|group| &group[0]);
-        let variants = groups.iter().filter(|group| group[0] == *term).flatten().chain(synonyms);
+        let synonyms = groups
+            .iter()
+            .filter(|group| group.contains(term))
+            .map(|group| &group[0]);
+        let variants = groups
+            .iter()
+            .filter(|group| group[0] == *term)
+            .flatten()
+            .chain(synonyms);
         let variants = variants.chain(making.iter().filter(|_| own_verb.as_ref() == Some(term)));
         let forms: Vec<_> = variants
             .map(|stem| (stem, SYNONYM_WEIGHT * rarity(stem).min(rarity(term))))
@@ -149,11 +200,15 @@ pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
             for (stem, weight) in &forms {
                 for &(at, frequency) in index.postings.get(*stem).into_iter().flatten() {
                     let saturation = K1 * (1.0 - B + B * index.lengths[at as usize] / average);
-                    best[at as usize] =
-                        best[at as usize].max(weight * frequency * (K1 + 1.0) / (frequency + saturation));
+                    best[at as usize] = best[at as usize]
+                        .max(weight * frequency * (K1 + 1.0) / (frequency + saturation));
                 }
             }
-            for (total, score) in totals.iter_mut().zip(best).filter(|(_, score)| *score > 0.0) {
+            for (total, score) in totals
+                .iter_mut()
+                .zip(best)
+                .filter(|(_, score)| *score > 0.0)
+            {
                 *total = (total.0 + 1, total.1 + score);
             }
         }
@@ -161,15 +216,27 @@ pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
 
     let mut ranked = Vec::new();
     for (source, (index, totals)) in indexes.iter().zip(totals).enumerate() {
-        for (at, (held, score)) in totals.into_iter().enumerate().filter(|(_, (held, _))| *held > 0) {
+        for (at, (held, score)) in totals
+            .into_iter()
+            .enumerate()
+            .filter(|(_, (held, _))| *held > 0)
+        {
             let heading = &index.headings[at];
-            let explained =
-                heading.iter().filter(|stem| meant.contains(stem)).count() as f32 / heading.len().max(1) as f32;
-            ranked.push((held == terms.len(), score * index.boosts[at] * (1.0 + explained), source, at));
+            let explained = heading.iter().filter(|stem| meant.contains(stem)).count() as f32
+                / heading.len().max(1) as f32;
+            ranked.push((
+                held == terms.len(),
+                score * index.boosts[at] * (1.0 + explained),
+                source,
+                at,
+            ));
         }
     }
     ranked.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
     let best = ranked.first().map_or(0.0, |first| first.1);
     ranked.retain(|&(holds_all, score, ..)| holds_all || score >= best * FAINTEST);
-    ranked.into_iter().map(|(.., source, at)| (source, at)).collect()
+    ranked
+        .into_iter()
+        .map(|(.., source, at)| (source, at))
+        .collect()
 }

@@ -23,19 +23,38 @@ pub fn effect(view: &View<'_>, operation: &Operation) -> String {
         let _ = write!(text, "; {} with `{flag}: true`", name(effect));
     }
     let notes = [
-        (view.gate.is_secret(operation), "; returns a secret, so only a person may call it"),
-        (view.gate.needs_approval(operation), "; a person approves each call"),
+        (
+            view.gate.is_secret(operation),
+            "; returns a secret, so only a person may call it",
+        ),
+        (
+            view.gate.needs_approval(operation),
+            "; a person approves each call",
+        ),
         (operation.deprecated, "; deprecated"),
     ];
-    text.extend(notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note));
+    text.extend(
+        notes
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, note)| note),
+    );
     text
 }
 
 fn heading(view: &View<'_>, operation: &Operation) -> String {
-    let route = operation.route.as_deref().map(|route| format!(" {}.", text::one_line(route))).unwrap_or_default();
+    let route = operation
+        .route
+        .as_deref()
+        .map(|route| format!(" {}.", text::one_line(route)))
+        .unwrap_or_default();
     let summary = escape_line(operation.summary.trim_end_matches('.'));
-    format!("### {}\n{summary}.{route} Effect: {}.\n", text::one_line(&operation.path), effect(view, operation))
-        .replace("\n. ", "\n")
+    format!(
+        "### {}\n{summary}.{route} Effect: {}.\n",
+        text::one_line(&operation.path),
+        effect(view, operation)
+    )
+    .replace("\n. ", "\n")
 }
 
 /// Keeps a source's own words from opening a fence or a heading of ours.
@@ -52,19 +71,38 @@ pub fn brief(view: &View<'_>, operation: &Operation) -> String {
         Err(failure) => failure.message,
         Ok(shape) => {
             let mut names = Names::default();
-            let mut writer = Writer { names: &mut names, definitions: &shape.definitions, style: Style::Brief(1) };
-            let returns = shape.output.as_ref().map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
+            let mut writer = Writer {
+                names: &mut names,
+                definitions: &shape.definitions,
+                style: Style::Brief(1),
+            };
+            let returns = shape
+                .output
+                .as_ref()
+                .map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
             let mut takes = String::new();
             for depth in [3, 2, 1] {
                 (writer.style, *writer.names) = (Style::Brief(depth), Names::default());
-                takes = parameters(operation, shape, view.gate.effect(operation), &mut writer, 0, false);
+                takes = parameters(
+                    operation,
+                    shape,
+                    view.gate.effect(operation),
+                    &mut writer,
+                    0,
+                    false,
+                );
                 if takes.len() <= BRIEF_INPUT_BYTES {
                     break;
                 }
             }
-            let (takes, returns) =
-                (text::clipped(&takes, BRIEF_INPUT_BYTES), text::clipped(&returns, BRIEF_OUTPUT_BYTES));
-            format!("```ts\n{}({takes}): Promise<{returns}>\n```", operation.expression())
+            let (takes, returns) = (
+                text::clipped(&takes, BRIEF_INPUT_BYTES),
+                text::clipped(&returns, BRIEF_OUTPUT_BYTES),
+            );
+            format!(
+                "```ts\n{}({takes}): Promise<{returns}>\n```",
+                operation.expression()
+            )
         }
     });
     format!("{}{signature}\n", heading(view, operation))
@@ -74,21 +112,50 @@ pub fn full(view: &View<'_>, operation: &Operation) -> String {
     let mut out = heading(view, operation);
     if !operation.description.is_empty() && operation.description != operation.summary {
         let description = text::clipped(operation.description.trim(), 8000);
-        out += &format!("\n{}\n", description.lines().map(escape_line).collect::<Vec<_>>().join("\n"));
+        out += &format!(
+            "\n{}\n",
+            description
+                .lines()
+                .map(escape_line)
+                .collect::<Vec<_>>()
+                .join("\n")
+        );
     }
     let shape = match operation.shape() {
         Ok(shape) => shape,
         Err(failure) => return out + &failure.message,
     };
     let mut names = Names::default();
-    let mut writer = Writer { names: &mut names, definitions: &shape.definitions, style: Style::Full };
-    let takes = parameters(operation, shape, view.gate.effect(operation), &mut writer, 0, false);
-    let returns = shape.output.as_ref().map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
-    format!("{out}\n```ts\n{}({takes}): Promise<{returns}>\n{}```\n", operation.expression(), names.declare())
+    let mut writer = Writer {
+        names: &mut names,
+        definitions: &shape.definitions,
+        style: Style::Full,
+    };
+    let takes = parameters(
+        operation,
+        shape,
+        view.gate.effect(operation),
+        &mut writer,
+        0,
+        false,
+    );
+    let returns = shape
+        .output
+        .as_ref()
+        .map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
+    format!(
+        "{out}\n```ts\n{}({takes}): Promise<{returns}>\n{}```\n",
+        operation.expression(),
+        names.declare()
+    )
 }
 
 pub fn guide(guide: &Guide) -> String {
-    format!("### {}\n{} A guide.\n", guide.name, text::one_line(&guide.description))
+    format!(
+        "### {}\n{} A guide.\n",
+        guide.name,
+        text::one_line(&guide.description)
+    )
 }
 
 /// The parameter list. `bound` leaves out the project, as under `r.project(id)`.
@@ -101,35 +168,62 @@ pub fn parameters(
     bound: bool,
 ) -> String {
     let mut rest = shape.input.clone();
-    let is_required =
-        |schema: &Value, name: &str| schema["required"].as_array().is_some_and(|names| names.contains(&name.into()));
-    let has_required = |schema: &Value| schema["required"].as_array().is_some_and(|names| !names.is_empty());
+    let is_required = |schema: &Value, name: &str| {
+        schema["required"]
+            .as_array()
+            .is_some_and(|names| names.contains(&name.into()))
+    };
+    let has_required = |schema: &Value| {
+        schema["required"]
+            .as_array()
+            .is_some_and(|names| !names.is_empty())
+    };
     let confirm = effect == Effect::Destructive;
     let Some(positional) = operation.positional else {
-        let optional = if has_required(&rest) || confirm { "" } else { "?" };
-        let options = if confirm { ", options: { confirm: true }" } else { "" };
+        let optional = if has_required(&rest) || confirm {
+            ""
+        } else {
+            "?"
+        };
+        let options = if confirm {
+            ", options: { confirm: true }"
+        } else {
+            ""
+        };
         return format!("args{optional}: {}{options}", writer.write(&rest, level));
     };
 
     let mut list = Vec::new();
     for &name in positional {
-        let schema = rest["properties"].as_object_mut().and_then(|all| all.shift_remove(name)).unwrap_or_default();
+        let schema = rest["properties"]
+            .as_object_mut()
+            .and_then(|all| all.shift_remove(name))
+            .unwrap_or_default();
         if !(name == "project_id" && (bound || operation.segments[0] == "project")) {
             list.push((name, is_required(&rest, name), writer.write(&schema, level)));
         }
-        rest["required"].as_array_mut().into_iter().for_each(|names| names.retain(|required| required != name));
+        rest["required"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|names| names.retain(|required| required != name));
     }
     if confirm {
         rest["properties"]["confirm"] = json!({ "const": true });
     }
-    if rest["properties"].as_object().is_some_and(|properties| !properties.is_empty()) {
+    if rest["properties"]
+        .as_object()
+        .is_some_and(|properties| !properties.is_empty())
+    {
         list.push(("options", has_required(&rest), writer.write(&rest, level)));
     }
     let last_required = list.iter().rposition(|(_, required, _)| *required);
-    let written = list.iter().enumerate().map(|(at, (name, required, kind))| match last_required {
-        _ if *required => format!("{name}: {kind}"),
-        Some(last) if at < last => format!("{name}: {kind} | undefined"),
-        _ => format!("{name}?: {kind}"),
-    });
+    let written = list
+        .iter()
+        .enumerate()
+        .map(|(at, (name, required, kind))| match last_required {
+            _ if *required => format!("{name}: {kind}"),
+            Some(last) if at < last => format!("{name}: {kind} | undefined"),
+            _ => format!("{name}?: {kind}"),
+        });
     written.collect::<Vec<_>>().join(", ")
 }

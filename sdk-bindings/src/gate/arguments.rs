@@ -42,14 +42,23 @@ impl Arguments {
             None => {
                 let arguments = object(operation, values.next())?;
                 let options = Options::deserialize(Value::from(object(operation, values.next())?));
-                (arguments, options.map_err(|error| Failure::invalid_argument("options", error))?)
+                (
+                    arguments,
+                    options.map_err(|error| Failure::invalid_argument("options", error))?,
+                )
             }
             Some(names) => {
                 let mut project = project;
                 let mut arguments = Map::new();
                 for &name in names {
-                    let value = project.take_if(|_| name == "project_id").or_else(|| values.next());
-                    arguments.extend(value.filter(|value| !value.is_null()).map(|value| (name.to_owned(), value)));
+                    let value = project
+                        .take_if(|_| name == "project_id")
+                        .or_else(|| values.next());
+                    arguments.extend(
+                        value
+                            .filter(|value| !value.is_null())
+                            .map(|value| (name.to_owned(), value)),
+                    );
                 }
                 for (name, value) in object(operation, values.next())? {
                     arguments.entry(name).or_insert(value);
@@ -69,10 +78,19 @@ fn with_confirm_inside(
     mut arguments: Map<String, Value>,
 ) -> Result<(Map<String, Value>, Options), Failure> {
     let confirm = arguments.get("confirm") == Some(&Value::Bool(true));
-    if operation.shape()?.input["properties"].get("confirm").is_none() {
+    if operation.shape()?.input["properties"]
+        .get("confirm")
+        .is_none()
+    {
         arguments.shift_remove("confirm");
     }
-    Ok((arguments, Options { confirm, response: false }))
+    Ok((
+        arguments,
+        Options {
+            confirm,
+            response: false,
+        },
+    ))
 }
 
 fn object(operation: &Operation, value: Option<Value>) -> Result<Map<String, Value>, Failure> {
@@ -85,8 +103,16 @@ fn object(operation: &Operation, value: Option<Value>) -> Result<Map<String, Val
 
 fn misused(operation: &Operation, problem: &str) -> Failure {
     let usage = match operation.positional {
-        Some(names) => names.iter().copied().chain(["{ ... }"]).collect::<Vec<_>>().join(", "),
+        Some(names) => names
+            .iter()
+            .copied()
+            .chain(["{ ... }"])
+            .collect::<Vec<_>>()
+            .join(", "),
         None => "{ name: value, ... }, options?".to_owned(),
     };
-    Failure::invalid_argument("arguments", format!("{problem}. Call it as {}({usage}).", operation.expression()))
+    Failure::invalid_argument(
+        "arguments",
+        format!("{problem}. Call it as {}({usage}).", operation.expression()),
+    )
 }

@@ -32,10 +32,20 @@ impl Policy {
             (Rule::Secret, &config.secret),
         ];
         let mut lines = Vec::new();
-        for (rule, pattern) in rules.into_iter().flat_map(|(rule, patterns)| patterns.iter().map(move |p| (rule, p))) {
-            let glob = Glob::new(pattern).map_err(|error| Failure::invalid_config(format!("[policy]: {error}.")))?;
-            let line = Line { rule, glob: glob.compile_matcher(), proven: AtomicBool::new(false) };
-            if !line.prove(&catalog.built_in) && !catalog.names(None).any(|name| line.may_match(name)) {
+        for (rule, pattern) in rules
+            .into_iter()
+            .flat_map(|(rule, patterns)| patterns.iter().map(move |p| (rule, p)))
+        {
+            let glob = Glob::new(pattern)
+                .map_err(|error| Failure::invalid_config(format!("[policy]: {error}.")))?;
+            let line = Line {
+                rule,
+                glob: glob.compile_matcher(),
+                proven: AtomicBool::new(false),
+            };
+            if !line.prove(&catalog.built_in)
+                && !catalog.names(None).any(|name| line.may_match(name))
+            {
                 return Err(line.unmatched(&[&catalog.built_in]));
             }
             lines.push(line);
@@ -44,19 +54,34 @@ impl Policy {
     }
 
     pub fn has(&self, rule: Rule, operation: &Operation) -> bool {
-        self.0.iter().any(|line| line.rule == rule && line.covers(operation))
+        self.0
+            .iter()
+            .any(|line| line.rule == rule && line.covers(operation))
     }
 
     /// Checks the globs that could match something of `source`, or all of them. A source that is down proves nothing
     /// either way, and nothing of it can be called until it is up and checked.
     pub async fn check(&self, catalog: &Catalog, source: Option<&str>) -> Result<(), Failure> {
         for line in &self.0 {
-            if line.proven.load(Ordering::Relaxed) || source.is_some_and(|name| !line.may_match(name)) {
+            if line.proven.load(Ordering::Relaxed)
+                || source.is_some_and(|name| !line.may_match(name))
+            {
                 continue;
             }
-            let states = catalog.survey(catalog.names(None).filter(|name| line.may_match(name)).collect()).await;
-            let listings: Vec<&Listing> = states.iter().filter_map(|state| state.listing.as_deref().ok()).collect();
-            if !listings.iter().any(|listing| line.prove(listing)) && listings.len() == states.len() {
+            let states = catalog
+                .survey(
+                    catalog
+                        .names(None)
+                        .filter(|name| line.may_match(name))
+                        .collect(),
+                )
+                .await;
+            let listings: Vec<&Listing> = states
+                .iter()
+                .filter_map(|state| state.listing.as_deref().ok())
+                .collect();
+            if !listings.iter().any(|listing| line.prove(listing)) && listings.len() == states.len()
+            {
                 return Err(line.unmatched(&listings));
             }
         }
@@ -67,7 +92,10 @@ impl Policy {
 impl Line {
     fn may_match(&self, source: &str) -> bool {
         let pattern = self.glob.glob().glob();
-        let literal = pattern.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+        let literal = pattern
+            .split(['*', '?', '[', '{', '\\'])
+            .next()
+            .unwrap_or_default();
         let prefix = format!("{source}.");
         literal.starts_with(&prefix) || (literal != pattern && prefix.starts_with(literal))
     }
@@ -83,20 +111,30 @@ impl Line {
     }
 
     fn prove(&self, listing: &Listing) -> bool {
-        let found =
-            listing.operations.iter().any(|operation| self.glob.is_match(&operation.path) || self.covers(operation));
+        let found = listing
+            .operations
+            .iter()
+            .any(|operation| self.glob.is_match(&operation.path) || self.covers(operation));
         self.proven.fetch_or(found, Ordering::Relaxed) || found
     }
 
     fn unmatched(&self, listings: &[&Listing]) -> Failure {
-        let (rule, pattern) = (format!("{:?}", self.rule).to_lowercase(), self.glob.glob().glob());
-        let paths = listings.iter().flat_map(|listing| &listing.operations).map(|operation| operation.path.as_str());
+        let (rule, pattern) = (
+            format!("{:?}", self.rule).to_lowercase(),
+            self.glob.glob().glob(),
+        );
+        let paths = listings
+            .iter()
+            .flat_map(|listing| &listing.operations)
+            .map(|operation| operation.path.as_str());
         let advice = match text::nearest(pattern, paths).first() {
             Some(path) => format!("Did you mean `{path}`?"),
             None => {
                 "Write paths as `runcell docs` shows them, without the `r.`. A deploy is `project.apply`.".to_owned()
             }
         };
-        Failure::invalid_config(format!("[policy] {rule}: `{pattern}` matches no operation. {advice}"))
+        Failure::invalid_config(format!(
+            "[policy] {rule}: `{pattern}` matches no operation. {advice}"
+        ))
     }
 }

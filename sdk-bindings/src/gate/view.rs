@@ -16,27 +16,44 @@ pub struct View<'a> {
 
 impl View<'_> {
     pub fn listings(&self) -> impl Iterator<Item = &Arc<Listing>> {
-        self.sources.iter().filter_map(|source| source.listing.as_ref().ok()).chain([&self.gate.catalog.built_in])
+        self.sources
+            .iter()
+            .filter_map(|source| source.listing.as_ref().ok())
+            .chain([&self.gate.catalog.built_in])
     }
 
     pub fn operations(&self) -> impl Iterator<Item = &Arc<Operation>> {
-        self.listings().flat_map(|listing| &listing.operations).filter(|op| self.gate.is_visible(self.caller, op))
+        self.listings()
+            .flat_map(|listing| &listing.operations)
+            .filter(|op| self.gate.is_visible(self.caller, op))
     }
 
     /// How many operations are hidden because writes are off, and what would show them.
     pub fn hidden_writes(&self) -> Option<String> {
         let operations = self.listings().flat_map(|listing| &listing.operations);
         let operations = operations.filter(|op| Gate::exists_for(self.caller, op));
-        let refusals = operations.filter_map(|op| self.gate.admit(self.caller, op, self.gate.weakest_effect(op)).err());
-        let count = refusals.filter(|refusal| refusal.code == "WRITE_NOT_ALLOWED").count();
+        let refusals = operations.filter_map(|op| {
+            self.gate
+                .admit(self.caller, op, self.gate.weakest_effect(op))
+                .err()
+        });
+        let count = refusals
+            .filter(|refusal| refusal.code == "WRITE_NOT_ALLOWED")
+            .count();
         let remedy = match self.caller.writes {
             crate::Writes::None if self.caller.remote => {
                 "An admin's token shows them, with --allow-writes beside --server"
             }
-            crate::Writes::None => "Starting runcell with --allow-writes in place of --read-only shows them",
+            crate::Writes::None => {
+                "Starting runcell with --allow-writes in place of --read-only shows them"
+            }
             _ => "Starting runcell with --allow-writes shows them",
         };
-        let operations = if count == 1 { "operation that writes is" } else { "operations that write are" };
+        let operations = if count == 1 {
+            "operation that writes is"
+        } else {
+            "operations that write are"
+        };
         (count > 0).then(|| format!("{count} {operations} hidden. {remedy}."))
     }
 }
@@ -44,66 +61,139 @@ impl View<'_> {
 impl Gate {
     /// Loads the caller's sources that `wanted` picks by name.
     pub async fn view<'a>(&'a self, caller: &'a Caller, wanted: impl Fn(&str) -> bool) -> View<'a> {
-        let names = self.catalog.names(Some(caller)).filter(|name| wanted(name)).collect();
-        View { gate: self, caller, sources: self.catalog.survey(names).await }
+        let names = self
+            .catalog
+            .names(Some(caller))
+            .filter(|name| wanted(name))
+            .collect();
+        View {
+            gate: self,
+            caller,
+            sources: self.catalog.survey(names).await,
+        }
     }
 
     /// The listing that `path` leads into, and the rest of the path. Another org's source does not exist.
-    async fn enter<'p>(&self, caller: &Caller, path: &'p [String]) -> Result<(Arc<Listing>, &'p [String]), Failure> {
-        match path.first().and_then(|name| self.catalog.entry(name)).filter(|entry| entry.admits(caller)) {
+    async fn enter<'p>(
+        &self,
+        caller: &Caller,
+        path: &'p [String],
+    ) -> Result<(Arc<Listing>, &'p [String]), Failure> {
+        match path
+            .first()
+            .and_then(|name| self.catalog.entry(name))
+            .filter(|entry| entry.admits(caller))
+        {
             Some(entry) => Ok((entry.listing().await?, &path[1..])),
             None => Ok((Arc::clone(&self.catalog.built_in), path)),
         }
     }
 
-    pub async fn resolve(&self, caller: &Caller, path: &[String]) -> Result<Arc<Operation>, Failure> {
+    pub async fn resolve(
+        &self,
+        caller: &Caller,
+        path: &[String],
+    ) -> Result<Arc<Operation>, Failure> {
         let (listing, name) = self.enter(caller, path).await?;
         // `r.project(id)` has the namespaces whose operations take a project, and those of `projects` directly.
         let bound = || {
-            let rest = path.split_first().filter(|(first, _)| *first == "project")?.1;
-            let found = listing.find(rest).or_else(|| listing.find(&[&["projects".to_owned()], rest].concat()));
+            let rest = path
+                .split_first()
+                .filter(|(first, _)| *first == "project")?
+                .1;
+            let found = listing
+                .find(rest)
+                .or_else(|| listing.find(&[&["projects".to_owned()], rest].concat()));
             found.filter(|operation| operation.takes_project())
         };
-        match listing.find(name).or_else(bound).filter(|operation| Self::exists_for(caller, operation)) {
+        match listing
+            .find(name)
+            .or_else(bound)
+            .filter(|operation| Self::exists_for(caller, operation))
+        {
             Some(operation) => Ok(Arc::clone(operation)),
             None => Err(self.unknown(caller, path, &listing).await),
         }
     }
 
-    pub async fn resolve_dotted(&self, caller: &Caller, path: &str) -> Result<Arc<Operation>, Failure> {
+    pub async fn resolve_dotted(
+        &self,
+        caller: &Caller,
+        path: &str,
+    ) -> Result<Arc<Operation>, Failure> {
         self.resolve(caller, &crate::listing::segments(path)).await
     }
 
     async fn unknown(&self, caller: &Caller, path: &[String], listing: &Listing) -> Failure {
         let typed = text::clipped(&path.join("."), 200);
         // When the first name is no source's, it may be a misspelling of one.
-        let misspelt = path.first().filter(|first| !listing.operations.iter().any(|op| op.segments[0] == **first));
-        let near = misspelt.map(|first| text::nearest(first, self.catalog.names(Some(caller)))).unwrap_or_default();
+        let misspelt = path.first().filter(|first| {
+            !listing
+                .operations
+                .iter()
+                .any(|op| op.segments[0] == **first)
+        });
+        let near = misspelt
+            .map(|first| text::nearest(first, self.catalog.names(Some(caller))))
+            .unwrap_or_default();
         let view = self.view(caller, |name| near.contains(&name)).await;
-        let others = view.operations().filter(|operation| !operation.is_built_in());
-        let known: Vec<_> = listing.operations.iter().filter(|op| self.is_visible(caller, op)).chain(others).collect();
-        let similar = text::nearest(&typed, known.iter().map(|operation| operation.path.as_str()));
-        let advice = match known.iter().find(|operation| similar.first() == Some(&operation.path.as_str())) {
+        let others = view
+            .operations()
+            .filter(|operation| !operation.is_built_in());
+        let known: Vec<_> = listing
+            .operations
+            .iter()
+            .filter(|op| self.is_visible(caller, op))
+            .chain(others)
+            .collect();
+        let similar = text::nearest(
+            &typed,
+            known.iter().map(|operation| operation.path.as_str()),
+        );
+        let advice = match known
+            .iter()
+            .find(|operation| similar.first() == Some(&operation.path.as_str()))
+        {
             Some(best) => format!("Did you mean {}?", best.expression()),
             None => "The `docs` tool lists what there is.".to_owned(),
         };
-        Failure::new("RUN_UNKNOWN_MEMBER", format!("r.{typed} is not an operation. {advice}"))
-            .with("path", &typed)
-            .with("did_you_mean", similar)
-            .edit("Find the operation with the `docs` tool's `search`.")
+        Failure::new(
+            "RUN_UNKNOWN_MEMBER",
+            format!("r.{typed} is not an operation. {advice}"),
+        )
+        .with("path", &typed)
+        .with("did_you_mean", similar)
+        .edit("Find the operation with the `docs` tool's `search`.")
     }
 
     /// The names directly under `path`.
     pub async fn members(&self, caller: &Caller, path: &[String]) -> Vec<String> {
-        let Ok((listing, _)) = self.enter(caller, path).await else { return Vec::new() };
+        let Ok((listing, _)) = self.enter(caller, path).await else {
+            return Vec::new();
+        };
         let mut names = IndexSet::new();
         if path.is_empty() {
             names.extend(self.catalog.names(Some(caller)).chain(["paginate"]));
         }
-        let bound = path.split_first().filter(|(first, _)| *first == "project").map(|(_, rest)| rest);
-        for operation in listing.operations.iter().filter(|operation| self.is_visible(caller, operation)) {
-            let through_project = || operation.segments.strip_prefix(bound?).filter(|_| operation.takes_project());
-            let below = operation.segments.strip_prefix(path).or_else(through_project);
+        let bound = path
+            .split_first()
+            .filter(|(first, _)| *first == "project")
+            .map(|(_, rest)| rest);
+        for operation in listing
+            .operations
+            .iter()
+            .filter(|operation| self.is_visible(caller, operation))
+        {
+            let through_project = || {
+                operation
+                    .segments
+                    .strip_prefix(bound?)
+                    .filter(|_| operation.takes_project())
+            };
+            let below = operation
+                .segments
+                .strip_prefix(path)
+                .or_else(through_project);
             names.extend(below.and_then(<[_]>::first).map(String::as_str));
         }
         names.into_iter().map(str::to_owned).collect()

@@ -33,11 +33,18 @@ pub struct Body {
 impl Body {
     /// From an OpenAPI 3 request body. `None` if it offers no media type.
     pub fn new(declared: &Value, is_swagger: bool) -> Option<Self> {
-        let kind_of = |media_type: &str, media: &Value| match media_type.split(';').next().unwrap_or_default().trim() {
+        let kind_of = |media_type: &str, media: &Value| match media_type
+            .split(';')
+            .next()
+            .unwrap_or_default()
+            .trim()
+        {
             "multipart/form-data" => Kind::Multipart,
             "application/x-www-form-urlencoded" => Kind::Form,
             _ if normalize(&media["schema"])["format"] == "binary" => Kind::Raw,
-            "*/*" if media["schema"].is_object() && media["schema"]["type"] != "string" => Kind::Json,
+            "*/*" if media["schema"].is_object() && media["schema"]["type"] != "string" => {
+                Kind::Json
+            }
             essence if essence.ends_with("json") => Kind::Json,
             _ => Kind::Raw,
         };
@@ -45,16 +52,27 @@ impl Body {
             .as_object()?
             .iter()
             .map(|(name, media)| (kind_of(&name.to_lowercase(), media), name, media));
-        let (kind, media_type, media) = offered.min_by_key(|(kind, name, _)| (*kind, *name != "application/json"))?;
-        let mut schema = if kind == Kind::Raw { json!({ "format": "binary" }) } else { normalize(&media["schema"]) };
+        let (kind, media_type, media) =
+            offered.min_by_key(|(kind, name, _)| (*kind, *name != "application/json"))?;
+        let mut schema = if kind == Kind::Raw {
+            json!({ "format": "binary" })
+        } else {
+            normalize(&media["schema"])
+        };
         if let Some(fields) = schema.as_object_mut() {
             let note = match kind {
                 Kind::Raw => format!("Sent as it is, as {media_type}."),
-                Kind::Multipart => "A file is a Uint8Array, or { filename, data, content_type? }.".to_owned(),
+                Kind::Multipart => {
+                    "A file is a Uint8Array, or { filename, data, content_type? }.".to_owned()
+                }
                 _ => String::new(),
             };
-            let about = declared["description"].as_str().or(fields.get("description").and_then(Value::as_str));
-            let about = format!("{} {note}", about.unwrap_or_default()).trim().to_owned();
+            let about = declared["description"]
+                .as_str()
+                .or(fields.get("description").and_then(Value::as_str));
+            let about = format!("{} {note}", about.unwrap_or_default())
+                .trim()
+                .to_owned();
             fields.extend((!about.is_empty()).then(|| ("description".to_owned(), about.into())));
         }
         let media_type = match (kind, media_type.contains('*')) {
@@ -63,7 +81,14 @@ impl Body {
             _ => media_type,
         };
         let (encodings, required) = (media["encoding"].clone(), declared["required"] == true);
-        Some(Self { kind, media_type: media_type.to_owned(), encodings, is_swagger, required, schema })
+        Some(Self {
+            kind,
+            media_type: media_type.to_owned(),
+            encodings,
+            is_swagger,
+            required,
+            schema,
+        })
     }
 
     /// Returns the `Content-Type` and the bytes.
@@ -77,7 +102,9 @@ impl Body {
                 value.to_string().into()
             }
             Kind::Raw => raw(&value)
-                .ok_or_else(|| Failure::invalid_argument("body", "it must be a Uint8Array or a string."))?
+                .ok_or_else(|| {
+                    Failure::invalid_argument("body", "it must be a Uint8Array or a string.")
+                })?
                 .into(),
             Kind::Form => {
                 schema::untag_bytes(&mut value);
@@ -85,11 +112,14 @@ impl Body {
                 let deep = json!({ "style": "deepObject" });
                 let style = |name: &str| {
                     let nests = value[name].is_object() || value[name][0].is_object();
-                    let declared = Some(&self.encodings[name]).filter(|declared| !declared.is_null() || !nests);
+                    let declared = Some(&self.encodings[name])
+                        .filter(|declared| !declared.is_null() || !nests);
                     Style::new(declared.unwrap_or(&deep), Location::Query, self.is_swagger)
                 };
-                let pairs: Vec<_> =
-                    fields(&value)?.iter().flat_map(|(name, field)| style(name).pairs(name, field)).collect();
+                let pairs: Vec<_> = fields(&value)?
+                    .iter()
+                    .flat_map(|(name, field)| style(name).pairs(name, field))
+                    .collect();
                 pairs.join("&").into()
             }
             Kind::Multipart => {
@@ -106,7 +136,11 @@ impl Body {
                 }
                 let content_type = format!("multipart/form-data; boundary={}", form.boundary());
                 // In one piece, so that a redirect can send it again.
-                let chunks: Vec<Bytes> = form.into_stream().try_collect().await.map_err(Failure::internal)?;
+                let chunks: Vec<Bytes> = form
+                    .into_stream()
+                    .try_collect()
+                    .await
+                    .map_err(Failure::internal)?;
                 return Ok((content_type, chunks.concat().into()));
             }
         };
@@ -114,29 +148,50 @@ impl Body {
     }
 
     fn part(&self, name: &str, value: &Value) -> Result<Part, Failure> {
-        let declared = self.encodings[name]["contentType"].as_str().filter(|media| !media.contains(['*', ',']));
+        let declared = self.encodings[name]["contentType"]
+            .as_str()
+            .filter(|media| !media.contains(['*', ',']));
         let property = &self.schema["properties"][name];
-        let is_file = [&property["format"], &property["items"]["format"]].contains(&&json!("binary"));
-        let (part, media_type) = if let (Some(filename), Some(data)) = (value["filename"].as_str(), raw(&value["data"]))
+        let is_file =
+            [&property["format"], &property["items"]["format"]].contains(&&json!("binary"));
+        let (part, media_type) = if let (Some(filename), Some(data)) =
+            (value["filename"].as_str(), raw(&value["data"]))
         {
             (
                 Part::bytes(data).file_name(quoted(filename)),
-                value["content_type"].as_str().or(declared).or(Some("application/octet-stream")),
+                value["content_type"]
+                    .as_str()
+                    .or(declared)
+                    .or(Some("application/octet-stream")),
             )
         } else if let Some(data) = raw(value).filter(|_| is_file || value.is_object()) {
-            (Part::bytes(data).file_name(quoted(name)), declared.or(Some("application/octet-stream")))
+            (
+                Part::bytes(data).file_name(quoted(name)),
+                declared.or(Some("application/octet-stream")),
+            )
         } else {
-            (Part::text(scalar(value)), declared.or(value.is_object().then_some("application/json")))
+            (
+                Part::text(scalar(value)),
+                declared.or(value.is_object().then_some("application/json")),
+            )
         };
-        let Some(media_type) = media_type else { return Ok(part) };
-        part.mime_str(media_type)
-            .map_err(|_| Failure::invalid_argument(&format!("body.{name}"), "its content type is not a media type."))
+        let Some(media_type) = media_type else {
+            return Ok(part);
+        };
+        part.mime_str(media_type).map_err(|_| {
+            Failure::invalid_argument(
+                &format!("body.{name}"),
+                "its content type is not a media type.",
+            )
+        })
     }
 }
 
 /// Escapes a name for `Content-Disposition`, as browsers do.
 fn quoted(name: &str) -> String {
-    name.replace('"', "%22").replace('\r', "%0D").replace('\n', "%0A")
+    name.replace('"', "%22")
+        .replace('\r', "%0D")
+        .replace('\n', "%0A")
 }
 
 fn raw(value: &Value) -> Option<Vec<u8>> {
@@ -144,5 +199,7 @@ fn raw(value: &Value) -> Option<Vec<u8>> {
 }
 
 fn fields(value: &Value) -> Result<&Map<String, Value>, Failure> {
-    value.as_object().ok_or_else(|| Failure::invalid_argument("body", "it must be an object with the form's fields."))
+    value.as_object().ok_or_else(|| {
+        Failure::invalid_argument("body", "it must be an object with the form's fields.")
+    })
 }

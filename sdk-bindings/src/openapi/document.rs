@@ -30,12 +30,20 @@ impl Document {
             None => return Err("it is empty".to_owned()),
             Some('{') => text,
             Some('<') => {
-                return Err("it is HTML or XML. Give the address of the JSON or YAML document itself".to_owned());
+                return Err(
+                    "it is HTML or XML. Give the address of the JSON or YAML document itself"
+                        .to_owned(),
+                );
             }
             Some(_) => from_yaml(&text)?,
         };
-        let document = Self { json, opened: Mutex::default() };
-        let root = document.open(document.root()).map_err(|error| format!("it is not a JSON object: {error}"))?;
+        let document = Self {
+            json,
+            opened: Mutex::default(),
+        };
+        let root = document
+            .open(document.root())
+            .map_err(|error| format!("it is not a JSON object: {error}"))?;
         lock(&document.opened).insert(0, root);
         Ok(document)
     }
@@ -45,7 +53,8 @@ impl Document {
     }
 
     pub fn has(&self, field: &str) -> bool {
-        self.children(self.root()).is_some_and(|root| root.contains_key(field))
+        self.children(self.root())
+            .is_some_and(|root| root.contains_key(field))
     }
 
     fn open(&self, place: Place) -> serde_json::Result<Members> {
@@ -56,10 +65,17 @@ impl Document {
         };
         Ok(Arc::new(if text.starts_with('[') {
             let items: Vec<&RawValue> = serde_json::from_str(text)?;
-            items.into_iter().enumerate().map(|(index, raw)| (index.to_string(), place_of(raw))).collect()
+            items
+                .into_iter()
+                .enumerate()
+                .map(|(index, raw)| (index.to_string(), place_of(raw)))
+                .collect()
         } else {
             let fields: IndexMap<String, &RawValue> = serde_json::from_str(text)?;
-            fields.into_iter().map(|(key, raw)| (key, place_of(raw))).collect()
+            fields
+                .into_iter()
+                .map(|(key, raw)| (key, place_of(raw)))
+                .collect()
         }))
     }
 
@@ -82,8 +98,13 @@ impl Document {
 
     fn locate(&self, reference: &str) -> Option<Place> {
         let pointer = crate::schema::pointer_of(reference)?;
-        let mut keys = pointer.split('/').skip(1).map(|key| key.replace("~1", "/").replace("~0", "~"));
-        keys.try_fold(self.root(), |place, key| self.children(place)?.get(&key).cloned())
+        let mut keys = pointer
+            .split('/')
+            .skip(1)
+            .map(|key| key.replace("~1", "/").replace("~0", "~"));
+        keys.try_fold(self.root(), |place, key| {
+            self.children(place)?.get(&key).cloned()
+        })
     }
 
     /// What a reference into this document points at.
@@ -94,10 +115,17 @@ impl Document {
     /// `value`, or what it refers to if it is a reference.
     pub fn resolve(&self, mut value: Value) -> Result<Value, String> {
         for _ in 0..MAX_REFERENCE_CHAIN {
-            let Some(reference) = value["$ref"].as_str() else { return Ok(value) };
-            let advice = if reference.starts_with('#') { "" } else { ". Bundle the document into one file" };
-            value =
-                self.follow(reference).ok_or_else(|| format!("`$ref` {reference} is not in the document{advice}"))?;
+            let Some(reference) = value["$ref"].as_str() else {
+                return Ok(value);
+            };
+            let advice = if reference.starts_with('#') {
+                ""
+            } else {
+                ". Bundle the document into one file"
+            };
+            value = self
+                .follow(reference)
+                .ok_or_else(|| format!("`$ref` {reference} is not in the document{advice}"))?;
         }
         Err("its `$ref`s go round in a circle".to_owned())
     }
@@ -106,7 +134,9 @@ impl Document {
     pub fn path_item(&self, mut place: Place) -> Option<(Place, Members)> {
         for _ in 0..MAX_REFERENCE_CHAIN {
             let members = self.children(place.clone())?;
-            let Some(reference) = members.get("$ref") else { return Some((place, members)) };
+            let Some(reference) = members.get("$ref") else {
+                return Some((place, members));
+            };
             place = self.locate(self.value(reference.clone()).ok()?.as_str()?)?;
         }
         None

@@ -21,12 +21,21 @@ const MAX_REDIRECTS: usize = 5;
 
 /// Reads the document at `url`. If that is late, or is no document (a sign-in page, say), reads the copy.
 pub async fn load(api: Arc<Api>, url: Url) -> Result<Listing, Failure> {
-    let copy = api.shared.cache.join(hex::encode(Sha256::digest(url.as_str())));
-    let silent = |wait| Err(Failure::upstream(format!("it did not arrive within {wait:?}")));
+    let copy = api
+        .shared
+        .cache
+        .join(hex::encode(Sha256::digest(url.as_str())));
+    let silent = |wait| {
+        Err(Failure::upstream(format!(
+            "it did not arrive within {wait:?}"
+        )))
+    };
     let (fetcher, place) = (Arc::clone(&api), copy.clone());
     // A task of its own, so that a slow document still replaces the copy.
     let fresh = tokio::spawn(async move {
-        let text = tokio::time::timeout(WAIT, download(&fetcher, url)).await.unwrap_or_else(|_| silent(WAIT));
+        let text = tokio::time::timeout(WAIT, download(&fetcher, url))
+            .await
+            .unwrap_or_else(|_| silent(WAIT));
         let text = text.map_err(|failure| fetcher.broken(failure))?;
         tokio::task::spawn_blocking(move || read_and_keep(&fetcher, text, &place)).await?
     });
@@ -36,10 +45,15 @@ pub async fn load(api: Arc<Api>, url: Url) -> Result<Listing, Failure> {
     let failure = match tokio::time::timeout(WAIT_WITH_COPY, fresh).await {
         Ok(Ok(Ok(listing))) => return Ok(listing),
         Ok(failed) => failed?.err(),
-        Err(_) => silent(WAIT_WITH_COPY).map_err(|failure| api.broken(failure)).err(),
+        Err(_) => silent(WAIT_WITH_COPY)
+            .map_err(|failure| api.broken(failure))
+            .err(),
     };
     let mut listing = tokio::task::spawn_blocking(move || api.read_file(&copy)).await??;
-    listing.problems.splice(..0, failure.map(|failure| format!("{failure} An earlier copy is in use.")));
+    listing.problems.splice(
+        ..0,
+        failure.map(|failure| format!("{failure} An earlier copy is in use.")),
+    );
     Ok(listing)
 }
 
@@ -60,8 +74,13 @@ async fn download(api: &Api, mut url: Url) -> Result<String, Failure> {
     // A document often lives on another company's server, so credentials go only to one that asks for them.
     let mut headers = HeaderMap::new();
     for _ in 0..=MAX_REDIRECTS {
-        let request = http::client(&url)?.get(url.clone()).headers(headers.clone());
-        let mut response = request.send().await.map_err(|error| http::unreachable(&url, error))?;
+        let request = http::client(&url)?
+            .get(url.clone())
+            .headers(headers.clone());
+        let mut response = request
+            .send()
+            .await
+            .map_err(|error| http::unreachable(&url, error))?;
         let status = response.status();
         if let Some(next) = http::location(&response).filter(|_| status.is_redirection()) {
             (url, headers) = (next, HeaderMap::new());

@@ -6,7 +6,11 @@ use serde_json::Value;
 use crate::Failure;
 
 /// Everything but RFC 3986's unreserved characters.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Location {
@@ -36,9 +40,18 @@ pub struct Style {
 impl Style {
     /// `declared` is a parameter, or a form field's encoding.
     pub fn new(declared: &Value, location: Location, is_swagger: bool) -> Self {
-        let named = declared[if is_swagger { "collectionFormat" } else { "style" }].as_str().unwrap_or_default();
+        let named = declared[if is_swagger {
+            "collectionFormat"
+        } else {
+            "style"
+        }]
+        .as_str()
+        .unwrap_or_default();
         let kind = match (named, location) {
-            _ if declared["content"].as_object().is_some_and(|types| types.keys().any(|t| t.contains("json"))) => {
+            _ if declared["content"]
+                .as_object()
+                .is_some_and(|types| types.keys().any(|t| t.contains("json"))) =>
+            {
                 Kind::Json
             }
             ("label", Location::Path) => Kind::Label,
@@ -53,38 +66,63 @@ impl Style {
             "tsv" => "%09",
             _ => ",",
         };
-        let usual = if is_swagger { named == "multi" } else { kind == Kind::Form && delimiter == "," };
-        Self { kind, explode: declared["explode"].as_bool().unwrap_or(usual), delimiter }
+        let usual = if is_swagger {
+            named == "multi"
+        } else {
+            kind == Kind::Form && delimiter == ","
+        };
+        Self {
+            kind,
+            explode: declared["explode"].as_bool().unwrap_or(usual),
+            delimiter,
+        }
     }
 
     /// The text that stands for the value in a path, encoded so that it stays inside its segment.
     pub fn in_path(self, name: &str, value: &Value) -> String {
         match self.kind {
-            Kind::Label => format!(".{}", self.joined(value, if self.explode { "." } else { "," }, encode)),
-            Kind::Matrix => {
-                self.pairs(name, value).iter().map(|pair| format!(";{}", pair.trim_end_matches('='))).collect()
-            }
+            Kind::Label => format!(
+                ".{}",
+                self.joined(value, if self.explode { "." } else { "," }, encode)
+            ),
+            Kind::Matrix => self
+                .pairs(name, value)
+                .iter()
+                .map(|pair| format!(";{}", pair.trim_end_matches('=')))
+                .collect(),
             _ => self.joined(value, self.delimiter, encode),
         }
     }
 
     pub fn in_header(self, value: &Value) -> String {
-        self.joined(value, &percent_encoding::percent_decode_str(self.delimiter).decode_utf8_lossy(), str::to_owned)
+        self.joined(
+            value,
+            &percent_encoding::percent_decode_str(self.delimiter).decode_utf8_lossy(),
+            str::to_owned,
+        )
     }
 
     /// Encoded `name=value` pairs, for a query, a form or a cookie.
     pub fn pairs(self, name: &str, value: &Value) -> Vec<String> {
-        let pair = |name: &str, value: &Value| format!("{}={}", encode(name), encode(&scalar(value)));
+        let pair =
+            |name: &str, value: &Value| format!("{}={}", encode(name), encode(&scalar(value)));
         match value {
             Value::Null => Vec::new(),
             _ if self.kind == Kind::DeepObject => nested(&encode(name), value),
-            Value::Array(items) if self.kind != Kind::Json && (self.explode || items.is_empty()) => {
+            Value::Array(items)
+                if self.kind != Kind::Json && (self.explode || items.is_empty()) =>
+            {
                 items.iter().map(|item| pair(name, item)).collect()
             }
-            Value::Object(fields) if self.kind != Kind::Json && self.explode => {
-                fields.iter().flat_map(|(key, field)| nested_or_repeated(&encode(key), field)).collect()
-            }
-            _ => vec![format!("{}={}", encode(name), self.joined(value, self.delimiter, encode))],
+            Value::Object(fields) if self.kind != Kind::Json && self.explode => fields
+                .iter()
+                .flat_map(|(key, field)| nested_or_repeated(&encode(key), field))
+                .collect(),
+            _ => vec![format!(
+                "{}={}",
+                encode(name),
+                self.joined(value, self.delimiter, encode)
+            )],
         }
     }
 
@@ -95,7 +133,9 @@ impl Style {
             _ if self.kind == Kind::Json => escape(&value.to_string()),
             Value::Array(items) => items.iter().map(text).collect::<Vec<_>>().join(delimiter),
             Value::Object(fields) => {
-                let fields = fields.iter().map(|(key, field)| format!("{}{between}{}", escape(key), text(field)));
+                let fields = fields
+                    .iter()
+                    .map(|(key, field)| format!("{}{between}{}", escape(key), text(field)));
                 fields.collect::<Vec<_>>().join(delimiter)
             }
             _ => text(value),
@@ -107,15 +147,28 @@ impl Style {
 pub fn check_size(name: &str, value: &Value, limit: usize) -> Result<(), Failure> {
     fn size(names: usize, value: &Value) -> usize {
         match value {
-            Value::Array(items) => items.iter().map(|item| size(names + 1, item)).sum::<usize>() + names,
+            Value::Array(items) => {
+                items
+                    .iter()
+                    .map(|item| size(names + 1, item))
+                    .sum::<usize>()
+                    + names
+            }
             Value::Object(fields) => {
-                fields.iter().map(|(key, field)| size(names + key.len() + 1, field)).sum::<usize>() + names
+                fields
+                    .iter()
+                    .map(|(key, field)| size(names + key.len() + 1, field))
+                    .sum::<usize>()
+                    + names
             }
             _ => names + value.as_str().map_or(1, str::len),
         }
     }
     if size(name.len(), value) > limit {
-        return Err(Failure::invalid_argument(name, format!("it is over {} MB as name=value pairs.", limit >> 20)));
+        return Err(Failure::invalid_argument(
+            name,
+            format!("it is over {} MB as name=value pairs.", limit >> 20),
+        ));
     }
     Ok(())
 }
@@ -133,12 +186,15 @@ fn nested_or_repeated(name: &str, value: &Value) -> Vec<String> {
 fn nested(name: &str, value: &Value) -> Vec<String> {
     match value {
         Value::Null => Vec::new(),
-        Value::Object(fields) => {
-            fields.iter().flat_map(|(key, field)| nested(&format!("{name}[{}]", encode(key)), field)).collect()
-        }
-        Value::Array(items) => {
-            items.iter().enumerate().flat_map(|(at, item)| nested(&format!("{name}[{at}]"), item)).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, field)| nested(&format!("{name}[{}]", encode(key)), field))
+            .collect(),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(at, item)| nested(&format!("{name}[{at}]"), item))
+            .collect(),
         _ => vec![format!("{name}={}", encode(&scalar(value)))],
     }
 }
@@ -169,19 +225,68 @@ mod tests {
         let rows = [
             (Location::Path, "simple", false, ["a%20b", "1,2", "x,1,y,2"]),
             (Location::Path, "simple", true, ["a%20b", "1,2", "x=1,y=2"]),
-            (Location::Path, "label", false, [".a%20b", ".1,2", ".x,1,y,2"]),
-            (Location::Path, "label", true, [".a%20b", ".1.2", ".x=1.y=2"]),
-            (Location::Path, "matrix", false, [";p=a%20b", ";p=1,2", ";p=x,1,y,2"]),
-            (Location::Path, "matrix", true, [";p=a%20b", ";p=1;p=2", ";x=1;y=2"]),
-            (Location::Query, "form", false, ["p=a%20b", "p=1,2", "p=x,1,y,2"]),
-            (Location::Query, "form", true, ["p=a%20b", "p=1&p=2", "x=1&y=2"]),
-            (Location::Query, "spaceDelimited", false, ["p=a%20b", "p=1%202", "p=x%201%20y%202"]),
-            (Location::Query, "pipeDelimited", false, ["p=a%20b", "p=1|2", "p=x|1|y|2"]),
-            (Location::Query, "deepObject", true, ["p=a%20b", "p[0]=1&p[1]=2", "p[x]=1&p[y]=2"]),
+            (
+                Location::Path,
+                "label",
+                false,
+                [".a%20b", ".1,2", ".x,1,y,2"],
+            ),
+            (
+                Location::Path,
+                "label",
+                true,
+                [".a%20b", ".1.2", ".x=1.y=2"],
+            ),
+            (
+                Location::Path,
+                "matrix",
+                false,
+                [";p=a%20b", ";p=1,2", ";p=x,1,y,2"],
+            ),
+            (
+                Location::Path,
+                "matrix",
+                true,
+                [";p=a%20b", ";p=1;p=2", ";x=1;y=2"],
+            ),
+            (
+                Location::Query,
+                "form",
+                false,
+                ["p=a%20b", "p=1,2", "p=x,1,y,2"],
+            ),
+            (
+                Location::Query,
+                "form",
+                true,
+                ["p=a%20b", "p=1&p=2", "x=1&y=2"],
+            ),
+            (
+                Location::Query,
+                "spaceDelimited",
+                false,
+                ["p=a%20b", "p=1%202", "p=x%201%20y%202"],
+            ),
+            (
+                Location::Query,
+                "pipeDelimited",
+                false,
+                ["p=a%20b", "p=1|2", "p=x|1|y|2"],
+            ),
+            (
+                Location::Query,
+                "deepObject",
+                true,
+                ["p=a%20b", "p[0]=1&p[1]=2", "p[x]=1&p[y]=2"],
+            ),
             (Location::Header, "simple", true, ["a b", "1,2", "x=1,y=2"]),
         ];
         for (location, name, explode, expected) in rows {
-            let style = Style::new(&json!({ "style": name, "explode": explode }), location, false);
+            let style = Style::new(
+                &json!({ "style": name, "explode": explode }),
+                location,
+                false,
+            );
             let written = values.each_ref().map(|value| match location {
                 Location::Path => style.in_path("p", value),
                 Location::Header => style.in_header(value),

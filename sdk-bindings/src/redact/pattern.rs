@@ -31,10 +31,21 @@ impl Pattern {
         };
         let (short, long) = secrets.split_at(secrets.iter().take_while(fits).count());
         let forms = longest_first(short.iter().flat_map(|secret| forms_of(secret)));
-        let alternatives: Vec<String> = forms.iter().map(|form| form.chars().map(spellings).collect()).collect();
-        let build = || RegexBuilder::new(&alternatives.join("|")).size_limit(1 << 30).build();
+        let alternatives: Vec<String> = forms
+            .iter()
+            .map(|form| form.chars().map(spellings).collect())
+            .collect();
+        let build = || {
+            RegexBuilder::new(&alternatives.join("|"))
+                .size_limit(1 << 30)
+                .build()
+        };
         Ok(Self {
-            literals: longest_first(long.iter().flat_map(|secret| [forms_of(secret), escapings_of(secret)]).flatten()),
+            literals: longest_first(
+                long.iter()
+                    .flat_map(|secret| [forms_of(secret), escapings_of(secret)])
+                    .flatten(),
+            ),
             expression: (!short.is_empty()).then(build).transpose()?,
         })
     }
@@ -44,7 +55,11 @@ impl Pattern {
         for literal in &self.literals {
             let (mut out, mut from) = (Vec::new(), 0);
             // Preparing a search takes as long as the literal, which may be far longer than the text.
-            for at in (literal.len() <= bytes.len()).then(|| memmem::find_iter(&bytes, literal)).into_iter().flatten() {
+            for at in (literal.len() <= bytes.len())
+                .then(|| memmem::find_iter(&bytes, literal))
+                .into_iter()
+                .flatten()
+            {
                 out.extend([&bytes[from..at], marker].concat());
                 from = at + literal.len();
             }
@@ -52,7 +67,11 @@ impl Pattern {
                 bytes = [&out, &bytes[from..]].concat().into();
             }
         }
-        match self.expression.as_ref().map(|expression| expression.replace_all(&bytes, NoExpand(marker))) {
+        match self
+            .expression
+            .as_ref()
+            .map(|expression| expression.replace_all(&bytes, NoExpand(marker)))
+        {
             Some(Cow::Owned(changed)) => changed.into(),
             _ => bytes,
         }
@@ -72,8 +91,17 @@ fn escapings_of(secret: &str) -> Vec<String> {
         let quoted = Value::from(text).to_string();
         quoted[1..quoted.len() - 1].to_owned()
     };
-    let (json, form) = (in_json(secret), String::from_iter(url::form_urlencoded::byte_serialize(secret.as_bytes())));
-    vec![in_json(&json), json.replace('/', "\\/"), json, form.replace('+', "%20"), form]
+    let (json, form) = (
+        in_json(secret),
+        String::from_iter(url::form_urlencoded::byte_serialize(secret.as_bytes())),
+    );
+    vec![
+        in_json(&json),
+        json.replace('/', "\\/"),
+        json,
+        form.replace('+', "%20"),
+        form,
+    ]
 }
 
 /// The secret, and what it looks like at each of the three alignments inside base64.
@@ -95,7 +123,10 @@ fn spellings(character: char) -> String {
     if character.is_ascii_alphanumeric() {
         return character.to_string();
     }
-    let mut pattern = format!("(?:\\\\*{}|(?i-u:", regex::escape(character.encode_utf8(&mut [0; 4])));
+    let mut pattern = format!(
+        "(?:\\\\*{}|(?i-u:",
+        regex::escape(character.encode_utf8(&mut [0; 4]))
+    );
     for byte in character.encode_utf8(&mut [0; 4]).bytes() {
         let _ = write!(pattern, "%(?:25)?{byte:02x}");
     }

@@ -5,7 +5,9 @@
 
 use serde_json::{Map, Value, json};
 
-const TYPES: [&str; 7] = ["string", "number", "integer", "boolean", "array", "object", "null"];
+const TYPES: [&str; 7] = [
+    "string", "number", "integer", "boolean", "array", "object", "null",
+];
 
 pub fn normalize(schema: &Value) -> Value {
     let fields = match schema {
@@ -18,8 +20,13 @@ pub fn normalize(schema: &Value) -> Value {
     for (keyword, value) in fields {
         let (keyword, value) = match (keyword.as_str(), value) {
             ("type", _) => {
-                let named = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-                let known: Vec<_> = TYPES.into_iter().filter(|kind| named.iter().any(|name| name == kind)).collect();
+                let named = value
+                    .as_array()
+                    .map_or(std::slice::from_ref(value), Vec::as_slice);
+                let known: Vec<_> = TYPES
+                    .into_iter()
+                    .filter(|kind| named.iter().any(|name| name == kind))
+                    .collect();
                 match known.as_slice() {
                     _ if known.len() != named.len() => continue,
                     [] => continue,
@@ -27,26 +34,44 @@ pub fn normalize(schema: &Value) -> Value {
                     _ => ("type", json!(known)),
                 }
             }
-            ("properties", Value::Object(properties)) => {
-                ("properties", properties.iter().map(|(name, schema)| (name.clone(), normalize(schema))).collect())
-            }
+            ("properties", Value::Object(properties)) => (
+                "properties",
+                properties
+                    .iter()
+                    .map(|(name, schema)| (name.clone(), normalize(schema)))
+                    .collect(),
+            ),
             ("required", Value::Array(names)) => {
                 // Such a property is required in one direction only, and a schema may serve both.
-                let one_way =
-                    |name: &str| ["readOnly", "writeOnly"].iter().any(|key| schema["properties"][name][key] == true);
+                let one_way = |name: &str| {
+                    ["readOnly", "writeOnly"]
+                        .iter()
+                        .any(|key| schema["properties"][name][key] == true)
+                };
                 let names: indexmap::IndexSet<_> = names.iter().filter_map(Value::as_str).collect();
-                ("required", names.into_iter().filter(|name| !one_way(name)).collect())
+                (
+                    "required",
+                    names.into_iter().filter(|name| !one_way(name)).collect(),
+                )
             }
-            ("items" | "prefixItems", Value::Array(items)) if !items.is_empty() => ("prefixItems", all(items)),
+            ("items" | "prefixItems", Value::Array(items)) if !items.is_empty() => {
+                ("prefixItems", all(items))
+            }
             ("items", Value::Object(_)) => ("items", normalize(value)),
             ("additionalProperties", _) if !fields.contains_key("patternProperties") => {
                 (keyword.as_str(), normalize(value))
             }
             // The branches of a `oneOf` so often overlap that a value of one would be refused for also fitting another.
-            ("anyOf" | "oneOf", Value::Array(branches)) if !branches.is_empty() => ("anyOf", all(branches)),
+            ("anyOf" | "oneOf", Value::Array(branches)) if !branches.is_empty() => {
+                ("anyOf", all(branches))
+            }
             ("allOf", Value::Array(parts)) if !parts.is_empty() => ("allOf", all(parts)),
-            ("minimum", Value::Number(_)) if schema["exclusiveMinimum"] == true => ("exclusiveMinimum", value.clone()),
-            ("maximum", Value::Number(_)) if schema["exclusiveMaximum"] == true => ("exclusiveMaximum", value.clone()),
+            ("minimum", Value::Number(_)) if schema["exclusiveMinimum"] == true => {
+                ("exclusiveMinimum", value.clone())
+            }
+            ("maximum", Value::Number(_)) if schema["exclusiveMaximum"] == true => {
+                ("exclusiveMaximum", value.clone())
+            }
             ("readOnly" | "writeOnly", Value::Bool(true)) => (keyword.as_str(), value.clone()),
             ("enum", Value::Array(members)) if !members.is_empty() => ("enum", value.clone()),
             ("minLength" | "maxLength" | "minItems" | "maxItems", _) if value.is_u64() => {
@@ -64,21 +89,28 @@ pub fn normalize(schema: &Value) -> Value {
         out.retain(|keyword, _| keyword == "description");
         out.insert("format".into(), "binary".into());
     }
-    if ["nullable", "x-nullable"].iter().any(|keyword| schema[keyword] == true) {
+    if ["nullable", "x-nullable"]
+        .iter()
+        .any(|keyword| schema[keyword] == true)
+    {
         allow_null(&mut out);
     }
     out.into()
 }
 
 fn is_binary(schema: &Value) -> bool {
-    let raw = schema["contentMediaType"] == "application/octet-stream" && schema.get("contentEncoding").is_none();
+    let raw = schema["contentMediaType"] == "application/octet-stream"
+        && schema.get("contentEncoding").is_none();
     schema["type"] == "file" || raw || (schema["format"] == "binary" && schema["type"] != "array")
 }
 
 fn allow_null(schema: &mut Map<String, Value>) {
-    if let (Some(Value::String(kind)), true) =
-        (schema.get("type"), ["$ref", "allOf", "anyOf", "enum", "const"].iter().all(|key| !schema.contains_key(*key)))
-    {
+    if let (Some(Value::String(kind)), true) = (
+        schema.get("type"),
+        ["$ref", "allOf", "anyOf", "enum", "const"]
+            .iter()
+            .all(|key| !schema.contains_key(*key)),
+    ) {
         if kind != "null" {
             schema.insert("type".into(), json!([kind, "null"]));
         }

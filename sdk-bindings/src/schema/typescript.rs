@@ -45,19 +45,34 @@ impl Names {
         let mut key = (Arc::as_ptr(definitions) as usize, reference.to_owned());
         let text = (!self.known.contains_key(&key)).then(|| definitions.get(reference).to_string());
         if let Some(text) = text.filter(|text| !text.contains("\"$ref\"")) {
-            key = self.leaves.entry((reference.to_owned(), text)).or_insert(key).clone();
+            key = self
+                .leaves
+                .entry((reference.to_owned(), text))
+                .or_insert(key)
+                .clone();
         }
         let make = || {
-            let last: String = reference.rsplit('/').next().unwrap_or_default().replace(|c: char| !c.is_ascii(), " ");
+            let last: String = reference
+                .rsplit('/')
+                .next()
+                .unwrap_or_default()
+                .replace(|c: char| !c.is_ascii(), " ");
             let mut base = last.to_upper_camel_case();
             // The declarations use these built-in types, so nothing may hide them.
             if !is_identifier(&base)
-                || ["Array", "Promise", "Date", "Uint8Array", "Record", "R"].contains(&base.as_str())
+                || ["Array", "Promise", "Date", "Uint8Array", "Record", "R"]
+                    .contains(&base.as_str())
             {
                 base.insert(0, '_');
             }
-            let mut candidates = std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}{n}")));
-            (candidates.find(|name| self.taken.insert(name.clone())).unwrap_or(base), Arc::clone(definitions))
+            let mut candidates =
+                std::iter::once(base.clone()).chain((2..).map(|n| format!("{base}{n}")));
+            (
+                candidates
+                    .find(|name| self.taken.insert(name.clone()))
+                    .unwrap_or(base),
+                Arc::clone(definitions),
+            )
         };
         self.known.entry(key).or_insert_with(make).0.clone()
     }
@@ -66,16 +81,27 @@ impl Names {
     pub fn declare(&mut self) -> String {
         let mut out = String::new();
         for next in 0.. {
-            let Some(((_, reference), (name, definitions))) = self.known.get_index(next) else { break };
-            let (reference, name, definitions) = (reference.clone(), name.clone(), Arc::clone(definitions));
+            let Some(((_, reference), (name, definitions))) = self.known.get_index(next) else {
+                break;
+            };
+            let (reference, name, definitions) =
+                (reference.clone(), name.clone(), Arc::clone(definitions));
             let schema = definitions.get(&reference);
-            let mut writer = Writer { names: self, definitions: &definitions, style: Style::Full };
+            let mut writer = Writer {
+                names: self,
+                definitions: &definitions,
+                style: Style::Full,
+            };
             let body = if definitions.is_circular(&reference) {
                 writer.without_members(&schema)
             } else {
                 writer.write(&schema, 0)
             };
-            let _ = writeln!(out, "{}type {name} = {body};", comment(schema["description"].as_str(), 0));
+            let _ = writeln!(
+                out,
+                "{}type {name} = {body};",
+                comment(schema["description"].as_str(), 0)
+            );
         }
         out
     }
@@ -100,9 +126,17 @@ impl Writer<'_> {
                 _ => self.names.name(self.definitions, reference),
             });
         }
-        parts.extend(schema["allOf"].as_array().into_iter().flatten().map(|part| self.write(part, level)));
+        parts.extend(
+            schema["allOf"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .map(|part| self.write(part, level)),
+        );
         if let Some(branches) = schema["anyOf"].as_array() {
-            parts.push(union(branches.iter().map(|branch| self.write(branch, level))));
+            parts.push(union(
+                branches.iter().map(|branch| self.write(branch, level)),
+            ));
         }
         parts.retain(|part| part != "any");
         if parts.len() > 1 {
@@ -111,7 +145,11 @@ impl Writer<'_> {
         match parts.len() {
             0 => "any".to_owned(),
             1 => parts.remove(0),
-            _ => parts.iter().map(|part| grouped(part)).collect::<Vec<_>>().join(" & "),
+            _ => parts
+                .iter()
+                .map(|part| grouped(part))
+                .collect::<Vec<_>>()
+                .join(" & "),
         }
     }
 
@@ -124,8 +162,13 @@ impl Writer<'_> {
     }
 
     fn own_type(&mut self, schema: &Value, level: usize) -> String {
-        let literal =
-            |value: &Value| if value.is_object() || value.is_array() { "any".to_owned() } else { json_text(value) };
+        let literal = |value: &Value| {
+            if value.is_object() || value.is_array() {
+                "any".to_owned()
+            } else {
+                json_text(value)
+            }
+        };
         if let Some(value) = schema.get("const") {
             return literal(value);
         }
@@ -142,28 +185,42 @@ impl Writer<'_> {
             _ if schema.get("items").is_some() => vec!["array"],
             _ => return "any".to_owned(),
         };
-        union(kinds.into_iter().map(|kind| match kind {
-            "integer" => "number".to_owned(),
-            "object" => self.object(schema, level),
-            "array" => match (schema.get("items").filter(|_| schema.get("prefixItems").is_none()), self.style) {
-                (None, _) => "any[]".to_owned(),
-                // An array of itself has no object in which to run out of depth.
-                (Some(items), Style::Brief(_)) if self.holds_arrays(items) => "any[][]".to_owned(),
-                (Some(items), _) => format!("{}[]", grouped(&self.write(items, level))),
-            },
-            other => other.to_owned(),
+        union(kinds.into_iter().map(|kind| {
+            match kind {
+                "integer" => "number".to_owned(),
+                "object" => self.object(schema, level),
+                "array" => match (
+                    schema
+                        .get("items")
+                        .filter(|_| schema.get("prefixItems").is_none()),
+                    self.style,
+                ) {
+                    (None, _) => "any[]".to_owned(),
+                    // An array of itself has no object in which to run out of depth.
+                    (Some(items), Style::Brief(_)) if self.holds_arrays(items) => {
+                        "any[][]".to_owned()
+                    }
+                    (Some(items), _) => format!("{}[]", grouped(&self.write(items, level))),
+                },
+                other => other.to_owned(),
+            }
         }))
     }
 
     fn holds_arrays(&self, schema: &Value) -> bool {
-        self.definitions.parts(schema).iter().any(|part| part.get("items").is_some())
+        self.definitions
+            .parts(schema)
+            .iter()
+            .any(|part| part.get("items").is_some())
     }
 
     fn object(&mut self, schema: &Value, level: usize) -> String {
         if matches!(self.style, Style::Brief(depth) if level >= depth) {
             return "object".to_owned();
         }
-        let properties = schema["properties"].as_object().filter(|properties| !properties.is_empty());
+        let properties = schema["properties"]
+            .as_object()
+            .filter(|properties| !properties.is_empty());
         let extra = schema.get("additionalProperties");
         let Some(properties) = properties else {
             return extra.map_or(OPEN_OBJECT.to_owned(), |extra| {
@@ -173,22 +230,40 @@ impl Writer<'_> {
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
         let mut members = Vec::new();
         for (name, property) in properties {
-            let is_required =
-                required.iter().any(|required| required == name) && !self.definitions.is_read_only(property);
+            let is_required = required.iter().any(|required| required == name)
+                && !self.definitions.is_read_only(property);
             let mark = if is_required { "" } else { "?" };
-            members
-                .push((Some(property), format!("{}{mark}: {}", property_name(name), self.write(property, level + 1))));
+            members.push((
+                Some(property),
+                format!(
+                    "{}{mark}: {}",
+                    property_name(name),
+                    self.write(property, level + 1)
+                ),
+            ));
         }
         if extra.is_some_and(|extra| *extra != false) {
             members.push((None, "[key: string]: any".to_owned()));
         }
         if self.style != Style::Full {
-            return format!("{{ {} }}", members.into_iter().map(|(_, member)| member).collect::<Vec<_>>().join("; "));
+            return format!(
+                "{{ {} }}",
+                members
+                    .into_iter()
+                    .map(|(_, member)| member)
+                    .collect::<Vec<_>>()
+                    .join("; ")
+            );
         }
         let mut out = "{\n".to_owned();
         for (property, member) in members {
             let about = property.map(about).filter(|about| !about.is_empty());
-            let _ = writeln!(out, "{}{}{member};", comment(about.as_deref(), level + 1), "  ".repeat(level + 1));
+            let _ = writeln!(
+                out,
+                "{}{}{member};",
+                comment(about.as_deref(), level + 1),
+                "  ".repeat(level + 1)
+            );
         }
         out + &"  ".repeat(level) + "}"
     }
@@ -198,36 +273,68 @@ const OPEN_OBJECT: &str = "{ [key: string]: any }";
 
 /// What a type cannot say about a property.
 fn about(schema: &Value) -> String {
-    let mut parts: Vec<String> =
-        schema["description"].as_str().map(|text| text::clipped(text, 500)).into_iter().collect();
+    let mut parts: Vec<String> = schema["description"]
+        .as_str()
+        .map(|text| text::clipped(text, 500))
+        .into_iter()
+        .collect();
     parts.extend(
-        schema["format"].as_str().filter(|format| format.starts_with("date")).map(|format| format!("({format})")),
+        schema["format"]
+            .as_str()
+            .filter(|format| format.starts_with("date"))
+            .map(|format| format!("({format})")),
     );
-    parts.extend(schema.get("default").filter(|value| !value.is_null()).map(|value| format!("Default: {value}.")));
+    parts.extend(
+        schema
+            .get("default")
+            .filter(|value| !value.is_null())
+            .map(|value| format!("Default: {value}.")),
+    );
     parts.join(" ")
 }
 
 /// A line of documentation, or nothing. Nothing in `text` can end the comment or a Markdown fence around it.
 pub fn comment(text: Option<&str>, level: usize) -> String {
-    let Some(text) = text.map(text::one_line).filter(|text| !text.is_empty()) else { return String::new() };
-    format!("{}/** {} */\n", "  ".repeat(level), text::clipped(&text, 700).replace("*/", "*\\/"))
+    let Some(text) = text.map(text::one_line).filter(|text| !text.is_empty()) else {
+        return String::new();
+    };
+    format!(
+        "{}/** {} */\n",
+        "  ".repeat(level),
+        text::clipped(&text, 700).replace("*/", "*\\/")
+    )
 }
 
 pub fn property_name(name: &str) -> String {
-    if is_identifier(name) { name.to_owned() } else { json_text(&name.into()) }
+    if is_identifier(name) {
+        name.to_owned()
+    } else {
+        json_text(&name.into())
+    }
 }
 
 /// TypeScript, unlike JSON, ends a line at these separators.
 fn json_text(value: &Value) -> String {
-    value.to_string().replace('\u{2028}', "\\u2028").replace('\u{2029}', "\\u2029")
+    value
+        .to_string()
+        .replace('\u{2028}', "\\u2028")
+        .replace('\u{2029}', "\\u2029")
 }
 
 fn union(members: impl Iterator<Item = String>) -> String {
     let members: indexmap::IndexSet<String> = members.collect();
-    if members.contains("any") { "any".to_owned() } else { Vec::from_iter(members).join(" | ") }
+    if members.contains("any") {
+        "any".to_owned()
+    } else {
+        Vec::from_iter(members).join(" | ")
+    }
 }
 
 /// Brackets a type that could bind the wrong way beside `&` or `[]`.
 fn grouped(text: &str) -> String {
-    if text.contains(" | ") || text.contains(" & ") { format!("({text})") } else { text.to_owned() }
+    if text.contains(" | ") || text.contains(" & ") {
+        format!("({text})")
+    } else {
+        text.to_owned()
+    }
 }

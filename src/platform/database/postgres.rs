@@ -15,7 +15,8 @@ use tokio_postgres::types::{Kind, Type};
 use tokio_postgres::{Client, Config, SimpleQueryMessage};
 
 use super::{
-    Applied, Column, MIGRATION_TIME, Migration, Query, migration_failed, read_only, sql_error, text, timed_out,
+    Applied, Column, MIGRATION_TIME, Migration, Query, migration_failed, read_only, sql_error,
+    text, timed_out,
 };
 use crate::platform::keys::Keys;
 use crate::platform::store::postgres::{Text, connect, failed};
@@ -45,10 +46,14 @@ fn reader(project: &str) -> String {
 }
 
 fn explain(error: tokio_postgres::Error, writes: bool) -> Failure {
-    let Some(refusal) = error.as_db_error() else { return sql_error(runcell_sdk::text::causes(&error)) };
+    let Some(refusal) = error.as_db_error() else {
+        return sql_error(runcell_sdk::text::causes(&error));
+    };
     match *refusal.code() {
         SqlState::READ_ONLY_SQL_TRANSACTION => read_only(),
-        SqlState::INSUFFICIENT_PRIVILEGE if !writes && refusal.message().contains("for table") => read_only(),
+        SqlState::INSUFFICIENT_PRIVILEGE if !writes && refusal.message().contains("for table") => {
+            read_only()
+        }
         _ => sql_error(
             [Some(refusal.message()), refusal.detail(), refusal.hint()]
                 .into_iter()
@@ -71,7 +76,11 @@ fn parameter(value: &Value, wanted: &Type) -> Option<String> {
             };
             format!(
                 "{{{}}}",
-                items.iter().map(|item| quoted(item).unwrap_or("NULL".into())).collect::<Vec<_>>().join(",")
+                items
+                    .iter()
+                    .map(|item| quoted(item).unwrap_or("NULL".into()))
+                    .collect::<Vec<_>>()
+                    .join(",")
             )
         }
         (other, _) => other.to_string(),
@@ -92,7 +101,9 @@ fn typed(text: &str, kind: &Type) -> Box<RawValue> {
         | Type::JSONB => Some(text.to_owned()),
         _ => None,
     };
-    json.and_then(|json| RawValue::from_string(json).ok()).or_else(|| to_raw_value(text).ok()).unwrap_or_default()
+    json.and_then(|json| RawValue::from_string(json).ok())
+        .or_else(|| to_raw_value(text).ok())
+        .unwrap_or_default()
 }
 
 async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
@@ -101,18 +112,33 @@ async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
     // Preparing refuses a second statement.
     let statement = client.prepare(&sql).await.map_err(failed)?;
     query.expect_params(statement.params().len())?;
-    let params: Vec<_> =
-        query.params.iter().zip(statement.params()).map(|(value, wanted)| Text(parameter(value, wanted))).collect();
-    let names: Vec<_> = statement.columns().iter().map(|column| column.name().to_owned()).collect();
+    let params: Vec<_> = query
+        .params
+        .iter()
+        .zip(statement.params())
+        .map(|(value, wanted)| Text(parameter(value, wanted)))
+        .collect();
+    let names: Vec<_> = statement
+        .columns()
+        .iter()
+        .map(|column| column.name().to_owned())
+        .collect();
     super::refuse_twins(&names)?;
     // The server writes each row as JSON, so every type that it has comes out right.
     let as_json = format!(
         "WITH result AS ({}\n) SELECT to_json(result.*)::text FROM result",
         sql.trim_end().trim_end_matches(';')
     );
-    let as_json = if names.is_empty() { None } else { client.prepare(&as_json).await.ok() };
+    let as_json = if names.is_empty() {
+        None
+    } else {
+        client.prepare(&as_json).await.ok()
+    };
 
-    client.batch_execute(if writes { "BEGIN" } else { "BEGIN READ ONLY" }).await.map_err(failed)?;
+    client
+        .batch_execute(if writes { "BEGIN" } else { "BEGIN READ ONLY" })
+        .await
+        .map_err(failed)?;
     let (mut rows, mut changed) = (0, None);
     if let Some(as_json) = as_json {
         let mut stream = std::pin::pin!(client.query_raw(&as_json, params).await.map_err(failed)?);
@@ -121,7 +147,12 @@ async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
             rows += 1;
         }
     } else if names.is_empty() {
-        changed = Some(client.execute_raw(&statement, params).await.map_err(failed)?);
+        changed = Some(
+            client
+                .execute_raw(&statement, params)
+                .await
+                .map_err(failed)?,
+        );
     } else if params.is_empty() {
         // EXPLAIN, SHOW and a WITH that writes cannot go inside a query, so their rows come as text.
         let mut stream = std::pin::pin!(client.simple_query_raw(&sql).await.map_err(failed)?);
@@ -129,17 +160,31 @@ async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
             if let SimpleQueryMessage::Row(row) = message {
                 let columns = statement.columns().iter().enumerate();
                 let fields: IndexMap<_, _> = columns
-                    .map(|(at, column)| (column.name(), row.get(at).map(|text| typed(text, column.type_()))))
+                    .map(|(at, column)| {
+                        (
+                            column.name(),
+                            row.get(at).map(|text| typed(text, column.type_())),
+                        )
+                    })
                     .collect();
                 query.push_row(rows, &serde_json::to_vec(&fields)?)?;
                 rows += 1;
             }
         }
     } else {
-        return Err(sql_error("A statement that both takes parameters and returns rows must be valid inside WITH."));
+        return Err(sql_error(
+            "A statement that both takes parameters and returns rows must be valid inside WITH.",
+        ));
     }
     let output = query.finish(rows, changed.unwrap_or(rows))?;
-    client.batch_execute(if writes { "COMMIT; RESET ALL" } else { "ROLLBACK" }).await.map_err(failed)?;
+    client
+        .batch_execute(if writes {
+            "COMMIT; RESET ALL"
+        } else {
+            "ROLLBACK"
+        })
+        .await
+        .map_err(failed)?;
     Ok(output)
 }
 
@@ -157,12 +202,22 @@ async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
                 text::without_transaction(&migration.sql)
             );
             let step = async {
-                client.batch_execute(if in_transaction { &enclosed } else { &migration.sql }).await?;
                 client
-                    .execute("INSERT INTO _runcell.migrations VALUES ($1, $2)", &[&migration.id, &migration.checksum])
+                    .batch_execute(if in_transaction {
+                        &enclosed
+                    } else {
+                        &migration.sql
+                    })
+                    .await?;
+                client
+                    .execute(
+                        "INSERT INTO _runcell.migrations VALUES ($1, $2)",
+                        &[&migration.id, &migration.checksum],
+                    )
                     .await
             };
-            step.await.map_err(|error| migration_failed(migration, explain(error, true)))?;
+            step.await
+                .map_err(|error| migration_failed(migration, explain(error, true)))?;
         }
         if in_transaction {
             client
@@ -177,7 +232,12 @@ async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
 // Every name in a statement below is an id that runcell made, of letters, digits and `_`.
 impl Cluster {
     pub fn new(admin: Config, keys: Keys) -> Self {
-        Self { admin, keys, idle: Mutex::default(), turns: Semaphore::new(QUERIES_AT_ONCE) }
+        Self {
+            admin,
+            keys,
+            idle: Mutex::default(),
+            turns: Semaphore::new(QUERIES_AT_ONCE),
+        }
     }
 
     /// Runs each statement by itself, as `CREATE DATABASE` must be.
@@ -190,19 +250,42 @@ impl Cluster {
     }
 
     async fn connect(&self, role: &str, database: &str) -> Result<Session> {
-        let client =
-            connect(self.admin.clone().user(role).password(self.keys.sign("role", role)).dbname(database)).await?;
-        let backend =
-            client.query_one("SELECT pg_backend_pid()", &[]).await.and_then(|row| row.try_get(0)).map_err(failed)?;
-        Ok(Session { role: role.to_owned(), client, backend, expires: Instant::now() + SESSION_LIFE })
+        let client = connect(
+            self.admin
+                .clone()
+                .user(role)
+                .password(self.keys.sign("role", role))
+                .dbname(database),
+        )
+        .await?;
+        let backend = client
+            .query_one("SELECT pg_backend_pid()", &[])
+            .await
+            .and_then(|row| row.try_get(0))
+            .map_err(failed)?;
+        Ok(Session {
+            role: role.to_owned(),
+            client,
+            backend,
+            expires: Instant::now() + SESSION_LIFE,
+        })
     }
 
     /// Makes the roles and the database unless they exist. It gets its name last, so a half-made one is never used.
     async fn create(&self, project: &str) -> Result<()> {
         let admin = connect(&self.admin).await?;
-        admin.execute("SELECT pg_advisory_lock(hashtextextended($1, 1))", &[&project]).await.map_err(failed)?;
+        admin
+            .execute(
+                "SELECT pg_advisory_lock(hashtextextended($1, 1))",
+                &[&project],
+            )
+            .await
+            .map_err(failed)?;
         let has = async |catalog: &str, name: &str| {
-            admin.query_opt(&format!("SELECT 1 FROM {catalog} = $1"), &[&name]).await.map_err(failed)
+            admin
+                .query_opt(&format!("SELECT 1 FROM {catalog} = $1"), &[&name])
+                .await
+                .map_err(failed)
         };
         if has("pg_database WHERE datname", project).await?.is_some() {
             return Ok(());
@@ -222,8 +305,14 @@ impl Cluster {
             "CREATE SCHEMA _runcell; CREATE TABLE _runcell.migrations (id text PRIMARY KEY, checksum text NOT NULL);
              ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader}; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {reader}"
         );
-        self.connect(project, &draft).await?.client.batch_execute(&setup).await.map_err(failed)?;
-        self.administer(&[format!("ALTER DATABASE {draft} RENAME TO {project}")]).await
+        self.connect(project, &draft)
+            .await?
+            .client
+            .batch_execute(&setup)
+            .await
+            .map_err(failed)?;
+        self.administer(&[format!("ALTER DATABASE {draft} RENAME TO {project}")])
+            .await
     }
 
     async fn copy(&self, project: &str, from: &str, to: &str) -> Result<()> {
@@ -231,7 +320,10 @@ impl Cluster {
         self.administer(&[
             format!("DROP DATABASE IF EXISTS {to} WITH (FORCE)"),
             format!("CREATE DATABASE {to} TEMPLATE {from} OWNER {project} ALLOW_CONNECTIONS false"),
-            format!("REVOKE ALL ON DATABASE {to} FROM PUBLIC; GRANT CONNECT ON DATABASE {to} TO {}", reader(project)),
+            format!(
+                "REVOKE ALL ON DATABASE {to} FROM PUBLIC; GRANT CONNECT ON DATABASE {to} TO {}",
+                reader(project)
+            ),
             format!("ALTER DATABASE {to} ALLOW_CONNECTIONS true"),
         ])
         .await
@@ -249,7 +341,9 @@ impl Cluster {
         deadline: Instant,
         work: impl AsyncFnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
-        let _turn = tokio::time::timeout_at(deadline, self.turns.acquire()).await.map_err(|_| timed_out())?;
+        let _turn = tokio::time::timeout_at(deadline, self.turns.acquire())
+            .await
+            .map_err(|_| timed_out())?;
         let idle = {
             let mut idle = lock(&self.idle);
             idle.iter()
@@ -260,7 +354,10 @@ impl Cluster {
             Some(session) => session,
             None => match self.connect(role, project).await {
                 Ok(session) => session,
-                Err(_) => self.create(project).await.and(self.connect(role, project).await)?,
+                Err(_) => self
+                    .create(project)
+                    .await
+                    .and(self.connect(role, project).await)?,
             },
         };
         let value = self.until(deadline, &session, work).await?;
@@ -286,26 +383,52 @@ impl Cluster {
         let (cluster, backend) = (Arc::clone(self), session.backend);
         tokio::spawn(async move {
             if abandoned.await.is_err() {
-                let _ = cluster.administer(&[format!("SELECT pg_terminate_backend({backend})")]).await;
+                let _ = cluster
+                    .administer(&[format!("SELECT pg_terminate_backend({backend})")])
+                    .await;
             }
         });
-        let result = tokio::time::timeout_at(deadline, work(&session.client)).await.map_err(|_| timed_out())?;
-        if !result.as_ref().is_err_and(|failure| failure.code == "REPLY_TOO_LARGE") {
+        let result = tokio::time::timeout_at(deadline, work(&session.client))
+            .await
+            .map_err(|_| timed_out())?;
+        if !result
+            .as_ref()
+            .is_err_and(|failure| failure.code == "REPLY_TOO_LARGE")
+        {
             let _ = done.send(());
         }
         result
     }
 
     pub async fn query(self: &Arc<Self>, project: &str, query: Query) -> Result<Buffer> {
-        let role = if query.writes { project.to_owned() } else { reader(project) };
-        self.with(project, &role, query.deadline, async |client| run(client, query).await).await
+        let role = if query.writes {
+            project.to_owned()
+        } else {
+            reader(project)
+        };
+        self.with(project, &role, query.deadline, async |client| {
+            run(client, query).await
+        })
+        .await
     }
 
-    async fn select<T: serde::de::DeserializeOwned>(self: &Arc<Self>, project: &str, sql: &str) -> Result<Vec<T>> {
+    async fn select<T: serde::de::DeserializeOwned>(
+        self: &Arc<Self>,
+        project: &str,
+        sql: &str,
+    ) -> Result<Vec<T>> {
         let sql = format!("SELECT COALESCE(json_agg(found), '[]') FROM ({sql}) found");
-        let read =
-            async |client: &Client| client.query_one(&sql, &[]).await.and_then(|row| row.try_get(0)).map_err(failed);
-        Ok(serde_json::from_value(self.with(project, project, Instant::now() + MIGRATION_TIME, read).await?)?)
+        let read = async |client: &Client| {
+            client
+                .query_one(&sql, &[])
+                .await
+                .and_then(|row| row.try_get(0))
+                .map_err(failed)
+        };
+        Ok(serde_json::from_value(
+            self.with(project, project, Instant::now() + MIGRATION_TIME, read)
+                .await?,
+        )?)
     }
 
     pub async fn ledger(self: &Arc<Self>, project: &str) -> Result<Vec<Applied>> {
@@ -313,8 +436,20 @@ impl Cluster {
     }
 
     pub async fn ledger_of_backup(&self, project: &str, backup: &str) -> Result<Vec<Applied>> {
-        let rows = self.connect(project, backup).await?.client.query(LEDGER, &[]).await.map_err(failed)?;
-        Ok(rows.iter().map(|row| Applied { id: row.get(0), checksum: row.get(1) }).collect())
+        let rows = self
+            .connect(project, backup)
+            .await?
+            .client
+            .query(LEDGER, &[])
+            .await
+            .map_err(failed)?;
+        Ok(rows
+            .iter()
+            .map(|row| Applied {
+                id: row.get(0),
+                checksum: row.get(1),
+            })
+            .collect())
     }
 
     pub async fn columns(self: &Arc<Self>, project: &str) -> Result<Vec<Column>> {
@@ -329,17 +464,33 @@ impl Cluster {
         self.select(project, sql).await
     }
 
-    async fn migrate_in(self: &Arc<Self>, project: &str, database: &str, migrations: &[Migration]) -> Result<()> {
+    async fn migrate_in(
+        self: &Arc<Self>,
+        project: &str,
+        database: &str,
+        migrations: &[Migration],
+    ) -> Result<()> {
         let session = self.connect(project, database).await?;
-        self.until(Instant::now() + MIGRATION_TIME, &session, async |client| apply(client, migrations).await).await
+        self.until(Instant::now() + MIGRATION_TIME, &session, async |client| {
+            apply(client, migrations).await
+        })
+        .await
     }
 
-    pub async fn migrate(self: &Arc<Self>, project: &str, migrations: Vec<Migration>) -> Result<()> {
+    pub async fn migrate(
+        self: &Arc<Self>,
+        project: &str,
+        migrations: Vec<Migration>,
+    ) -> Result<()> {
         self.create(project).await?;
         self.migrate_in(project, project, &migrations).await
     }
 
-    pub async fn rehearse(self: &Arc<Self>, project: &str, migrations: Vec<Migration>) -> Result<()> {
+    pub async fn rehearse(
+        self: &Arc<Self>,
+        project: &str,
+        migrations: Vec<Migration>,
+    ) -> Result<()> {
         let copy = format!("{project}_rehearsal");
         self.back_up(project, &copy).await?;
         let result = self.migrate_in(project, &copy, &migrations).await;
@@ -363,14 +514,24 @@ impl Cluster {
     }
 
     pub async fn delete_backup(&self, backup: &str) -> Result<()> {
-        self.administer(&[format!("DROP DATABASE IF EXISTS {backup} WITH (FORCE)")]).await
+        self.administer(&[format!("DROP DATABASE IF EXISTS {backup} WITH (FORCE)")])
+            .await
     }
 
     pub async fn destroy(&self, project: &str) -> Result<()> {
         self.close_sessions(project);
         let databases = ["", "_draft", "_old", "_rehearsal"]
             .map(|ending| format!("DROP DATABASE IF EXISTS {project}{ending} WITH (FORCE)"));
-        self.administer(&[&databases[..], &[format!("DROP ROLE IF EXISTS {}, {project}", reader(project))]].concat())
-            .await
+        self.administer(
+            &[
+                &databases[..],
+                &[format!(
+                    "DROP ROLE IF EXISTS {}, {project}",
+                    reader(project)
+                )],
+            ]
+            .concat(),
+        )
+        .await
     }
 }

@@ -17,7 +17,8 @@ use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Applied, Column, MIGRATION_TIME, Migration, Query, migration_failed, read_only, sql_error, text, timed_out,
+    Applied, Column, MIGRATION_TIME, Migration, Query, migration_failed, read_only, sql_error,
+    text, timed_out,
 };
 use crate::{Failure, Result};
 
@@ -89,10 +90,16 @@ fn guarded<T>(
             "foreign_keys" | "defer_foreign_keys" if migrating => Authorization::Ignore,
             _ => Authorization::Deny,
         },
-        AuthAction::Transaction { operation: TransactionOperation::Rollback } => Authorization::Deny,
+        AuthAction::Transaction {
+            operation: TransactionOperation::Rollback,
+        } => Authorization::Deny,
         AuthAction::Transaction { .. } => match running {
-            Running::Migration { in_transaction: true } => Authorization::Ignore,
-            Running::Migration { in_transaction: false } => Authorization::Allow,
+            Running::Migration {
+                in_transaction: true,
+            } => Authorization::Ignore,
+            Running::Migration {
+                in_transaction: false,
+            } => Authorization::Allow,
             Running::Statement => Authorization::Deny,
         },
         // A connection is used again, and must carry nothing from one call to the next.
@@ -119,20 +126,40 @@ fn guarded<T>(
         }
         _ => Authorization::Allow,
     };
-    connection.authorizer(Some(judge)).map_err(Failure::internal)?;
-    connection.progress_handler(2000, Some(move || Instant::now() >= deadline)).map_err(Failure::internal)?;
+    connection
+        .authorizer(Some(judge))
+        .map_err(Failure::internal)?;
+    connection
+        .progress_handler(2000, Some(move || Instant::now() >= deadline))
+        .map_err(Failure::internal)?;
     let result = work(connection);
-    connection.authorizer(None::<fn(AuthContext<'_>) -> Authorization>).map_err(Failure::internal)?;
-    connection.progress_handler(0, None::<fn() -> bool>).map_err(Failure::internal)?;
+    connection
+        .authorizer(None::<fn(AuthContext<'_>) -> Authorization>)
+        .map_err(Failure::internal)?;
+    connection
+        .progress_handler(0, None::<fn() -> bool>)
+        .map_err(Failure::internal)?;
     result
 }
 
 fn explain(error: rusqlite::Error, sql: &str) -> Failure {
     let cause = match &error {
         // Its full text would quote all of the SQL.
-        rusqlite::Error::SqlInputError { msg, offset, sql: rest, .. } => {
+        rusqlite::Error::SqlInputError {
+            msg,
+            offset,
+            sql: rest,
+            ..
+        } => {
             let at = (sql.len().saturating_sub(rest.len()) + *offset as usize).min(sql.len());
-            format!("{msg}, on line {}", sql.as_bytes()[..at].iter().filter(|&&byte| byte == b'\n').count() + 1)
+            format!(
+                "{msg}, on line {}",
+                sql.as_bytes()[..at]
+                    .iter()
+                    .filter(|&&byte| byte == b'\n')
+                    .count()
+                    + 1
+            )
         }
         rusqlite::Error::MultipleStatement => "A call takes one statement".to_owned(),
         other => other.to_string(),
@@ -149,19 +176,35 @@ fn explain(error: rusqlite::Error, sql: &str) -> Failure {
 }
 
 fn not_sqlite(what: &str, detail: &str) -> Failure {
-    sql_error(format!("{what} is PostgreSQL only, and this database is SQLite ({detail})."))
+    sql_error(format!(
+        "{what} is PostgreSQL only, and this database is SQLite ({detail})."
+    ))
 }
 
 /// SQLite takes any word for a type and any function for a default, and goes wrong only when a row is written.
 fn refuse_half_working_columns(connection: &Connection) -> Result<()> {
-    for Column { table_name, name, kind, default_value, .. } in columns(connection)? {
+    for Column {
+        table_name,
+        name,
+        kind,
+        default_value,
+        ..
+    } in columns(connection)?
+    {
         let (place, lower) = (format!("in {table_name}.{name}"), kind.to_lowercase());
         let word = lower.split([' ', '(']).next().unwrap_or_default();
-        if word.trim_end_matches(char::is_numeric).ends_with("serial") || lower.contains("identity") {
-            return Err(not_sqlite(&format!("`{kind}` {place}"), "write INTEGER PRIMARY KEY"));
+        if word.trim_end_matches(char::is_numeric).ends_with("serial") || lower.contains("identity")
+        {
+            return Err(not_sqlite(
+                &format!("`{kind}` {place}"),
+                "write INTEGER PRIMARY KEY",
+            ));
         }
         if lower.contains('[') || word == "jsonb" {
-            return Err(not_sqlite(&format!("`{kind}` {place}"), "keep JSON in a TEXT column"));
+            return Err(not_sqlite(
+                &format!("`{kind}` {place}"),
+                "keep JSON in a TEXT column",
+            ));
         }
         if let Some(default) = default_value.filter(|default| default.contains('('))
             && let Err(error) = connection.prepare(&format!("SELECT {default}"))
@@ -174,7 +217,9 @@ fn refuse_half_working_columns(connection: &Connection) -> Result<()> {
 
 fn refuse_orphans(connection: &Connection) -> Result<()> {
     match connection
-        .query_row("PRAGMA foreign_key_check", [], |row| row.get::<_, String>(0))
+        .query_row("PRAGMA foreign_key_check", [], |row| {
+            row.get::<_, String>(0)
+        })
         .optional()
         .map_err(sql_error)?
     {
@@ -186,9 +231,16 @@ fn refuse_orphans(connection: &Connection) -> Result<()> {
 }
 
 fn ledger(connection: &Connection) -> Result<Vec<Applied>> {
-    let applied = |row: &rusqlite::Row<'_>| Ok(Applied { id: row.get(0)?, checksum: row.get(1)? });
+    let applied = |row: &rusqlite::Row<'_>| {
+        Ok(Applied {
+            id: row.get(0)?,
+            checksum: row.get(1)?,
+        })
+    };
     let query = connection.prepare(&format!("SELECT id, checksum FROM {LEDGER}"));
-    query.and_then(|mut query| query.query_map([], applied)?.collect()).map_err(Failure::internal)
+    query
+        .and_then(|mut query| query.query_map([], applied)?.collect())
+        .map_err(Failure::internal)
 }
 
 fn columns(connection: &Connection) -> Result<Vec<Column>> {
@@ -201,21 +253,36 @@ fn columns(connection: &Connection) -> Result<Vec<Column>> {
          ORDER BY t.name, c.cid"
     );
     let column = |row: &rusqlite::Row<'_>| {
-        let (table_name, name, kind, nullable, default_value, primary_key, references) = row.try_into()?;
-        Ok(Column { table_name, name, kind, nullable, default_value, primary_key, references })
+        let (table_name, name, kind, nullable, default_value, primary_key, references) =
+            row.try_into()?;
+        Ok(Column {
+            table_name,
+            name,
+            kind,
+            nullable,
+            default_value,
+            primary_key,
+            references,
+        })
     };
-    connection.prepare(&sql).and_then(|mut query| query.query_map([], column)?.collect()).map_err(sql_error)
+    connection
+        .prepare(&sql)
+        .and_then(|mut query| query.query_map([], column)?.collect())
+        .map_err(sql_error)
 }
 
 fn parameter(value: &Value) -> Sql {
     match value {
         Value::Null => Sql::Null,
         Value::Bool(flag) => Sql::Integer((*flag).into()),
-        Value::Number(number) => {
-            number.as_i64().map_or_else(|| Sql::Real(number.as_f64().unwrap_or_default()), Sql::Integer)
-        }
+        Value::Number(number) => number.as_i64().map_or_else(
+            || Sql::Real(number.as_f64().unwrap_or_default()),
+            Sql::Integer,
+        ),
         Value::String(text) => Sql::Text(text.clone()),
-        other => schema::tagged_bytes(other).map_or_else(|| Sql::Text(other.to_string()), Sql::Blob),
+        other => {
+            schema::tagged_bytes(other).map_or_else(|| Sql::Text(other.to_string()), Sql::Blob)
+        }
     }
 }
 
@@ -227,7 +294,9 @@ fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
     query.expect_params(statement.parameter_count())?;
     for index in 1..=query.params.len() {
         // SQLite would number `$2` and `$1` in the order that they appear, and takes `$2::text` for one name.
-        let name = statement.parameter_name(index).and_then(|name| name.strip_prefix('$'));
+        let name = statement
+            .parameter_name(index)
+            .and_then(|name| name.strip_prefix('$'));
         if name.is_some_and(|name| name.contains("::")) {
             return Err(not_sqlite("`::`", "write CAST($1 AS TEXT)"));
         }
@@ -236,7 +305,9 @@ fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
             .params
             .get(number.wrapping_sub(1))
             .ok_or_else(|| sql_error(format!("There is no parameter ${number}.")))?;
-        statement.raw_bind_parameter(index, parameter(value)).map_err(failed)?;
+        statement
+            .raw_bind_parameter(index, parameter(value))
+            .map_err(failed)?;
     }
     let names: Vec<String> = statement.column_names().map(str::to_owned).collect();
     super::refuse_twins(&names)?;
@@ -244,7 +315,8 @@ fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next().map_err(failed)? {
         // Before any copy, since one row can hold hundreds of megabytes.
-        let lengths = (0..names.len()).filter_map(|at| Some(row.get_ref(at).ok()?.as_bytes().ok()?.len()));
+        let lengths =
+            (0..names.len()).filter_map(|at| Some(row.get_ref(at).ok()?.as_bytes().ok()?.len()));
         query.output.check(lengths.sum(), query.output_limit)?;
         let field = |(at, name): (usize, &String)| {
             let value = match row.get_ref(at).unwrap_or(ValueRef::Null) {
@@ -252,14 +324,26 @@ fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
                 ValueRef::Integer(number) => number.into(),
                 ValueRef::Real(number) => number.into(),
                 ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
-                ValueRef::Blob(bytes) => json!({ "base64": BASE64_STANDARD.encode(bytes), "size": bytes.len() }),
+                ValueRef::Blob(bytes) => {
+                    json!({ "base64": BASE64_STANDARD.encode(bytes), "size": bytes.len() })
+                }
             };
             (name.clone(), value)
         };
-        query.push_row(count, &serde_json::to_vec(&names.iter().enumerate().map(field).collect::<Map<_, _>>())?)?;
+        query.push_row(
+            count,
+            &serde_json::to_vec(&names.iter().enumerate().map(field).collect::<Map<_, _>>())?,
+        )?;
         count += 1;
     }
-    Ok((count, if connection.total_changes() == changes { count } else { connection.changes() }))
+    Ok((
+        count,
+        if connection.total_changes() == changes {
+            count
+        } else {
+            connection.changes()
+        },
+    ))
 }
 
 fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
@@ -273,9 +357,17 @@ fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
         }
         for (at, migration) in group.iter().enumerate() {
             let mut step = || {
-                guarded(connection, deadline, Running::Migration { in_transaction: migration.in_transaction }, |db| {
-                    db.execute_batch(&migration.sql).map_err(|error| explain(error, &migration.sql))
-                })?;
+                guarded(
+                    connection,
+                    deadline,
+                    Running::Migration {
+                        in_transaction: migration.in_transaction,
+                    },
+                    |db| {
+                        db.execute_batch(&migration.sql)
+                            .map_err(|error| explain(error, &migration.sql))
+                    },
+                )?;
                 // Each check reads the whole database. A column that numbers itself must not wait for the last.
                 let (is_last, lower) = (at + 1 == group.len(), migration.sql.to_lowercase());
                 if is_last || lower.contains("serial") || lower.contains("identity") {
@@ -285,7 +377,9 @@ fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
                     refuse_orphans(connection)?;
                 }
                 let record = format!("INSERT INTO main.{LEDGER} VALUES (?1, ?2)");
-                connection.execute(&record, [&migration.id, &migration.checksum]).map_err(sql_error)
+                connection
+                    .execute(&record, [&migration.id, &migration.checksum])
+                    .map_err(sql_error)
             };
             step().map_err(|cause| migration_failed(migration, cause))?;
         }
@@ -297,21 +391,33 @@ fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
 }
 
 fn copy(from: &Connection, to: &mut Connection) -> Result<()> {
-    match Backup::new(from, to).and_then(|backup| backup.step(-1)).map_err(Failure::internal)? {
+    match Backup::new(from, to)
+        .and_then(|backup| backup.step(-1))
+        .map_err(Failure::internal)?
+    {
         StepResult::Done => Ok(()),
-        _ => Err(Failure::new("DATABASE_BUSY", "The database stayed locked, and was not copied.")
-            .retry("A long write will end.")),
+        _ => Err(Failure::new(
+            "DATABASE_BUSY",
+            "The database stayed locked, and was not copied.",
+        )
+        .retry("A long write will end.")),
     }
 }
 
 fn remove(path: &Path) -> Result<()> {
     let files = ["db", "db-wal", "db-shm"].map(|extension| path.with_extension(extension));
-    Ok(files.iter().filter(|file| file.exists()).try_for_each(std::fs::remove_file)?)
+    Ok(files
+        .iter()
+        .filter(|file| file.exists())
+        .try_for_each(std::fs::remove_file)?)
 }
 
 impl Files {
     pub fn new(home: &Path) -> Self {
-        Self { home: home.to_owned(), idle: Mutex::default() }
+        Self {
+            home: home.to_owned(),
+            idle: Mutex::default(),
+        }
     }
 
     fn path(&self, folder: &str, id: &str) -> PathBuf {
@@ -321,10 +427,14 @@ impl Files {
     fn with<T>(&self, project: &str, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         let idle = {
             let mut idle = lock(&self.idle);
-            idle.iter().rposition(|(owner, _)| owner == project).and_then(|at| idle.remove(at))
+            idle.iter()
+                .rposition(|(owner, _)| owner == project)
+                .and_then(|at| idle.remove(at))
         };
-        let mut connection =
-            idle.map_or_else(|| connect(&self.path("databases", project)), |(_, connection)| Ok(connection))?;
+        let mut connection = idle.map_or_else(
+            || connect(&self.path("databases", project)),
+            |(_, connection)| Ok(connection),
+        )?;
         let result = work(&mut connection);
         // Closing a connection rolls back whatever it has left open.
         if connection.is_autocommit() {
@@ -340,23 +450,32 @@ impl Files {
     pub fn query(&self, project: &str, mut query: Query) -> Result<Buffer> {
         self.with(project, |connection| {
             let version = |db: &Connection| {
-                db.query_row("PRAGMA schema_version", [], |row| row.get::<_, i64>(0)).map_err(sql_error)
+                db.query_row("PRAGMA schema_version", [], |row| row.get::<_, i64>(0))
+                    .map_err(sql_error)
             };
-            let begin =
-                if query.writes { "PRAGMA query_only = OFF; BEGIN IMMEDIATE" } else { "PRAGMA query_only = ON; BEGIN" };
+            let begin = if query.writes {
+                "PRAGMA query_only = OFF; BEGIN IMMEDIATE"
+            } else {
+                "PRAGMA query_only = ON; BEGIN"
+            };
             connection.execute_batch(begin).map_err(sql_error)?;
             let (writes, before) = (query.writes, version(connection)?);
-            let output = guarded(connection, query.deadline, Running::Statement, |db| run(db, &mut query)).and_then(
-                |(rows, count)| {
-                    if version(connection)? != before {
-                        refuse_half_working_columns(connection)?;
-                    }
-                    query.finish(rows, count)
-                },
-            );
+            let output = guarded(connection, query.deadline, Running::Statement, |db| {
+                run(db, &mut query)
+            })
+            .and_then(|(rows, count)| {
+                if version(connection)? != before {
+                    refuse_half_working_columns(connection)?;
+                }
+                query.finish(rows, count)
+            });
             if !connection.is_autocommit() {
                 connection
-                    .execute_batch(if writes && output.is_ok() { "COMMIT" } else { "ROLLBACK" })
+                    .execute_batch(if writes && output.is_ok() {
+                        "COMMIT"
+                    } else {
+                        "ROLLBACK"
+                    })
                     .map_err(sql_error)?;
             }
             output
@@ -386,25 +505,34 @@ impl Files {
         // One name for each project, so that a copy which a crash has left is replaced by the next.
         let name = format!("{project}-rehearsal");
         self.delete_backup(&name)?;
-        let result =
-            self.back_up(project, &name).and_then(|()| apply(&mut connect(&self.path("backups", &name))?, &migrations));
+        let result = self
+            .back_up(project, &name)
+            .and_then(|()| apply(&mut connect(&self.path("backups", &name))?, &migrations));
         self.delete_backup(&name).and(result)
     }
 
     pub fn back_up(&self, project: &str, backup: &str) -> Result<()> {
-        self.with(project, |live| copy(live, &mut connect(&self.path("backups", backup))?))
+        self.with(project, |live| {
+            copy(live, &mut connect(&self.path("backups", backup))?)
+        })
     }
 
     fn open_backup(&self, backup: &str) -> Result<Connection> {
         let path = self.path("backups", backup);
         if !path.exists() {
-            return Err(Failure::internal(format!("{} is missing, so nothing was restored.", path.display())));
+            return Err(Failure::internal(format!(
+                "{} is missing, so nothing was restored.",
+                path.display()
+            )));
         }
         connect(&path)
     }
 
     pub fn restore(&self, project: &str, backup: &str) -> Result<()> {
-        copy(&self.open_backup(backup)?, &mut connect(&self.path("databases", project))?)
+        copy(
+            &self.open_backup(backup)?,
+            &mut connect(&self.path("databases", project))?,
+        )
     }
 
     pub fn delete_backup(&self, backup: &str) -> Result<()> {

@@ -28,7 +28,9 @@ pub fn postgres_only(sql: &str) -> Option<String> {
             r"\balter\s+column\b|\bcomment\s+on\b|\badd\s+column\s+if\b|\bpublic\.\w+|\binformation_schema\b|\bpg_\w+"
         ))
     });
-    FORMS.find(&keywords(sql)).map(|found| found.as_str().trim_end_matches('(').to_owned())
+    FORMS
+        .find(&keywords(sql))
+        .map(|found| found.as_str().trim_end_matches('(').to_owned())
 }
 
 /// A migration without the `BEGIN` and `COMMIT` that people put around one. It runs in a transaction already.

@@ -40,12 +40,23 @@ pub async fn earlier_result(
 
 async fn reload(platform: &Platform, id: &str) -> Result<Project> {
     let id = id.to_owned();
-    platform.store.run(move |db| Project::load(db, &id)?.ok_or_else(|| projects::unknown(&id))).await
+    platform
+        .store
+        .run(move |db| Project::load(db, &id)?.ok_or_else(|| projects::unknown(&id)))
+        .await
 }
 
 /// The project, once a deploy whose process died has been finished.
-pub async fn settled(app: &Arc<App>, platform: &Arc<Platform>, project: Project) -> Result<Project> {
-    if recover(app, platform, Some(&project.id)).await? { reload(platform, &project.id).await } else { Ok(project) }
+pub async fn settled(
+    app: &Arc<App>,
+    platform: &Arc<Platform>,
+    project: Project,
+) -> Result<Project> {
+    if recover(app, platform, Some(&project.id)).await? {
+        reload(platform, &project.id).await
+    } else {
+        Ok(project)
+    }
 }
 
 /// Finishes the deploys, of one project or of all, whose processes died. Says whether there were any.
@@ -66,16 +77,37 @@ async fn finish_interrupted(app: &Arc<App>, platform: &Arc<Platform>, id: &str) 
     if let Some((mut journal, spec, _)) =
         Journal::find(platform, "project_id = $1 AND status = 'migrating'", id).await?
     {
-        let (project, ledger) = (reload(platform, id).await?, platform.databases.ledger(id).await?);
+        let (project, ledger) = (
+            reload(platform, id).await?,
+            platform.databases.ledger(id).await?,
+        );
         let applied: HashSet<_> = ledger.iter().map(|entry| Some(&entry.id)).collect();
-        if !spec.migrations().iter().all(|migration| applied.contains(&migration.id.as_ref())) {
-            let failure = Failure::new("DEPLOY_INTERRUPTED", "The process died before the migrations had committed.");
-            abandon(platform, &mut journal, failure.retry("The live release has not changed. Deploy again.")).await;
+        if !spec
+            .migrations()
+            .iter()
+            .all(|migration| applied.contains(&migration.id.as_ref()))
+        {
+            let failure = Failure::new(
+                "DEPLOY_INTERRUPTED",
+                "The process died before the migrations had committed.",
+            );
+            abandon(
+                platform,
+                &mut journal,
+                failure.retry("The live release has not changed. Deploy again."),
+            )
+            .await;
             return Ok(());
         }
         let (owner, release) = (id.to_owned(), journal.release_id.clone());
-        let to = platform.store.run(move |db| releases::state(db, &owner, release.as_deref())).await?;
-        journal.note("recover", "the migrations had committed when the process died");
+        let to = platform
+            .store
+            .run(move |db| releases::state(db, &owner, release.as_deref()))
+            .await?;
+        journal.note(
+            "recover",
+            "the migrations had committed when the process died",
+        );
         let from = platform.state(&project).await?;
         activate(app, platform, &journal, spec, from, to, Deployed::default()).await?;
     }
@@ -101,9 +133,16 @@ pub async fn run(
                     return Err(plan::conflict(project.active_release_id.as_deref()));
                 }
                 let planned = plan::make(app, &platform, &project, &resolved).await?;
-                functions::check(app, &platform, &project.id, &planned.from, &planned.to, &resolved.sources)
-                    .await
-                    .map(|()| planned)
+                functions::check(
+                    app,
+                    &platform,
+                    &project.id,
+                    &planned.from,
+                    &planned.to,
+                    &resolved.sources,
+                )
+                .await
+                .map(|()| planned)
             };
             let planned = match review.await {
                 Ok(planned) => planned,
@@ -125,15 +164,29 @@ pub async fn run(
     let (app, context) = (Arc::clone(app), Arc::clone(context));
     // A task of its own, so that a cancelled call does not stop it halfway.
     let commit = async move {
-        let _alone = platform.store.lock(&journal.project_id, Hold::Exclusive).await?;
+        let _alone = platform
+            .store
+            .lock(&journal.project_id, Hold::Exclusive)
+            .await?;
         finish_interrupted(&app, &platform, &journal.project_id).await?;
-        match commit(&app, &platform, &context, &mut journal, resolved, &options, planned).await {
-            Err(failure) if journal.migrated => {
-                Err(failure.retry("The migrations have committed, and the next deploy finishes this one."))
-            }
+        match commit(
+            &app,
+            &platform,
+            &context,
+            &mut journal,
+            resolved,
+            &options,
+            planned,
+        )
+        .await
+        {
+            Err(failure) if journal.migrated => Err(failure
+                .retry("The migrations have committed, and the next deploy finishes this one.")),
             Err(failure) => Err(abandon(&platform, &mut journal, failure).await),
             Ok(deployed) => {
-                if let Err(failure) = tidy(&platform, &journal.project_id, deployed.backup_id.is_some()).await {
+                if let Err(failure) =
+                    tidy(&platform, &journal.project_id, deployed.backup_id.is_some()).await
+                {
                     tracing::warn!("old content or backups were not removed: {failure}");
                 }
                 Ok(deployed)
@@ -160,41 +213,78 @@ async fn commit(
     mut planned: Planned,
 ) -> Result<Deployed> {
     let project = reload(platform, &journal.project_id).await?;
-    let first = earlier_result(platform, &project.id, &resolved.digest, options.idempotency_key.clone()).await?;
+    let first = earlier_result(
+        platform,
+        &project.id,
+        &resolved.digest,
+        options.idempotency_key.clone(),
+    )
+    .await?;
     if let Some(first) = first.or(journal.result(platform).await?) {
-        return journal.discard_if_other(platform, &first.operation_id).await.map(|()| first);
+        return journal
+            .discard_if_other(platform, &first.operation_id)
+            .await
+            .map(|()| first);
     }
     if project.active_release_id != journal.base_release_id {
         return Err(plan::conflict(project.active_release_id.as_deref()));
     }
     // The ledger and the assets can change without a new revision.
-    if project.revision != planned.revision || resolved.spec.assets.is_some() || !resolved.spec.migrations().is_empty()
+    if project.revision != planned.revision
+        || resolved.spec.assets.is_some()
+        || !resolved.spec.migrations().is_empty()
     {
         planned = plan::make(app, platform, &project, &resolved).await?;
     }
-    let Resolved { mut spec, wanted, digest, .. } = resolved;
+    let Resolved {
+        mut spec,
+        wanted,
+        digest,
+        ..
+    } = resolved;
     planned.assets.check_confirmed(&spec)?;
     planned.assets.make_explicit(&mut spec);
     let id = project.id.clone();
-    if let Some(sha256) = platform.store.run(move |db| content::missing(db, &id, &wanted)).await?.keys().next() {
+    if let Some(sha256) = platform
+        .store
+        .run(move |db| content::missing(db, &id, &wanted))
+        .await?
+        .keys()
+        .next()
+    {
         return Err(plan::content_missing(sha256));
     }
 
     let migrations = load_migrations(platform, &project.id, &spec, &planned.new_migrations).await?;
-    let mut deployed = Deployed { diff: planned.plan.diff, warnings: planned.plan.warnings, ..Deployed::default() };
+    let mut deployed = Deployed {
+        diff: planned.plan.diff,
+        warnings: planned.plan.warnings,
+        ..Deployed::default()
+    };
     let skipped = [
         (migrations.is_empty(), "There are no new migrations."),
         (project.active_release_id.is_none(), "No release is live."),
         (options.no_rehearse, "no_rehearse was set."),
     ];
-    deployed.rehearsal.reason = skipped.into_iter().find(|(applies, _)| *applies).map(|(_, reason)| reason.to_owned());
+    deployed.rehearsal.reason = skipped
+        .into_iter()
+        .find(|(applies, _)| *applies)
+        .map(|(_, reason)| reason.to_owned());
     if deployed.rehearsal.reason.is_none() {
         context.report("Rehearsing the migrations", 0, 1);
-        platform.databases.rehearse(&project.id, migrations.clone()).await.map_err(|mut failure| {
-            let rehearsal = Rehearsal { status: Rehearsed::Failed, reason: Some(failure.message.clone()) };
-            failure.message += " That was a rehearsal on a copy: the live database is untouched.";
-            failure.with("rehearsal", rehearsal)
-        })?;
+        platform
+            .databases
+            .rehearse(&project.id, migrations.clone())
+            .await
+            .map_err(|mut failure| {
+                let rehearsal = Rehearsal {
+                    status: Rehearsed::Failed,
+                    reason: Some(failure.message.clone()),
+                };
+                failure.message +=
+                    " That was a rehearsal on a copy: the live database is untouched.";
+                failure.with("rehearsal", rehearsal)
+            })?;
         deployed.rehearsal.status = Rehearsed::Passed;
         journal.note("rehearse", "the migrations passed on a copy");
     }
@@ -212,11 +302,15 @@ async fn commit(
             context.caller.principal,
             Time::now().0
         ];
-        journal.staged = Some([&values[..], &[serde_json::to_string(&planned.to)?.into()]].concat());
+        journal.staged =
+            Some([&values[..], &[serde_json::to_string(&planned.to)?.into()]].concat());
     }
     if !migrations.is_empty() {
         context.report("Migrating", 0, 1);
-        let backup = platform.back_up(&project.id, format!("before {}", migrations[0].id)).await?.backup_id;
+        let backup = platform
+            .back_up(&project.id, format!("before {}", migrations[0].id))
+            .await?
+            .backup_id;
         journal.note("backup", &backup);
         deployed.backup_id = Some(backup.clone());
         let (mut saved, request, to) = (journal.clone(), spec.clone(), planned.to.clone());
@@ -225,7 +319,10 @@ async fn commit(
             claim_subdomains(db, &saved.project_id, &to)?;
             saved.enter_migration(db, &request).map(|()| saved)
         };
-        let (first, is_atomic) = (migrations[0].id.clone(), migrations.iter().all(|step| step.in_transaction));
+        let (first, is_atomic) = (
+            migrations[0].id.clone(),
+            migrations.iter().all(|step| step.in_transaction),
+        );
         let migrate = async {
             *journal = platform.store.transaction(begin).await?;
             platform.databases.migrate(&project.id, migrations).await
@@ -233,7 +330,9 @@ async fn commit(
         if let Err(failure) = migrate.await {
             // A backup of a database that did not change would only push out an older one.
             let ledger = platform.databases.ledger(&project.id).await;
-            if is_atomic && ledger.is_ok_and(|ledger| ledger.iter().all(|applied| applied.id != first)) {
+            if is_atomic
+                && ledger.is_ok_and(|ledger| ledger.iter().all(|applied| applied.id != first))
+            {
                 platform.delete_backup(backup).await?;
             }
             return Err(failure);
@@ -242,19 +341,45 @@ async fn commit(
         journal.note("migrate", planned.new_migrations.join(", "));
     }
     context.report("Activating", 0, 1);
-    activate(app, platform, journal, spec, planned.from, planned.to, deployed).await
+    activate(
+        app,
+        platform,
+        journal,
+        spec,
+        planned.from,
+        planned.to,
+        deployed,
+    )
+    .await
 }
 
-async fn load_migrations(platform: &Platform, project: &str, spec: &Spec, new: &[String]) -> Result<Vec<Migration>> {
+async fn load_migrations(
+    platform: &Platform,
+    project: &str,
+    spec: &Spec,
+    new: &[String],
+) -> Result<Vec<Migration>> {
     let spec = plan::with_sql(platform, project, spec.clone(), new, &Default::default()).await?;
     let new: HashSet<_> = new.iter().collect();
     let load = |given: &crate::platform::spec::Migration| {
-        let (id, checksum) = given.id.clone().zip(given.checksum.clone()).filter(|(id, _)| new.contains(id))?;
+        let (id, checksum) = given
+            .id
+            .clone()
+            .zip(given.checksum.clone())
+            .filter(|(id, _)| new.contains(id))?;
         let (sql, in_transaction) = (
-            given.sql.clone().ok_or_else(|| plan::content_missing(&checksum)),
+            given
+                .sql
+                .clone()
+                .ok_or_else(|| plan::content_missing(&checksum)),
             given.transaction != Some(Transaction::None),
         );
-        Some(sql.map(|sql| Migration { id, checksum, sql, in_transaction }))
+        Some(sql.map(|sql| Migration {
+            id,
+            checksum,
+            sql,
+            in_transaction,
+        }))
     };
     spec.migrations().iter().filter_map(load).collect()
 }
@@ -271,7 +396,10 @@ async fn activate(
     let (mut journal, origins, to) = (journal.clone(), app.site_origins().await?, Arc::new(to));
     let state = Arc::clone(&to);
     let switch = move |db: Db<'_>| {
-        let (project, release) = (journal.project_id.clone(), journal.release_id.clone().unwrap_or_default());
+        let (project, release) = (
+            journal.project_id.clone(),
+            journal.release_id.clone().unwrap_or_default(),
+        );
         journal.stage(db)?;
         if journal.release_id != journal.base_release_id {
             make_live(db, &project, &release, &from, &to)?;
@@ -284,7 +412,10 @@ async fn activate(
         }
         let own = Project::label_of_id(&project);
         deployed.urls = [
-            ("site".to_owned(), origins.of(to.subdomains.first().unwrap_or(&own))),
+            (
+                "site".to_owned(),
+                origins.of(to.subdomains.first().unwrap_or(&own)),
+            ),
             ("project".to_owned(), origins.of(&own)),
         ]
         .into();
@@ -302,20 +433,31 @@ async fn activate(
 fn claim_subdomains(db: Db<'_>, project: &str, state: &State) -> Result<()> {
     plan::check_subdomains(db, project, state)?;
     let claim = |name| {
-        db.execute("INSERT INTO subdomains VALUES ($1, $2) ON CONFLICT DO NOTHING", params![name, project]).map(drop)
+        db.execute(
+            "INSERT INTO subdomains VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            params![name, project],
+        )
+        .map(drop)
     };
     state.subdomains.iter().try_for_each(claim)
 }
 
 fn set_subdomains(db: Db<'_>, project: &str, state: &State) -> Result<()> {
-    db.execute("DELETE FROM subdomains WHERE project_id = $1", params![project])?;
+    db.execute(
+        "DELETE FROM subdomains WHERE project_id = $1",
+        params![project],
+    )?;
     claim_subdomains(db, project, state)
 }
 
 /// Makes a stored release the active one, inside the caller's transaction.
 pub fn make_live(db: Db<'_>, project: &str, release: &str, from: &State, to: &State) -> Result<()> {
-    let last: i64 =
-        db.value("SELECT MAX(generation) FROM releases WHERE project_id = $1", params![project])?.unwrap_or(0);
+    let last: i64 = db
+        .value(
+            "SELECT MAX(generation) FROM releases WHERE project_id = $1",
+            params![project],
+        )?
+        .unwrap_or(0);
     db.execute(
         "UPDATE releases SET generation = $2, activated_at = $3 WHERE id = $1",
         params![release, last + 1, Time::now().0],
@@ -325,11 +467,13 @@ pub fn make_live(db: Db<'_>, project: &str, release: &str, from: &State, to: &St
         params![project, release],
     )?;
     let (before, after) = (from.content(), to.content());
-    for (generation, hashes) in
-        [(last.to_string(), before.difference(&after)), ("NULL".to_owned(), after.difference(&before))]
-    {
-        let sql =
-            format!("UPDATE content SET last_generation = {generation} WHERE project_id = $1 AND sha256 IN ({{}})");
+    for (generation, hashes) in [
+        (last.to_string(), before.difference(&after)),
+        ("NULL".to_owned(), after.difference(&before)),
+    ] {
+        let sql = format!(
+            "UPDATE content SET last_generation = {generation} WHERE project_id = $1 AND sha256 IN ({{}})"
+        );
         db.in_batches(&sql, project, &Vec::from_iter(hashes.copied()))?;
     }
     db.execute(
@@ -345,7 +489,11 @@ pub fn make_live(db: Db<'_>, project: &str, release: &str, from: &State, to: &St
 async fn abandon(platform: &Platform, journal: &mut Journal, failure: Failure) -> Failure {
     let id = journal.project_id.clone();
     let release = move |db: Db<'_>| {
-        if db.execute("DELETE FROM releases WHERE project_id = $1 AND generation IS NULL", params![id])? > 0 {
+        if db.execute(
+            "DELETE FROM releases WHERE project_id = $1 AND generation IS NULL",
+            params![id],
+        )? > 0
+        {
             let active = Project::load(db, &id)?.and_then(|project| project.active_release_id);
             let live = releases::state(db, &id, active.as_deref())?;
             set_subdomains(db, &id, &live)?;

@@ -79,19 +79,28 @@ pub fn conflict(active: Option<&str>) -> Failure {
 }
 
 pub fn content_missing(sha256: &str) -> Failure {
-    Failure::new("CONTENT_MISSING", format!("The spec names the content {sha256}, which the project does not have."))
-        .edit("Give the content itself in place of its hash, or upload it first.")
+    Failure::new(
+        "CONTENT_MISSING",
+        format!("The spec names the content {sha256}, which the project does not have."),
+    )
+    .edit("Give the content itself in place of its hash, or upload it first.")
 }
 
 pub fn check_subdomains(db: Db<'_>, project: &str, state: &State) -> Result<()> {
     for name in &state.subdomains {
         if db
-            .value::<String>("SELECT project_id FROM subdomains WHERE name = $1", params![name])?
+            .value::<String>(
+                "SELECT project_id FROM subdomains WHERE name = $1",
+                params![name],
+            )?
             .is_some_and(|owner| owner != project)
         {
-            return Err(Failure::new("SUBDOMAIN_TAKEN", format!("Another project has the subdomain `{name}`."))
-                .with("path", "subdomains")
-                .edit("Choose another."));
+            return Err(Failure::new(
+                "SUBDOMAIN_TAKEN",
+                format!("Another project has the subdomain `{name}`."),
+            )
+            .with("path", "subdomains")
+            .edit("Choose another."));
         }
     }
     Ok(())
@@ -99,11 +108,19 @@ pub fn check_subdomains(db: Db<'_>, project: &str, state: &State) -> Result<()> 
 
 async fn sort_migrations(platform: &Platform, project: &str, spec: &Spec) -> Result<Migrations> {
     let mut sorted = Migrations::default();
-    let ledger = if spec.migrations().is_empty() { Vec::new() } else { platform.databases.ledger(project).await? };
-    let ledger: std::collections::HashMap<_, _> =
-        ledger.into_iter().map(|applied| (applied.id, applied.checksum)).collect();
-    for (id, checksum) in
-        spec.migrations().iter().filter_map(|migration| migration.id.clone().zip(migration.checksum.as_ref()))
+    let ledger = if spec.migrations().is_empty() {
+        Vec::new()
+    } else {
+        platform.databases.ledger(project).await?
+    };
+    let ledger: std::collections::HashMap<_, _> = ledger
+        .into_iter()
+        .map(|applied| (applied.id, applied.checksum))
+        .collect();
+    for (id, checksum) in spec
+        .migrations()
+        .iter()
+        .filter_map(|migration| migration.id.clone().zip(migration.checksum.as_ref()))
     {
         match ledger.get(&id) {
             None => sorted.new.push(id),
@@ -130,14 +147,23 @@ pub async fn with_sql(
     sources: &Sources,
 ) -> Result<Spec> {
     let new: HashSet<_> = new.iter().collect();
-    let all = spec.database.as_mut().and_then(|database| database.migrations.as_deref_mut()).unwrap_or_default();
+    let all = spec
+        .database
+        .as_mut()
+        .and_then(|database| database.migrations.as_deref_mut())
+        .unwrap_or_default();
     for (at, migration) in all.iter_mut().enumerate() {
-        let Some(content) =
-            migration.sql_ref.as_ref().filter(|_| migration.id.as_ref().is_some_and(|id| new.contains(id)))
+        let Some(content) = migration
+            .sql_ref
+            .as_ref()
+            .filter(|_| migration.id.as_ref().is_some_and(|id| new.contains(id)))
         else {
             continue;
         };
-        if let Some(bytes) = platform.read(project, &content.sha256, content.size, sources).await? {
+        if let Some(bytes) = platform
+            .read(project, &content.sha256, content.size, sources)
+            .await?
+        {
             let unreadable = |cause| invalid(&format!("database.migrations[{at}].sql_ref"), cause);
             migration.sql = Some(runcell_sdk::text::decode(bytes.into()).map_err(unreadable)?);
         }
@@ -145,17 +171,37 @@ pub async fn with_sql(
     Ok(spec)
 }
 
-pub async fn make(app: &Arc<App>, platform: &Platform, project: &Project, resolved: &Resolved) -> Result<Planned> {
+pub async fn make(
+    app: &Arc<App>,
+    platform: &Platform,
+    project: &Project,
+    resolved: &Resolved,
+) -> Result<Planned> {
     let active = project.active_release_id.clone();
     match &resolved.spec.base {
-        Some(Base::Release(Start::Empty)) if active.is_some() => return Err(conflict(active.as_deref())),
-        Some(Base::ReleaseId(id)) if Some(id) != active.as_ref() => return Err(conflict(active.as_deref())),
+        Some(Base::Release(Start::Empty)) if active.is_some() => {
+            return Err(conflict(active.as_deref()));
+        }
+        Some(Base::ReleaseId(id)) if Some(id) != active.as_ref() => {
+            return Err(conflict(active.as_deref()));
+        }
         _ => {}
     }
     let migrations = sort_migrations(platform, &project.id, &resolved.spec).await?;
     let (from, origins) = (platform.state(project).await?, app.site_origins().await?);
-    let spec = with_sql(platform, &project.id, resolved.spec.clone(), &migrations.new, &resolved.sources).await?;
-    let (project, wanted, digest) = (project.clone(), resolved.wanted.clone(), resolved.digest.clone());
+    let spec = with_sql(
+        platform,
+        &project.id,
+        resolved.spec.clone(),
+        &migrations.new,
+        &resolved.sources,
+    )
+    .await?;
+    let (project, wanted, digest) = (
+        project.clone(),
+        resolved.wanted.clone(),
+        resolved.digest.clone(),
+    );
     platform
         .store
         .run(move |db| {
@@ -163,8 +209,15 @@ pub async fn make(app: &Arc<App>, platform: &Platform, project: &Project, resolv
             check_subdomains(db, &project.id, &to)?;
             let assets = AssetChanges::plan(db, &project.id, &spec)?;
             let set_secrets = secrets::names(db, &project.id)?;
-            let deleted = spec.secrets.iter().flat_map(|secrets| &secrets.delete).flatten();
-            let deleted: Vec<_> = deleted.filter(|key| set_secrets.contains(key)).cloned().collect();
+            let deleted = spec
+                .secrets
+                .iter()
+                .flat_map(|secrets| &secrets.delete)
+                .flatten();
+            let deleted: Vec<_> = deleted
+                .filter(|key| set_secrets.contains(key))
+                .cloned()
+                .collect();
             let new_migrations = migrations.new.clone();
             let diff = Diff::new(&from, &to, migrations, assets.changes(), &deleted);
             let missing = content::missing(db, &project.id, &wanted)?;
@@ -180,15 +233,31 @@ pub async fn make(app: &Arc<App>, platform: &Platform, project: &Project, resolv
                 summary: diff.summary.clone(),
                 missing_content: missing
                     .into_iter()
-                    .map(|(sha256, size)| ContentRef { sha256, size, present: false })
+                    .map(|(sha256, size)| ContentRef {
+                        sha256,
+                        size,
+                        present: false,
+                    })
                     .collect(),
                 warnings: warnings::derive(&from, &to, &diff, &spec, &set_secrets),
                 diff: serde_json::to_value(&diff)?,
-                asset_entries: assets::entries(db, &project.id, &spec, &origins.of(&project.label()))?,
+                asset_entries: assets::entries(
+                    db,
+                    &project.id,
+                    &spec,
+                    &origins.of(&project.label()),
+                )?,
                 asset_sync: assets.describe_sync(),
                 ..Plan::default()
             };
-            Ok(Planned { plan, revision: project.revision, from, to, new_migrations, assets })
+            Ok(Planned {
+                plan,
+                revision: project.revision,
+                from,
+                to,
+                new_migrations,
+                assets,
+            })
         })
         .await
 }

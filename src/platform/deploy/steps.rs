@@ -34,24 +34,44 @@ struct CreatePlan {
 
 async fn create_plan(app: Arc<App>, input: CreatePlan, context: Arc<Context>) -> Result<Plan> {
     let mut spec: Spec = spec::parse(input.spec.into(), "")?;
-    let (platform, project) = app.project(&context.caller, project_of(input.project_id, &spec)?).await?;
+    let (platform, project) = app
+        .project(&context.caller, project_of(input.project_id, &spec)?)
+        .await?;
     if let Some(ContentRef { sha256, size, .. }) = input.manifest_ref {
         let (id, wanted) = (project.id.clone(), [(sha256.clone(), size)].into());
-        if size > MANIFEST_BYTES || !platform.store.run(move |db| content::missing(db, &id, &wanted)).await?.is_empty()
+        if size > MANIFEST_BYTES
+            || !platform
+                .store
+                .run(move |db| content::missing(db, &id, &wanted))
+                .await?
+                .is_empty()
         {
             return Err(plan::content_missing(&sha256));
         }
         let manifest = serde_json::from_slice(&platform.blobs.read(&project.id, &sha256).await?);
-        spec = spec::parse(manifest.map_err(|error| spec::invalid("manifest_ref", error))?, "")?;
+        spec = spec::parse(
+            manifest.map_err(|error| spec::invalid("manifest_ref", error))?,
+            "",
+        )?;
         project_of(Some(project.id.clone()), &spec)?;
     }
     let options = Options {
-        idempotency_key: input.idempotency_key.or_else(|| spec.idempotency_key.clone()),
+        idempotency_key: input
+            .idempotency_key
+            .or_else(|| spec.idempotency_key.clone()),
         ..Options::default()
     };
-    let (project, resolved) = (commit::settled(&app, platform, project).await?, resolve(spec, None).await?);
-    if let Some(first) =
-        commit::earlier_result(platform, &project.id, &resolved.digest, options.idempotency_key.clone()).await?
+    let (project, resolved) = (
+        commit::settled(&app, platform, project).await?,
+        resolve(spec, None).await?,
+    );
+    if let Some(first) = commit::earlier_result(
+        platform,
+        &project.id,
+        &resolved.digest,
+        options.idempotency_key.clone(),
+    )
+    .await?
         && let Some((journal, ..)) = Journal::find(platform, "id = $1", &first.operation_id).await?
     {
         let (plan_id, operation_id) = (Some(journal.plan_id), Some(journal.id));
@@ -68,11 +88,26 @@ async fn create_plan(app: Arc<App>, input: CreatePlan, context: Arc<Context>) ->
     if !input.dry_run {
         // Content that came inline is not kept with the spec, so it is stored now.
         let inline = |content: &ContentRef| {
-            Some((content.sha256.clone(), content.size, resolved.sources.get(&content.sha256)?.clone()))
+            Some((
+                content.sha256.clone(),
+                content.size,
+                resolved.sources.get(&content.sha256)?.clone(),
+            ))
         };
-        platform.upload(&project.id, plan.missing_content.iter().filter_map(inline).collect(), &context).await?;
-        plan.missing_content.retain(|content| !resolved.sources.contains_key(&content.sha256));
-        plan.operation_id = Some(Journal::begin(platform, Status::Planned, &plan, &resolved.spec, &options).await?.id);
+        platform
+            .upload(
+                &project.id,
+                plan.missing_content.iter().filter_map(inline).collect(),
+                &context,
+            )
+            .await?;
+        plan.missing_content
+            .retain(|content| !resolved.sources.contains_key(&content.sha256));
+        plan.operation_id = Some(
+            Journal::begin(platform, Status::Planned, &plan, &resolved.spec, &options)
+                .await?
+                .id,
+        );
     }
     Ok(plan)
 }
@@ -93,13 +128,24 @@ struct Committed {
     deployed: Deployed,
 }
 
-async fn find_plan(app: &App, context: &Context, input: &Commit) -> Result<(Journal, Spec, Options)> {
+async fn find_plan(
+    app: &App,
+    context: &Context,
+    input: &Commit,
+) -> Result<(Journal, Spec, Options)> {
     let unknown = || not_found("plan", &input.plan_id, "GET /apply/v1/operations");
     let found = Journal::find(app.platform().await?, "plan_id = $1", &input.plan_id).await?;
     let found = found
-        .filter(|(journal, ..)| input.project_id.as_ref().is_none_or(|id| *id == journal.project_id))
+        .filter(|(journal, ..)| {
+            input
+                .project_id
+                .as_ref()
+                .is_none_or(|id| *id == journal.project_id)
+        })
         .ok_or_else(unknown)?;
-    app.project(&context.caller, Some(found.0.project_id.clone())).await.map_err(|_| unknown())?;
+    app.project(&context.caller, Some(found.0.project_id.clone()))
+        .await
+        .map_err(|_| unknown())?;
     Ok(found)
 }
 
@@ -112,14 +158,34 @@ async fn commit_plan(app: Arc<App>, input: Commit, context: Arc<Context>) -> Res
     };
     let deployed = match journal.result(app.platform().await?).await? {
         Some(first) => first,
-        None => commit::run(&app, &context, journal, resolve(spec, None).await?, options, None).await?,
+        None => {
+            commit::run(
+                &app,
+                &context,
+                journal,
+                resolve(spec, None).await?,
+                options,
+                None,
+            )
+            .await?
+        }
     };
-    Ok(Committed { status: Status::Ready, deployed })
+    Ok(Committed {
+        status: Status::Ready,
+        deployed,
+    })
 }
 
 async fn preview_commit(app: Arc<App>, input: Commit, context: Arc<Context>) -> Result<Value> {
     let (journal, spec, _) = find_plan(&app, &context, &input).await?;
-    Ok(super::plan(&app, &context, Some(journal.project_id), &resolve(spec, None).await?).await?.for_a_person())
+    Ok(super::plan(
+        &app,
+        &context,
+        Some(journal.project_id),
+        &resolve(spec, None).await?,
+    )
+    .await?
+    .for_a_person())
 }
 
 /// What a signed upload URL allows.
@@ -139,14 +205,25 @@ impl UploadUrl {
 
     pub fn check(query: &str, keys: &Keys) -> Result<Self> {
         let refused = |why: &str| {
-            Failure::new("UPLOAD_URL_INVALID", format!("The upload URL {why}. Nothing was stored."))
-                .retry("Plan the content again.")
+            Failure::new(
+                "UPLOAD_URL_INVALID",
+                format!("The upload URL {why}. Nothing was stored."),
+            )
+            .retry("Plan the content again.")
         };
         let url: Self = serde_urlencoded::from_str(query).map_err(|_| refused("is incomplete"))?;
-        if !keys.verify("upload", &Self::grant(&url.project, &url.sha256, url.size, url.expires), &url.signature) {
+        if !keys.verify(
+            "upload",
+            &Self::grant(&url.project, &url.sha256, url.size, url.expires),
+            &url.signature,
+        ) {
             return Err(refused("was not signed by this server"));
         }
-        if url.expires < Time::now().0 { Err(refused("has expired")) } else { Ok(url) }
+        if url.expires < Time::now().0 {
+            Err(refused("has expired"))
+        } else {
+            Ok(url)
+        }
     }
 }
 
@@ -191,20 +268,53 @@ struct Part {
     byte_end: i64,
 }
 
-async fn plan_content(app: Arc<App>, input: PlanContent, context: Arc<Context>) -> Result<ContentPlan> {
+async fn plan_content(
+    app: Arc<App>,
+    input: PlanContent,
+    context: Arc<Context>,
+) -> Result<ContentPlan> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    let (id, wanted) =
-        (project.id.clone(), input.content.into_iter().map(|piece| (piece.sha256, piece.size)).collect());
+    let (id, wanted) = (
+        project.id.clone(),
+        input
+            .content
+            .into_iter()
+            .map(|piece| (piece.sha256, piece.size))
+            .collect(),
+    );
     let expires_at = Time::now().plus_seconds(UPLOAD_URL_SECONDS);
     let upload = |(sha256, size): (String, u64)| {
         let grant = UploadUrl::grant(&project.id, &sha256, size, expires_at.0);
         let origin = context.caller.origin.as_deref().unwrap_or_default();
-        let url = format!("{origin}{}?{grant}&signature={}", UPLOAD_PATH, platform.keys.sign("upload", &grant));
-        let parts = [Part { part_number: 1, url, byte_start: 0, byte_end: size.cast_signed() - 1 }];
-        Upload { sha256, mode: "single", parts, part_count: 1, part_size_bytes: size, expires_at }
+        let url = format!(
+            "{origin}{}?{grant}&signature={}",
+            UPLOAD_PATH,
+            platform.keys.sign("upload", &grant)
+        );
+        let parts = [Part {
+            part_number: 1,
+            url,
+            byte_start: 0,
+            byte_end: size.cast_signed() - 1,
+        }];
+        Upload {
+            sha256,
+            mode: "single",
+            parts,
+            part_count: 1,
+            part_size_bytes: size,
+            expires_at,
+        }
     };
-    let missing = platform.store.run(move |db| content::missing(db, &id, &wanted)).await?;
-    Ok(ContentPlan { plan_id: crate::new_id("cplan"), expires_at, missing: missing.into_iter().map(upload).collect() })
+    let missing = platform
+        .store
+        .run(move |db| content::missing(db, &id, &wanted))
+        .await?;
+    Ok(ContentPlan {
+        plan_id: crate::new_id("cplan"),
+        expires_at,
+        missing: missing.into_iter().map(upload).collect(),
+    })
 }
 
 #[derive(Deserialize, Serialize, JsonSchema)]
@@ -215,8 +325,15 @@ struct ContentCommit {
 
 /// Each upload is verified and kept as it arrives, which is what lets a client resume. The release's commit checks
 /// that all of it is there, so this step has only the caller's right to the project left to check.
-async fn commit_content(app: Arc<App>, input: ContentCommit, context: Arc<Context>) -> Result<ContentCommit> {
-    Ok(ContentCommit { project_id: Some(app.project(&context.caller, input.project_id).await?.1.id), ..input })
+async fn commit_content(
+    app: Arc<App>,
+    input: ContentCommit,
+    context: Arc<Context>,
+) -> Result<ContentCommit> {
+    Ok(ContentCommit {
+        project_id: Some(app.project(&context.caller, input.project_id).await?.1.id),
+        ..input
+    })
 }
 
 /// Plans and commits a failed deploy's spec again, on the release that is active now.
@@ -228,22 +345,32 @@ pub async fn retry(
     options: Options,
 ) -> Result<Deployed> {
     let resolved = resolve(spec, None).await?;
-    let detail = super::plan(app, context, Some(project.clone()), &resolved).await?.for_a_person();
+    let detail = super::plan(app, context, Some(project.clone()), &resolved)
+        .await?
+        .for_a_person();
     app.gate.authorize(context, "project.apply", detail).await?;
     super::apply(app, context, Some(project), resolved, options).await
 }
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
-    let step = |path, summary| Declaration::new(Effect::Write, path, &["project_id"], summary).step_of("project.apply");
+    let step = |path, summary| {
+        Declaration::new(Effect::Write, path, &["project_id"], summary).step_of("project.apply")
+    };
     vec![
-        step("plans.create", "Plan a release, and list the content to upload")
-            .when("dry_run", Effect::Read)
-            .returns(app.bind(create_plan)),
+        step(
+            "plans.create",
+            "Plan a release, and list the content to upload",
+        )
+        .when("dry_run", Effect::Read)
+        .returns(app.bind(create_plan)),
         step("plans.commit", "Take a planned release live")
             .preview(app.bind(preview_commit))
             .returns(app.bind(commit_plan)),
-        step("content.plan", "Get a signed upload URL for each piece of content that the project lacks")
-            .returns(app.bind(plan_content)),
+        step(
+            "content.plan",
+            "Get a signed upload URL for each piece of content that the project lacks",
+        )
+        .returns(app.bind(plan_content)),
         step("content.commit", "End an upload").returns(app.bind(commit_content)),
     ]
 }

@@ -19,8 +19,14 @@ use crate::{Failure, Result};
 
 const KEPT_LINES: u32 = 10_000;
 /// The server sets these for the connection that the response goes out on.
-const CONNECTION_HEADERS: [&str; 6] =
-    ["connection", "content-length", "keep-alive", "transfer-encoding", "upgrade", "trailer"];
+const CONNECTION_HEADERS: [&str; 6] = [
+    "connection",
+    "content-length",
+    "keep-alive",
+    "transfer-encoding",
+    "upgrade",
+    "trailer",
+];
 
 /// `ours` are the `x-run402-*` headers that the platform vouches for. The client's own are dropped.
 pub async fn invoke(
@@ -31,47 +37,91 @@ pub async fn invoke(
     request: Request<Bytes>,
     ours: Vec<(&str, String)>,
 ) -> Result<Response<Bytes>> {
-    let function = site.state.functions.get(name).ok_or_else(|| super::unknown(name))?;
-    let (platform, project, (head, body)) = (app.platform().await?, &site.project, request.into_parts());
+    let function = site
+        .state
+        .functions
+        .get(name)
+        .ok_or_else(|| super::unknown(name))?;
+    let (platform, project, (head, body)) =
+        (app.platform().await?, &site.project, request.into_parts());
     if body.len() > limits::HTTP_BODY_BYTES {
-        return Err(Failure::new("REQUEST_TOO_LARGE", "A function takes a body of 6 MiB at most.").edit("Send less."));
+        return Err(Failure::new(
+            "REQUEST_TOO_LARGE",
+            "A function takes a body of 6 MiB at most.",
+        )
+        .edit("Send less."));
     }
     let cached = lock(&site.programs).get(name).cloned();
     let program = match cached {
         Some(program) => program,
         None => {
             let program = super::read(platform, &project.id, function, &Default::default()).await?;
-            let program = Bytes::from(serde_json::to_vec(
-                &program.ok_or_else(|| Failure::internal("The function's code is gone."))?,
-            )?);
+            let program =
+                Bytes::from(serde_json::to_vec(&program.ok_or_else(|| {
+                    Failure::internal("The function's code is gone.")
+                })?)?);
             lock(&site.programs).insert(name.to_owned(), program.clone());
             program
         }
     };
 
     let request_id = crate::new_id("req");
-    let theirs = head.headers.iter().filter(|(name, _)| !name.as_str().starts_with("x-run402-"));
+    let theirs = head
+        .headers
+        .iter()
+        .filter(|(name, _)| !name.as_str().starts_with("x-run402-"));
     let mut headers: Vec<(&str, String)> = theirs
-        .map(|(name, value)| (name.as_str(), value.as_bytes().iter().map(|&byte| char::from(byte)).collect()))
+        .map(|(name, value)| {
+            (
+                name.as_str(),
+                value
+                    .as_bytes()
+                    .iter()
+                    .map(|&byte| char::from(byte))
+                    .collect(),
+            )
+        })
         .collect();
-    headers.extend(
-        ours.into_iter()
-            .chain([("x-run402-request-id", request_id.clone()), ("x-run402-project-id", project.id.clone())]),
-    );
+    headers.extend(ours.into_iter().chain([
+        ("x-run402-request-id", request_id.clone()),
+        ("x-run402-project-id", project.id.clone()),
+    ]));
     let mut env = json!(site.secrets);
     env["RUN402_PROJECT_ID"] = project.id.as_str().into();
-    let head = json!({ "env": env, "method": head.method.as_str(), "url": url, "headers": headers }).to_string().into();
+    let head =
+        json!({ "env": env, "method": head.method.as_str(), "url": url, "headers": headers })
+            .to_string()
+            .into();
 
-    let caller =
-        Caller::local(&format!("function:{}/{name}", project.id), &project.org_id, Writes::Platform, Channel::Function);
+    let caller = Caller::local(
+        &format!("function:{}/{name}", project.id),
+        &project.org_id,
+        Writes::Platform,
+        Channel::Function,
+    );
     let timeout = Duration::from_secs(function.timeout_seconds.into());
     let context = Arc::new(Context::new(
-        Arc::new(Caller { project: Some(project.id.clone()), confined: true, ..caller }),
+        Arc::new(Caller {
+            project: Some(project.id.clone()),
+            confined: true,
+            ..caller
+        }),
         timeout,
     ));
-    let job = Job::Function { program, head, body };
-    let finished =
-        app.function_cells.run(super::profile(function), job, timeout, &FunctionHost::new(app, &context)).await;
+    let job = Job::Function {
+        program,
+        head,
+        body,
+    };
+    let finished = app
+        .function_cells
+        .run(
+            super::profile(function),
+            job,
+            timeout,
+            &FunctionHost::new(app, &context),
+        )
+        .await;
 
     let mut logs = finished.logs;
     let outcome = match finished.outcome {
@@ -83,12 +133,23 @@ pub async fn invoke(
         if failure.code == "RUN_TIMEOUT" {
             failure.message = format!("It did not answer within its {timeout:?}.");
         }
-        let place = failure
-            .details
-            .get("file")
-            .and_then(|file| Some(format!(" ({}:{})", file.as_str()?, failure.details.get("line")?)));
-        let line = format!("{}: {}{}", failure.code, failure.message, place.unwrap_or_default());
-        logs.push(Log { level: Level::Error, line: line.clone() });
+        let place = failure.details.get("file").and_then(|file| {
+            Some(format!(
+                " ({}:{})",
+                file.as_str()?,
+                failure.details.get("line")?
+            ))
+        });
+        let line = format!(
+            "{}: {}{}",
+            failure.code,
+            failure.message,
+            place.unwrap_or_default()
+        );
+        logs.push(Log {
+            level: Level::Error,
+            line: line.clone(),
+        });
         let code = match failure.code.as_str() {
             "RUN_TIMEOUT" => "FUNCTION_TIMEOUT",
             "RUN_BUSY" => "RUN_BUSY",
@@ -117,7 +178,8 @@ fn response(output: Bytes) -> Option<Response<Bytes>> {
     let end = memchr::memchr(b'\n', &output)
         .filter(|&end| end <= 64 << 10 && output.len() - end <= limits::HTTP_BODY_BYTES + 1)?;
     let Head { status, headers } = serde_json::from_slice(&output[..end]).ok()?;
-    let mut response = Response::builder().status(Some(status).filter(|status| (200..600).contains(status))?);
+    let mut response =
+        Response::builder().status(Some(status).filter(|status| (200..600).contains(status))?);
     for (name, value) in headers {
         let name: HeaderName = name.parse().ok()?;
         let latin1: Option<Vec<u8>> = value.chars().map(|c| u8::try_from(c).ok()).collect();
@@ -130,9 +192,20 @@ fn response(output: Bytes) -> Option<Response<Bytes>> {
     response.body(output.slice(end + 1..)).ok()
 }
 
-async fn keep_logs(platform: &Platform, site: &Site, name: &str, request_id: String, mut logs: Vec<Log>) -> Result<()> {
-    logs.iter_mut().for_each(|log| site.redactor.cut_text(&mut log.line));
-    let (project, name, start) = (site.project.id.clone(), name.to_owned(), jiff::Timestamp::now().as_microsecond());
+async fn keep_logs(
+    platform: &Platform,
+    site: &Site,
+    name: &str,
+    request_id: String,
+    mut logs: Vec<Log>,
+) -> Result<()> {
+    logs.iter_mut()
+        .for_each(|log| site.redactor.cut_text(&mut log.line));
+    let (project, name, start) = (
+        site.project.id.clone(),
+        name.to_owned(),
+        jiff::Timestamp::now().as_microsecond(),
+    );
     platform.store.run(move |db| {
         let (mut rows, mut values) = (Vec::new(), params![project, name, request_id].to_vec());
         for (position, log) in (start - logs.len() as i64..).zip(&logs) {

@@ -44,17 +44,22 @@ impl Cache {
 
 fn is_text(media: &str) -> bool {
     media.starts_with("text/")
-        || ["json", "javascript", "xml"]
-            .iter()
-            .any(|kind| media.split(';').next().is_some_and(|media| media.ends_with(kind)))
+        || ["json", "javascript", "xml"].iter().any(|kind| {
+            media
+                .split(';')
+                .next()
+                .is_some_and(|media| media.ends_with(kind))
+        })
 }
 
 pub fn compresses(media: &str, size: u64) -> bool {
-    (SMALLEST_COMPRESSED..=HELD_FILE_BYTES).contains(&size) && (is_text(media) || media == "application/wasm")
+    (SMALLEST_COMPRESSED..=HELD_FILE_BYTES).contains(&size)
+        && (is_text(media) || media == "application/wasm")
 }
 
 pub fn takes_gzip(head: &Parts) -> bool {
-    super::locale::by_preference(text_of(&head.headers, "accept-encoding").unwrap_or_default()).contains(&"gzip")
+    super::locale::by_preference(text_of(&head.headers, "accept-encoding").unwrap_or_default())
+        .contains(&"gzip")
 }
 
 pub async fn gzip(bytes: Bytes) -> Result<Bytes> {
@@ -85,7 +90,11 @@ pub async fn serve(
     class: CacheClass,
     head: &Parts,
 ) -> Result<Response<Body>> {
-    let File { sha256, size, content_type } = file;
+    let File {
+        sha256,
+        size,
+        content_type,
+    } = file;
     let is_current = |tag: &str| tag.trim_matches('"') == sha256;
     let range = text_of(&head.headers, "range")
         .filter(|_| text_of(&head.headers, "if-range").is_none_or(is_current))
@@ -105,8 +114,13 @@ pub async fn serve(
     if varies {
         response = response.header(header::VARY, "accept-encoding");
     }
-    if text_of(&head.headers, "if-none-match").is_some_and(|tags| tags == "*" || tags.contains(sha256.as_str())) {
-        return response.status(StatusCode::NOT_MODIFIED).body(Body::empty()).map_err(Failure::internal);
+    if text_of(&head.headers, "if-none-match")
+        .is_some_and(|tags| tags == "*" || tags.contains(sha256.as_str()))
+    {
+        return response
+            .status(StatusCode::NOT_MODIFIED)
+            .body(Body::empty())
+            .map_err(Failure::internal);
     }
     match &range {
         Some(range) if range.is_empty() => {
@@ -116,16 +130,21 @@ pub async fn serve(
             return response.body(Body::empty()).map_err(Failure::internal);
         }
         Some(Range { start, end }) => {
-            response = response
-                .status(StatusCode::PARTIAL_CONTENT)
-                .header(header::CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1))
+            response = response.status(StatusCode::PARTIAL_CONTENT).header(
+                header::CONTENT_RANGE,
+                format!("bytes {start}-{}/{size}", end - 1),
+            )
         }
         None if compressed => response = response.header(header::CONTENT_ENCODING, "gzip"),
         None => {}
     }
-    let lacks_charset = is_text(content_type) && !content_type.contains(';') && !content_type.ends_with("xml");
+    let lacks_charset =
+        is_text(content_type) && !content_type.contains(';') && !content_type.ends_with("xml");
     response = if lacks_charset {
-        response.header(header::CONTENT_TYPE, format!("{content_type}; charset=utf-8"))
+        response.header(
+            header::CONTENT_TYPE,
+            format!("{content_type}; charset=utf-8"),
+        )
     } else {
         response.header(header::CONTENT_TYPE, content_type)
     };
@@ -133,12 +152,20 @@ pub async fn serve(
     let (length, body) = if *size <= HELD_FILE_BYTES {
         let load = async {
             let bytes = platform.blobs.read(project, sha256).await?;
-            if compressed { gzip(bytes).await } else { Ok(bytes) }
+            if compressed {
+                gzip(bytes).await
+            } else {
+                Ok(bytes)
+            }
         };
         let bytes = platform.sites.files.get(&tag, load).await?;
         let bytes = range.map_or_else(
             || bytes.clone(),
-            |range| bytes.slice((range.start as usize).min(bytes.len())..(range.end as usize).min(bytes.len())),
+            |range| {
+                bytes.slice(
+                    (range.start as usize).min(bytes.len())..(range.end as usize).min(bytes.len()),
+                )
+            },
         );
         (bytes.len() as u64, Body::from(bytes))
     } else {
@@ -153,5 +180,8 @@ pub async fn serve(
             },
         )
     };
-    response.header(header::CONTENT_LENGTH, length).body(body).map_err(Failure::internal)
+    response
+        .header(header::CONTENT_LENGTH, length)
+        .body(body)
+        .map_err(Failure::internal)
 }

@@ -9,7 +9,14 @@ use crate::wire::text_of;
 pub fn by_preference(header: &str) -> Vec<&str> {
     fn weighed(entry: &str) -> (&str, f32) {
         let (value, weight) = entry.split_once(';').unwrap_or((entry, ""));
-        (value.trim(), weight.trim().strip_prefix("q=").and_then(|weight| weight.parse().ok()).unwrap_or(1.0))
+        (
+            value.trim(),
+            weight
+                .trim()
+                .strip_prefix("q=")
+                .and_then(|weight| weight.parse().ok())
+                .unwrap_or(1.0),
+        )
     }
     let mut values: Vec<_> = header
         .split(',')
@@ -30,20 +37,30 @@ pub fn negotiate(i18n: &I18n, headers: &HeaderMap) -> String {
                     .into_iter()
                     .filter_map(|line| line.to_str().ok())
                     .flat_map(|line| line.split(';'));
-                cookies.filter_map(|cookie| cookie.trim().strip_prefix(name)?.strip_prefix('=')).collect()
+                cookies
+                    .filter_map(|cookie| cookie.trim().strip_prefix(name)?.strip_prefix('='))
+                    .collect()
             }
             None => by_preference(text_of(headers, "accept-language").unwrap_or_default()),
         };
         // `de-AT` settles for `de`, and `pt` for `pt-BR`.
         let offered = |wish: &&str| {
-            let mut shorter = std::iter::successors(Some(*wish), |tag| Some(tag.rsplit_once('-')?.0));
+            let mut shorter =
+                std::iter::successors(Some(*wish), |tag| Some(tag.rsplit_once('-')?.0));
             let same_language = || {
-                i18n.locales
-                    .iter()
-                    .find(|locale| locale.split('-').next().is_some_and(|language| language.eq_ignore_ascii_case(wish)))
+                i18n.locales.iter().find(|locale| {
+                    locale
+                        .split('-')
+                        .next()
+                        .is_some_and(|language| language.eq_ignore_ascii_case(wish))
+                })
             };
             shorter
-                .find_map(|tag| i18n.locales.iter().find(|locale| locale.eq_ignore_ascii_case(tag)))
+                .find_map(|tag| {
+                    i18n.locales
+                        .iter()
+                        .find(|locale| locale.eq_ignore_ascii_case(tag))
+                })
                 .or_else(same_language)
         };
         if let Some(locale) = wishes.iter().find_map(offered) {

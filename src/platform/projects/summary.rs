@@ -48,27 +48,61 @@ pub async fn get(app: Arc<App>, input: InProject, context: Arc<Context>) -> Resu
         .store
         .run(move |db| {
             let release = releases::Release::load(db, &id, active.as_deref())?;
-            let failed = operations::failed_since(db, &id, release.as_ref().and_then(|release| release.activated_at))?;
-            Ok((release, secrets::names(db, &id)?, failed, functions::recent_errors(db, &id)?))
+            let failed = operations::failed_since(
+                db,
+                &id,
+                release.as_ref().and_then(|release| release.activated_at),
+            )?;
+            Ok((
+                release,
+                secrets::names(db, &id)?,
+                failed,
+                functions::recent_errors(db, &id)?,
+            ))
         })
         .await?;
 
     let state = platform.state(&project).await?;
-    let missing_secrets: Vec<_> = state.secrets.iter().filter(|key| !secrets.contains(key)).cloned().collect();
-    let mut next_actions: Vec<_> = missing_secrets.iter().map(|key| secrets::how_to_set(&project.id, key)).collect();
+    let missing_secrets: Vec<_> = state
+        .secrets
+        .iter()
+        .filter(|key| !secrets.contains(key))
+        .cloned()
+        .collect();
+    let mut next_actions: Vec<_> = missing_secrets
+        .iter()
+        .map(|key| secrets::how_to_set(&project.id, key))
+        .collect();
     let advice = [
-        (active_release.is_none(), "Ship a first release with `up` or `deploy`.".to_owned()),
-        (function_errors > 0, "Read the errors with r.functions.logs(project_id, name).".to_owned()),
-        (!failed_operations.is_empty(), "Read why a deploy failed with r.operations.get(operation_id).".to_owned()),
+        (
+            active_release.is_none(),
+            "Ship a first release with `up` or `deploy`.".to_owned(),
+        ),
+        (
+            function_errors > 0,
+            "Read the errors with r.functions.logs(project_id, name).".to_owned(),
+        ),
+        (
+            !failed_operations.is_empty(),
+            "Read why a deploy failed with r.operations.get(operation_id).".to_owned(),
+        ),
     ];
-    next_actions
-        .extend(advice.into_iter().filter(|(applies, _)| *applies).map(|(_, why)| NextAction::EditRequest { why }));
+    next_actions.extend(
+        advice
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, why)| NextAction::EditRequest { why }),
+    );
     let status = match active_release {
         None => Condition::NotDeployed,
         Some(_) if missing_secrets.is_empty() && function_errors == 0 => Condition::Healthy,
         Some(_) => Condition::Degraded,
     };
-    let health = Health { status, missing_secrets, function_errors };
+    let health = Health {
+        status,
+        missing_secrets,
+        function_errors,
+    };
     let functions = functions::listed(&state).collect();
     Ok(Summary {
         project: project.shown(&app).await?,

@@ -52,8 +52,14 @@ pub struct Totals {
 
 impl Changes {
     fn between<T: PartialEq>(from: &BTreeMap<String, T>, to: &BTreeMap<String, T>) -> Self {
-        let mut changes =
-            Self { removed: from.keys().filter(|key| !to.contains_key(*key)).cloned().collect(), ..Self::default() };
+        let mut changes = Self {
+            removed: from
+                .keys()
+                .filter(|key| !to.contains_key(*key))
+                .cloned()
+                .collect(),
+            ..Self::default()
+        };
         for (key, new) in to {
             match from.get(key) {
                 None => changes.added.push(key.clone()),
@@ -73,16 +79,29 @@ impl Changes {
     }
 
     fn describe(&self, what: &str) -> Option<String> {
-        let counts = [(self.added.len(), "added"), (self.changed.len(), "changed"), (self.removed.len(), "removed")];
-        let parts: Vec<_> =
-            counts.iter().filter(|(count, _)| *count > 0).map(|(count, how)| format!("{count} {how}")).collect();
+        let counts = [
+            (self.added.len(), "added"),
+            (self.changed.len(), "changed"),
+            (self.removed.len(), "removed"),
+        ];
+        let parts: Vec<_> = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, how)| format!("{count} {how}"))
+            .collect();
         (!parts.is_empty()).then(|| format!("{what}: {}", parts.join(", ")))
     }
 }
 
 impl Diff {
     /// `deleted_secrets` are those with a value that the spec deletes, which the release may never have required.
-    pub fn new(from: &State, to: &State, migrations: Migrations, assets: Changes, deleted_secrets: &[String]) -> Self {
+    pub fn new(
+        from: &State,
+        to: &State,
+        migrations: Migrations,
+        assets: Changes,
+        deleted_secrets: &[String],
+    ) -> Self {
         fn by_pattern(state: &State) -> BTreeMap<String, Vec<&Route>> {
             state
                 .routes
@@ -92,7 +111,15 @@ impl Diff {
         }
         let mut site = Changes::between(&from.site, &to.site);
         let functions = Changes::between(&from.functions, &to.functions);
-        let secrets = Changes::of_names(&from.secrets.iter().chain(deleted_secrets).cloned().collect(), &to.secrets);
+        let secrets = Changes::of_names(
+            &from
+                .secrets
+                .iter()
+                .chain(deleted_secrets)
+                .cloned()
+                .collect(),
+            &to.secrets,
+        );
         let subdomains = Changes::of_names(&from.subdomains, &to.subdomains);
         let routes = Changes::between(&by_pattern(from), &by_pattern(to));
 
@@ -104,21 +131,38 @@ impl Diff {
             ("routes", &routes),
             ("assets", &assets),
         ];
-        let mut parts: Vec<_> = slices.iter().filter_map(|(what, changes)| changes.describe(what)).collect();
-        parts.extend((!migrations.new.is_empty()).then(|| format!("migrations: {} new", migrations.new.len())));
+        let mut parts: Vec<_> = slices
+            .iter()
+            .filter_map(|(what, changes)| changes.describe(what))
+            .collect();
+        parts.extend(
+            (!migrations.new.is_empty())
+                .then(|| format!("migrations: {} new", migrations.new.len())),
+        );
         if parts.is_empty() && from != to {
             parts.push("settings changed".to_owned());
         }
-        let totals = Totals { added: site.added.len(), removed: site.removed.len(), changed: site.changed.len() };
+        let totals = Totals {
+            added: site.added.len(),
+            removed: site.removed.len(),
+            changed: site.changed.len(),
+        };
         [&mut site.added, &mut site.removed, &mut site.changed]
             .into_iter()
             .for_each(|paths| paths.truncate(MAX_LISTED));
-        let summary = if parts.is_empty() { "no changes".to_owned() } else { parts.join("; ") };
+        let summary = if parts.is_empty() {
+            "no changes".to_owned()
+        } else {
+            parts.join("; ")
+        };
         Self {
             is_noop: parts.is_empty(),
             summary,
             migrations,
-            site: Site { paths: site, totals },
+            site: Site {
+                paths: site,
+                totals,
+            },
             functions,
             secrets,
             subdomains,

@@ -26,12 +26,21 @@ pub struct Served<'a> {
 impl Served<'_> {
     /// Only a name that holds a hash is immutable, whatever is declared.
     pub fn cache_class(&self, url: &str) -> CacheClass {
-        static HASHED: LazyLock<Regex> = LazyLock::new(|| pattern("(?i-u)(^|[._-])([0-9a-f]{8,}[._-]|[0-9a-f]{12,}$)"));
+        static HASHED: LazyLock<Regex> =
+            LazyLock::new(|| pattern("(?i-u)(^|[._-])([0-9a-f]{8,}[._-]|[0-9a-f]{12,}$)"));
         match self.declared {
-            _ if url.ends_with(".html") || self.file.content_type.to_ascii_lowercase().starts_with("text/html") => {
+            _ if url.ends_with(".html")
+                || self
+                    .file
+                    .content_type
+                    .to_ascii_lowercase()
+                    .starts_with("text/html") =>
+            {
                 CacheClass::Html
             }
-            None | Some(CacheClass::ImmutableVersioned) if HASHED.is_match(url.rsplit('/').next().unwrap_or(url)) => {
+            None | Some(CacheClass::ImmutableVersioned)
+                if HASHED.is_match(url.rsplit('/').next().unwrap_or(url)) =>
+            {
                 CacheClass::ImmutableVersioned
             }
             Some(CacheClass::Html) => CacheClass::Html,
@@ -42,7 +51,11 @@ impl Served<'_> {
 
 impl State {
     pub fn file(&self, asset: &str) -> Option<Served<'_>> {
-        self.site.get_key_value(asset).map(|(asset, file)| Served { asset, file, declared: None })
+        self.site.get_key_value(asset).map(|(asset, file)| Served {
+            asset,
+            file,
+            declared: None,
+        })
     }
 
     fn alias(&self, url: &str) -> Option<Served<'_>> {
@@ -55,13 +68,16 @@ impl State {
     /// The file that is public at `url` without a route.
     pub fn direct(&self, url: &str) -> Option<Served<'_>> {
         match &self.public_paths {
-            Some(paths) => paths
-                .get(url)
-                .and_then(|public| Some(Served { declared: public.cache_class, ..self.file(&public.asset)? })),
+            Some(paths) => paths.get(url).and_then(|public| {
+                Some(Served {
+                    declared: public.cache_class,
+                    ..self.file(&public.asset)?
+                })
+            }),
             // A static route for a folder's URL replaces the folder's index.
-            None if url.ends_with('/') => {
-                self.file(&format!("{}index.html", &url[1..])).filter(|_| self.alias(url).is_none())
-            }
+            None if url.ends_with('/') => self
+                .file(&format!("{}index.html", &url[1..]))
+                .filter(|_| self.alias(url).is_none()),
             None => self.file(url.strip_prefix('/')?),
         }
     }
@@ -70,27 +86,41 @@ impl State {
     pub fn has_direct_under(&self, prefix: &str) -> bool {
         match &self.public_paths {
             Some(paths) => paths.keys().any(|url| url.starts_with(prefix)),
-            None => {
-                self.site.range(prefix[1..].to_owned()..).next().is_some_and(|(path, _)| path.starts_with(&prefix[1..]))
-            }
+            None => self
+                .site
+                .range(prefix[1..].to_owned()..)
+                .next()
+                .is_some_and(|(path, _)| path.starts_with(&prefix[1..])),
         }
     }
 }
 
 /// Browsers keep an immutable file for a year, so new bytes under its name would reach only some visitors.
 pub fn check_immutable(from: &State, to: &State) -> Result<()> {
-    let changed =
-        to.site.iter().filter(|(path, file)| from.site.get(*path).is_some_and(|old| old.sha256 != file.sha256));
-    let named = [from, to].into_iter().flat_map(|state| {
-        state.public_paths.iter().flat_map(|paths| paths.keys()).chain(state.routes.iter().map(|route| &route.pattern))
+    let changed = to.site.iter().filter(|(path, file)| {
+        from.site
+            .get(*path)
+            .is_some_and(|old| old.sha256 != file.sha256)
     });
-    for url in changed.map(|(path, _)| format!("/{path}")).chain(named.cloned()) {
-        if let [Some(old), Some(new)] = [from, to].map(|state| state.direct(&url).or_else(|| state.alias(&url)))
+    let named = [from, to].into_iter().flat_map(|state| {
+        state
+            .public_paths
+            .iter()
+            .flat_map(|paths| paths.keys())
+            .chain(state.routes.iter().map(|route| &route.pattern))
+    });
+    for url in changed
+        .map(|(path, _)| format!("/{path}"))
+        .chain(named.cloned())
+    {
+        if let [Some(old), Some(new)] =
+            [from, to].map(|state| state.direct(&url).or_else(|| state.alias(&url)))
             && old.file.sha256 != new.file.sha256
             && old.cache_class(&url) == CacheClass::ImmutableVersioned
         {
-            let message =
-                format!("{url} has a hash in its name and is cached as immutable, so its bytes cannot change.");
+            let message = format!(
+                "{url} has a hash in its name and is cached as immutable, so its bytes cannot change."
+            );
             return Err(Failure::new("STATIC_IMMUTABLE_PATH_CHANGED", message)
                 .with("path", "site")
                 .edit("Give the new file a new name."));

@@ -22,7 +22,11 @@ pub struct Route {
     pub target: Target,
     #[serde(default, skip_serializing)]
     pub pricing: Option<Value>,
-    #[serde(default, alias = "acknowledgeReadonly", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        default,
+        alias = "acknowledgeReadonly",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub acknowledge_readonly: bool,
 }
 
@@ -34,7 +38,9 @@ pub enum Target {
 }
 
 fn without_final_slash(path: &str) -> &str {
-    path.strip_suffix('/').filter(|rest| !rest.is_empty()).unwrap_or(path)
+    path.strip_suffix('/')
+        .filter(|rest| !rest.is_empty())
+        .unwrap_or(path)
 }
 
 impl Route {
@@ -45,7 +51,8 @@ impl Route {
 
     /// `path` is decoded.
     pub fn matches(&self, path: &str) -> bool {
-        let pattern = percent_encoding::percent_decode_str(self.prefix().unwrap_or(&self.pattern)).decode_utf8_lossy();
+        let pattern = percent_encoding::percent_decode_str(self.prefix().unwrap_or(&self.pattern))
+            .decode_utf8_lossy();
         if self.prefix().is_some() {
             path.starts_with(&*pattern)
         } else {
@@ -54,9 +61,11 @@ impl Route {
     }
 
     pub fn allows(&self, method: &str) -> bool {
-        self.methods
-            .as_ref()
-            .is_none_or(|methods| methods.iter().any(|own| own == method || (own == "GET" && method == "HEAD")))
+        self.methods.as_ref().is_none_or(|methods| {
+            methods
+                .iter()
+                .any(|own| own == method || (own == "GET" && method == "HEAD"))
+        })
     }
 
     pub fn allowed(&self) -> impl Iterator<Item = &'static str> {
@@ -64,7 +73,10 @@ impl Route {
     }
 
     pub fn is_read_only_wildcard(&self) -> bool {
-        self.prefix().is_some() && self.allowed().all(|method| matches!(method, "GET" | "HEAD"))
+        self.prefix().is_some()
+            && self
+                .allowed()
+                .all(|method| matches!(method, "GET" | "HEAD"))
     }
 
     /// Fails if the target is a function that a release would not have.
@@ -78,26 +90,50 @@ impl Route {
     }
 
     pub fn refusal(&self, problem: &str) -> Failure {
-        invalid("routes", format!("`{}` cannot be routed: {problem}", self.pattern))
+        invalid(
+            "routes",
+            format!("`{}` cannot be routed: {problem}", self.pattern),
+        )
     }
 
     fn problem(&self) -> Option<(&'static str, &'static str)> {
         let pattern = self.pattern.as_str();
         let stem = pattern.strip_suffix("/*").unwrap_or(pattern);
-        let escapes_are_whole =
-            pattern.split('%').skip(1).all(|rest| rest.get(..2).is_some_and(|digits| hex::decode(digits).is_ok()));
+        let escapes_are_whole = pattern.split('%').skip(1).all(|rest| {
+            rest.get(..2)
+                .is_some_and(|digits| hex::decode(digits).is_ok())
+        });
         let methods = self.methods.as_deref();
         Some(
-            if !pattern.starts_with('/') || pattern.len() > 256 || pattern.contains(['?', '#']) || !escapes_are_whole {
-                ("pattern", "it must be a path of at most 256 bytes that starts with `/`, without a query")
+            if !pattern.starts_with('/')
+                || pattern.len() > 256
+                || pattern.contains(['?', '#'])
+                || !escapes_are_whole
+            {
+                (
+                    "pattern",
+                    "it must be a path of at most 256 bytes that starts with `/`, without a query",
+                )
             } else if stem.contains('*') || stem.is_empty() {
-                ("pattern", "the only wildcard is a final `/*`, after at least one step, as in `/api/*`")
+                (
+                    "pattern",
+                    "the only wildcard is a final `/*`, after at least one step, as in `/api/*`",
+                )
             } else if methods.is_some_and(|methods| {
-                methods.is_empty() || methods.iter().any(|method| !METHODS.contains(&method.as_str()))
+                methods.is_empty()
+                    || methods
+                        .iter()
+                        .any(|method| !METHODS.contains(&method.as_str()))
             }) {
-                ("methods", "list some of GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS, or leave it out for all")
+                (
+                    "methods",
+                    "list some of GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS, or leave it out for all",
+                )
             } else if self.acknowledge_readonly && !self.is_read_only_wildcard() {
-                ("acknowledge_readonly", "it goes only on a wildcard route that is limited to GET and HEAD")
+                (
+                    "acknowledge_readonly",
+                    "it goes only on a wildcard route that is limited to GET and HEAD",
+                )
             } else if let Target::Static { file } = &self.target {
                 let only_reads = methods.is_none() || self.allowed().eq(["GET", "HEAD"]);
                 match path_problem(file) {
@@ -117,7 +153,10 @@ impl Route {
 /// Checks the routes, and puts each one's methods in order.
 pub fn normalize(routes: &mut [Route]) -> Result<()> {
     if routes.len() > MAX_ROUTES {
-        return Err(invalid("routes.replace", format!("there may be {MAX_ROUTES} routes at most")));
+        return Err(invalid(
+            "routes.replace",
+            format!("there may be {MAX_ROUTES} routes at most"),
+        ));
     }
     let mut taken = HashSet::new();
     for (at, route) in routes.iter_mut().enumerate() {
@@ -131,8 +170,9 @@ pub fn normalize(routes: &mut [Route]) -> Result<()> {
             methods.sort();
             methods.dedup();
         }
-        if let Some(method) =
-            route.allowed().find(|&method| !taken.insert((without_final_slash(&route.pattern).to_owned(), method)))
+        if let Some(method) = route
+            .allowed()
+            .find(|&method| !taken.insert((without_final_slash(&route.pattern).to_owned(), method)))
         {
             return Err(invalid(
                 &format!("routes.replace[{at}]"),

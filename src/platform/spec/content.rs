@@ -57,39 +57,81 @@ enum Encoding {
 impl Content {
     fn of(bytes: impl Into<bytes::Bytes>) -> Self {
         let bytes = bytes.into();
-        Self { sha256: sha256(&bytes), size: bytes.len() as u64, content_type: None, given: Some(Given::Bytes(bytes)) }
+        Self {
+            sha256: sha256(&bytes),
+            size: bytes.len() as u64,
+            content_type: None,
+            given: Some(Given::Bytes(bytes)),
+        }
     }
 
     fn from_fields(fields: Fields) -> Result<Self, &'static str> {
         let decode = |text: &[u8]| {
-            let text: Vec<u8> = text.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-            BASE64_STANDARD.decode(text).map(Self::of).map_err(|_| "`data` is not base64")
+            let text: Vec<u8> = text
+                .iter()
+                .copied()
+                .filter(|byte| !byte.is_ascii_whitespace())
+                .collect();
+            BASE64_STANDARD
+                .decode(text)
+                .map(Self::of)
+                .map_err(|_| "`data` is not base64")
         };
-        let content = match (fields.sha256, fields.size, fields.data, fields.path, fields.bytes) {
-            (Some(sha256), Some(size), None, None, None) => Self { sha256, size, ..Self::default() },
-            (None, None, Some(Self { given: Some(Given::Bytes(text)), .. }), None, None)
-                if fields.encoding == Some(Encoding::Base64) =>
-            {
-                decode(&text)?
-            }
+        let content = match (
+            fields.sha256,
+            fields.size,
+            fields.data,
+            fields.path,
+            fields.bytes,
+        ) {
+            (Some(sha256), Some(size), None, None, None) => Self {
+                sha256,
+                size,
+                ..Self::default()
+            },
+            (
+                None,
+                None,
+                Some(Self {
+                    given: Some(Given::Bytes(text)),
+                    ..
+                }),
+                None,
+                None,
+            ) if fields.encoding == Some(Encoding::Base64) => decode(&text)?,
             (None, None, Some(content), None, None) => content,
-            (None, None, None, Some(path), None) => Self { given: Some(Given::Path(path)), ..Self::default() },
+            (None, None, None, Some(path), None) => Self {
+                given: Some(Given::Path(path)),
+                ..Self::default()
+            },
             (None, None, None, None, Some(base64)) => decode(base64.as_bytes())?,
-            _ => return Err("content is a string, { data, encoding? }, { sha256, size } or { path }"),
+            _ => {
+                return Err(
+                    "content is a string, { data, encoding? }, { sha256, size } or { path }",
+                );
+            }
         };
-        let claimed = fields
-            .integrity
-            .as_deref()
-            .and_then(|integrity| BASE64_STANDARD.decode(integrity.strip_prefix("sha256-")?).ok());
+        let claimed = fields.integrity.as_deref().and_then(|integrity| {
+            BASE64_STANDARD
+                .decode(integrity.strip_prefix("sha256-")?)
+                .ok()
+        });
         if claimed.is_some_and(|digest| hex::encode(digest) != content.sha256) {
             return Err("`integrity` is not the hash of this content");
         }
-        Ok(Self { content_type: fields.content_type.or(content.content_type), ..content })
+        Ok(Self {
+            content_type: fields.content_type.or(content.content_type),
+            ..content
+        })
     }
 
     /// The bytes of content that came inline.
     pub fn bytes(&self) -> Option<&bytes::Bytes> {
-        if let Some(Given::Bytes(bytes)) = &self.given { Some(bytes) } else { None }
+        if let Some(Given::Bytes(bytes)) = &self.given {
+            Some(bytes)
+        } else {
+            None
+        }
     }
 }
 
@@ -108,8 +150,10 @@ impl<'de> Deserialize<'de> for Content {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Content, A::Error> {
-                Content::from_fields(Fields::deserialize(serde::de::value::MapAccessDeserializer::new(map))?)
-                    .map_err(A::Error::custom)
+                Content::from_fields(Fields::deserialize(
+                    serde::de::value::MapAccessDeserializer::new(map),
+                )?)
+                .map_err(A::Error::custom)
             }
         }
         deserializer.deserialize_any(Forms)
@@ -125,29 +169,69 @@ struct Resolver<'a> {
     sources: HashMap<String, Source>,
 }
 
-pub fn resolve(spec: &mut Spec, folder: Option<&Folder>) -> Result<(Wanted, HashMap<String, Source>)> {
-    let mut resolver = Resolver { folder, wanted: Wanted::new(), sources: HashMap::new() };
+pub fn resolve(
+    spec: &mut Spec,
+    folder: Option<&Folder>,
+) -> Result<(Wanted, HashMap<String, Source>)> {
+    let mut resolver = Resolver {
+        folder,
+        wanted: Wanted::new(),
+        sources: HashMap::new(),
+    };
     if let Some(site) = &mut spec.site {
         resolver.files(site.replace.as_mut(), "site.replace", true)?;
-        resolver.files(site.patch.as_mut().and_then(|patch| patch.put.as_mut()), "site.patch.put", true)?;
+        resolver.files(
+            site.patch.as_mut().and_then(|patch| patch.put.as_mut()),
+            "site.patch.put",
+            true,
+        )?;
     }
     if let Some(functions) = &mut spec.functions {
         resolver.functions(functions.replace.as_mut(), "functions.replace")?;
-        resolver.functions(functions.patch.as_mut().and_then(|patch| patch.set.as_mut()), "functions.patch.set")?;
+        resolver.functions(
+            functions
+                .patch
+                .as_mut()
+                .and_then(|patch| patch.set.as_mut()),
+            "functions.patch.set",
+        )?;
     }
-    for (at, asset) in spec.assets.iter_mut().flat_map(|assets| &mut assets.put).flatten().enumerate() {
+    for (at, asset) in spec
+        .assets
+        .iter_mut()
+        .flat_map(|assets| &mut assets.put)
+        .flatten()
+        .enumerate()
+    {
         let path = format!("assets.put[{at}]");
         let mut content = match (asset.source.take(), asset.sha256.take(), asset.size_bytes) {
             (Some(content), None, None) => content,
-            (None, Some(sha256), Some(size)) => Content { sha256, size, ..Content::default() },
-            _ => return Err(invalid(&path, "give `source`, or `sha256` and `size_bytes`")),
+            (None, Some(sha256), Some(size)) => Content {
+                sha256,
+                size,
+                ..Content::default()
+            },
+            _ => {
+                return Err(invalid(
+                    &path,
+                    "give `source`, or `sha256` and `size_bytes`",
+                ));
+            }
         };
         content.content_type = asset.content_type.take().or(content.content_type);
         resolver.content(&mut content, &path)?;
-        (asset.sha256, asset.size_bytes, asset.content_type) =
-            (Some(content.sha256), Some(content.size), content.content_type);
+        (asset.sha256, asset.size_bytes, asset.content_type) = (
+            Some(content.sha256),
+            Some(content.size),
+            content.content_type,
+        );
     }
-    for (at, migration) in spec.database.iter_mut().flat_map(|database| &mut database.migrations).flatten().enumerate()
+    for (at, migration) in spec
+        .database
+        .iter_mut()
+        .flat_map(|database| &mut database.migrations)
+        .flatten()
+        .enumerate()
     {
         resolver.migration(migration, &format!("database.migrations[{at}]"))?;
     }
@@ -157,7 +241,10 @@ pub fn resolve(spec: &mut Spec, folder: Option<&Folder>) -> Result<(Wanted, Hash
 impl Resolver<'_> {
     fn folder(&self, path: &str) -> Result<&Folder> {
         self.folder.ok_or_else(|| {
-            invalid(path, "only a manifest on disk can name a file. Give the content itself, or use `up`")
+            invalid(
+                path,
+                "only a manifest on disk can name a file. Give the content itself, or use `up`",
+            )
         })
     }
 
@@ -166,16 +253,26 @@ impl Resolver<'_> {
             Some(Given::Bytes(bytes)) => Some(Source::Bytes(bytes)),
             Some(Given::Path(name)) => {
                 let source;
-                (content.sha256, content.size, source) =
-                    self.folder(path)?.hash(&name).map_err(|cause| invalid(path, cause))?;
+                (content.sha256, content.size, source) = self
+                    .folder(path)?
+                    .hash(&name)
+                    .map_err(|cause| invalid(path, cause))?;
                 Some(source)
             }
             None if content.sha256.len() == 64
-                && content.sha256.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')) =>
+                && content
+                    .sha256
+                    .bytes()
+                    .all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')) =>
             {
                 None
             }
-            None => return Err(invalid(&format!("{path}.sha256"), "it must be 64 hex digits in lower case")),
+            None => {
+                return Err(invalid(
+                    &format!("{path}.sha256"),
+                    "it must be 64 hex digits in lower case",
+                ));
+            }
         };
         self.note(content, source, path)
     }
@@ -184,51 +281,89 @@ impl Resolver<'_> {
         if content.size > FILE_BYTES {
             return Err(invalid(path, "it is over the limit of 5 GB"));
         }
-        if self.wanted.insert(content.sha256.clone(), content.size).is_some_and(|size| size != content.size) {
-            return Err(invalid(path, "the same `sha256` is given elsewhere with another `size`"));
+        if self
+            .wanted
+            .insert(content.sha256.clone(), content.size)
+            .is_some_and(|size| size != content.size)
+        {
+            return Err(invalid(
+                path,
+                "the same `sha256` is given elsewhere with another `size`",
+            ));
         }
-        self.sources.extend(source.map(|source| (content.sha256.clone(), source)));
-        content.content_type.as_deref().map_or(Ok(()), |media| check_content_type(media, path))
+        self.sources
+            .extend(source.map(|source| (content.sha256.clone(), source)));
+        content
+            .content_type
+            .as_deref()
+            .map_or(Ok(()), |media| check_content_type(media, path))
     }
 
     fn files(&mut self, files: Option<&mut FileSet>, path: &str, is_site: bool) -> Result<()> {
         let Some(files) = files else { return Ok(()) };
         let text = |key: &str| {
-            files.get(key).and_then(Content::bytes).map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+            files
+                .get(key)
+                .and_then(Content::bytes)
+                .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
         };
         if let Some(kind) = text("__source") {
             let name = text("path").filter(|_| kind == "local-dir" && files.len() == 2);
-            let name =
-                name.ok_or_else(|| invalid(path, r#"a folder is { "__source": "local-dir", "path": "dist" }"#))?;
+            let name = name.ok_or_else(|| {
+                invalid(
+                    path,
+                    r#"a folder is { "__source": "local-dir", "path": "dist" }"#,
+                )
+            })?;
             files.clear();
-            for (name, (sha256, size, source)) in
-                self.folder(path)?.hash_all(&name, is_site).map_err(|cause| invalid(path, cause))?
+            for (name, (sha256, size, source)) in self
+                .folder(path)?
+                .hash_all(&name, is_site)
+                .map_err(|cause| invalid(path, cause))?
             {
-                let content = Content { sha256, size, ..Content::default() };
+                let content = Content {
+                    sha256,
+                    size,
+                    ..Content::default()
+                };
                 self.note(&content, Some(source), &name)?;
                 files.insert(name, content);
             }
             return Ok(());
         }
-        files.iter_mut().try_for_each(|(name, content)| self.content(content, &format!("{path}.{name}")))
+        files
+            .iter_mut()
+            .try_for_each(|(name, content)| self.content(content, &format!("{path}.{name}")))
     }
 
-    fn functions(&mut self, functions: Option<&mut BTreeMap<String, Function>>, path: &str) -> Result<()> {
+    fn functions(
+        &mut self,
+        functions: Option<&mut BTreeMap<String, Function>>,
+        path: &str,
+    ) -> Result<()> {
         for (name, function) in functions.into_iter().flatten() {
             if let Some(source) = &mut function.source {
                 self.content(source, &format!("{path}.{name}.source"))?;
             }
-            self.files(function.files.as_mut(), &format!("{path}.{name}.files"), false)?;
+            self.files(
+                function.files.as_mut(),
+                &format!("{path}.{name}.files"),
+                false,
+            )?;
             function.runtime.get_or_insert_with(|| "node22".to_owned());
         }
         Ok(())
     }
 
     fn migration(&mut self, migration: &mut super::Migration, path: &str) -> Result<()> {
-        if [migration.sql.is_some(), migration.sql_ref.is_some(), migration.sql_path.is_some()]
-            .into_iter()
-            .filter(|&given| given)
-            .count()
+        if [
+            migration.sql.is_some(),
+            migration.sql_ref.is_some(),
+            migration.sql_path.is_some(),
+        ]
+        .into_iter()
+        .filter(|&given| given)
+        .count()
             != 1
         {
             return Err(invalid(path, "give one of `sql`, `sql_path` and `sql_ref`"));
@@ -245,29 +380,48 @@ impl Resolver<'_> {
         }
         let (checksum, size) = match (&migration.sql, &mut migration.sql_ref) {
             (Some(sql), _) if sql.trim().is_empty() || sql.contains('\0') => {
-                return Err(invalid(&format!("{path}.sql"), "it is empty, or holds a NUL"));
+                return Err(invalid(
+                    &format!("{path}.sql"),
+                    "it is empty, or holds a NUL",
+                ));
             }
             (Some(sql), _) => (sha256(sql), sql.len() as u64),
-            (_, Some(content)) => {
-                self.content(content, &format!("{path}.sql_ref")).map(|()| (content.sha256.clone(), content.size))?
-            }
+            (_, Some(content)) => self
+                .content(content, &format!("{path}.sql_ref"))
+                .map(|()| (content.sha256.clone(), content.size))?,
             (None, None) => return Ok(()),
         };
         if size > MIGRATION_BYTES {
             return Err(invalid(path, "its SQL is over the limit of 16 MB"));
         }
-        if migration.checksum.as_ref().is_some_and(|given| *given != checksum) {
-            return Err(invalid(&format!("{path}.checksum"), format!("the SHA-256 of the SQL is {checksum}")));
+        if migration
+            .checksum
+            .as_ref()
+            .is_some_and(|given| *given != checksum)
+        {
+            return Err(invalid(
+                &format!("{path}.checksum"),
+                format!("the SHA-256 of the SQL is {checksum}"),
+            ));
         }
         let is_name = |name: &str| {
             name.len() <= 64
                 && name.starts_with(char::is_alphanumeric)
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+                && name
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
         };
         migration.id = Some(match (migration.id.take(), migration.name.take()) {
-            (Some(id), None) if (1..=200).contains(&id.len()) && !id.contains(char::is_control) => id,
+            (Some(id), None) if (1..=200).contains(&id.len()) && !id.contains(char::is_control) => {
+                id
+            }
             (None, Some(name)) if is_name(&name) => format!("{name}_{}", &checksum[..16]),
-            _ => return Err(invalid(path, "give an `id`, or a `name` of up to 64 letters, digits, `_` and `-`")),
+            _ => {
+                return Err(invalid(
+                    path,
+                    "give an `id`, or a `name` of up to 64 letters, digits, `_` and `-`",
+                ));
+            }
         });
         migration.checksum = Some(checksum);
         Ok(())
@@ -277,5 +431,8 @@ impl Resolver<'_> {
 /// Whether an unsupported field asks for anything.
 pub fn is_set(value: &Option<Value>) -> bool {
     !matches!(value, None | Some(Value::Null | Value::Bool(false)))
-        && value.as_ref().and_then(Value::as_array).is_none_or(|items| !items.is_empty())
+        && value
+            .as_ref()
+            .and_then(Value::as_array)
+            .is_none_or(|items| !items.is_empty())
 }

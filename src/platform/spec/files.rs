@@ -34,12 +34,20 @@ impl Folder {
 
     fn admit(&self, path: &Path) -> Result<PathBuf, String> {
         let shown = path.strip_prefix(&self.base).unwrap_or(path).display();
-        let real = path.canonicalize().map_err(|error| format!("{shown} cannot be read: {error}"))?;
-        let inside = real.strip_prefix(&self.root).map_err(|_| format!("{shown} leads outside the app's folder"))?;
-        if inside.iter().any(|step| is_private(&step.to_string_lossy()))
+        let real = path
+            .canonicalize()
+            .map_err(|error| format!("{shown} cannot be read: {error}"))?;
+        let inside = real
+            .strip_prefix(&self.root)
+            .map_err(|_| format!("{shown} leads outside the app's folder"))?;
+        if inside
+            .iter()
+            .any(|step| is_private(&step.to_string_lossy()))
             || (real.starts_with(&self.home) && !self.root.starts_with(&self.home))
         {
-            return Err(format!("{shown} is private: .git, .env files and runcell's own state are never published"));
+            return Err(format!(
+                "{shown} is private: .git, .env files and runcell's own state are never published"
+            ));
         }
         Ok(real)
     }
@@ -50,11 +58,14 @@ impl Folder {
     }
 
     fn file(&self, name: &str) -> Result<PathBuf, String> {
-        Some(self.locate(name)?).filter(|path| path.is_file()).ok_or_else(|| format!("{name} is not a file"))
+        Some(self.locate(name)?)
+            .filter(|path| path.is_file())
+            .ok_or_else(|| format!("{name} is not a file"))
     }
 
     pub fn text(&self, name: &str, limit: usize) -> Result<String, String> {
-        runcell_sdk::text::read(&self.file(name)?, limit).map_err(|cause| format!("{name} cannot be read: {cause}"))
+        runcell_sdk::text::read(&self.file(name)?, limit)
+            .map_err(|cause| format!("{name} cannot be read: {cause}"))
     }
 
     pub fn hash(&self, name: &str) -> Result<Hashed, String> {
@@ -63,8 +74,9 @@ impl Folder {
 
     /// Every file under a folder, by its path from there. A site at the app's own root leaves out what is not for visitors.
     pub fn hash_all(&self, name: &str, is_site: bool) -> Result<Vec<(String, Hashed)>, String> {
-        let top =
-            Some(self.locate(name)?).filter(|path| path.is_dir()).ok_or_else(|| format!("{name} is not a folder"))?;
+        let top = Some(self.locate(name)?)
+            .filter(|path| path.is_dir())
+            .ok_or_else(|| format!("{name} is not a folder"))?;
         let is_app = is_site && (top == self.root || top == self.base);
         let wanted = |entry: &walkdir::DirEntry| {
             let name = entry.file_name().to_string_lossy().to_lowercase();
@@ -77,17 +89,32 @@ impl Folder {
             // The walk may have come through a symlink. One that leads to the home itself is refused below.
             let is_home = entry.file_type().is_dir()
                 && !entry.path_is_symlink()
-                && entry.path().canonicalize().is_ok_and(|real| real == self.home);
-            entry.depth() == 0 || !(is_private(&name) || is_home || (is_app && (of_the_app || hidden)))
+                && entry
+                    .path()
+                    .canonicalize()
+                    .is_ok_and(|real| real == self.home);
+            entry.depth() == 0
+                || !(is_private(&name) || is_home || (is_app && (of_the_app || hidden)))
         };
         let mut files = Vec::new();
-        for entry in walkdir::WalkDir::new(&top).follow_links(true).into_iter().filter_entry(wanted) {
+        for entry in walkdir::WalkDir::new(&top)
+            .follow_links(true)
+            .into_iter()
+            .filter_entry(wanted)
+        {
             let entry = entry.map_err(|error| error.to_string())?;
-            let path = if entry.path_is_symlink() { self.admit(entry.path())? } else { entry.path().to_owned() };
+            let path = if entry.path_is_symlink() {
+                self.admit(entry.path())?
+            } else {
+                entry.path().to_owned()
+            };
             if entry.file_type().is_file() {
                 let name = entry.path().strip_prefix(&top).ok().and_then(Path::to_str);
                 files.push((
-                    name.ok_or_else(|| format!("the name of {} is not UTF-8", entry.path().display()))?.to_owned(),
+                    name.ok_or_else(|| {
+                        format!("the name of {} is not UTF-8", entry.path().display())
+                    })?
+                    .to_owned(),
                     path,
                 ));
             }
@@ -95,7 +122,9 @@ impl Folder {
                 return Err(format!("{name} holds over {MAX_FILES} files"));
             }
         }
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let threads = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(8);
         std::thread::scope(|scope| {
             let hash_share = |share: &[(String, PathBuf)]| {
                 let mut room = HELD_BYTES / threads as u64;
@@ -104,10 +133,15 @@ impl Folder {
                     .map(|(name, path)| Ok((name.clone(), hash_file(path.clone(), &mut room)?)))
                     .collect::<Result<Vec<_>, String>>()
             };
-            let workers: Vec<_> =
-                files.chunks(files.len() / threads + 1).map(|share| scope.spawn(move || hash_share(share))).collect();
-            let shares =
-                workers.into_iter().map(|worker| worker.join().unwrap_or_else(|_| Err("hashing failed".to_owned())));
+            let workers: Vec<_> = files
+                .chunks(files.len() / threads + 1)
+                .map(|share| scope.spawn(move || hash_share(share)))
+                .collect();
+            let shares = workers.into_iter().map(|worker| {
+                worker
+                    .join()
+                    .unwrap_or_else(|_| Err("hashing failed".to_owned()))
+            });
             Ok(shares.collect::<Result<Vec<_>, _>>()?.concat())
         })
     }
@@ -123,11 +157,19 @@ fn hash_file(path: PathBuf, room: &mut u64) -> Result<Hashed, String> {
             size += chunk.len() as u64;
             if size <= HELD_FILE_BYTES.min(*room) {
                 *room -= size;
-                return Ok((hex::encode(hasher.finalize()), size, Source::Bytes(chunk.into())));
+                return Ok((
+                    hex::encode(hasher.finalize()),
+                    size,
+                    Source::Bytes(chunk.into()),
+                ));
             }
             chunk.clear();
         }
-        Ok((hex::encode(hasher.finalize()), size, Source::File(path.clone())))
+        Ok((
+            hex::encode(hasher.finalize()),
+            size,
+            Source::File(path.clone()),
+        ))
     };
     read().map_err(|error: std::io::Error| format!("{} cannot be read: {error}", path.display()))
 }

@@ -43,24 +43,37 @@ pub fn failed(error: tokio_postgres::Error) -> Failure {
 pub async fn connect(config: &Config) -> Result<Client> {
     static TLS: OnceLock<Result<rustls::ClientConfig, rustls::Error>> = OnceLock::new();
     if config.get_ssl_mode() != tokio_postgres::config::SslMode::Require {
-        let (client, connection) = config.connect(tokio_postgres::NoTls).await.map_err(failed)?;
+        let (client, connection) = config
+            .connect(tokio_postgres::NoTls)
+            .await
+            .map_err(failed)?;
         tokio::spawn(connection);
         return Ok(client);
     }
     runcell_sdk::http::install_crypto();
-    let tls = TLS.get_or_init(rustls::ClientConfig::with_platform_verifier).clone().map_err(Failure::internal)?;
-    let (client, connection) =
-        config.connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls)).await.map_err(failed)?;
+    let tls = TLS
+        .get_or_init(rustls::ClientConfig::with_platform_verifier)
+        .clone()
+        .map_err(Failure::internal)?;
+    let (client, connection) = config
+        .connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls))
+        .await
+        .map_err(failed)?;
     tokio::spawn(connection);
     Ok(client)
 }
 
 impl Pool {
     pub fn new(url: &SecretString) -> Result<Self> {
-        let invalid =
-            |_| Failure::invalid_config("The database must be a URL such as postgres://user:password@host/name.");
+        let invalid = |_| {
+            Failure::invalid_config(
+                "The database must be a URL such as postgres://user:password@host/name.",
+            )
+        };
         let mut config: Config = url.expose_secret().parse().map_err(invalid)?;
-        config.connect_timeout(Duration::from_secs(10)).application_name("runcell");
+        config
+            .connect_timeout(Duration::from_secs(10))
+            .application_name("runcell");
         Ok(Self {
             config,
             idle: Mutex::default(),
@@ -74,11 +87,18 @@ impl Pool {
         self: Arc<Self>,
         work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = Arc::clone(&self.turns).acquire_owned().await.map_err(Failure::internal)?;
-        let idle = std::iter::from_fn(|| lock(&self.idle).pop()).find(|session| !session.client.is_closed());
+        let turn = Arc::clone(&self.turns)
+            .acquire_owned()
+            .await
+            .map_err(Failure::internal)?;
+        let idle = std::iter::from_fn(|| lock(&self.idle).pop())
+            .find(|session| !session.client.is_closed());
         let mut session = match idle {
             Some(session) => session,
-            None => Session { client: connect(&self.config).await?, statements: HashMap::new() },
+            None => Session {
+                client: connect(&self.config).await?,
+                statements: HashMap::new(),
+            },
         };
         let task = tokio::task::spawn_blocking(move || {
             let result = work(&mut session);
@@ -94,10 +114,17 @@ impl Pool {
         let take = async |function: &str| {
             let client = connect(&self.config).await?;
             let row = client
-                .query_one(&format!("SELECT {function}(hashtextextended($1, 0))"), &[&name])
+                .query_one(
+                    &format!("SELECT {function}(hashtextextended($1, 0))"),
+                    &[&name],
+                )
                 .await
                 .map_err(failed)?;
-            Ok::<_, Failure>(row.try_get::<_, bool>(0).map_err(failed)?.then(|| Arc::new(client)))
+            Ok::<_, Failure>(
+                row.try_get::<_, bool>(0)
+                    .map_err(failed)?
+                    .then(|| Arc::new(client)),
+            )
         };
         let client = if hold == Hold::Shared {
             let mut shared = self.shared.lock().await;
@@ -124,9 +151,17 @@ impl Pool {
 pub struct Text(pub Option<String>);
 
 impl ToSql for Text {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         out.extend_from_slice(self.0.as_deref().unwrap_or_default().as_bytes());
-        Ok(if self.0.is_some() { IsNull::No } else { IsNull::Yes })
+        Ok(if self.0.is_some() {
+            IsNull::No
+        } else {
+            IsNull::Yes
+        })
     }
 
     fn accepts(_: &Type) -> bool {
@@ -146,8 +181,12 @@ impl Session {
             if self.statements.len() > 200 {
                 self.statements.clear();
             }
-            self.statements
-                .insert(sql.to_owned(), Handle::current().block_on(self.client.prepare(sql)).map_err(failed)?);
+            self.statements.insert(
+                sql.to_owned(),
+                Handle::current()
+                    .block_on(self.client.prepare(sql))
+                    .map_err(failed)?,
+            );
         }
         let text = |value: &Value| match value {
             // PostgreSQL's text cannot hold NUL.
@@ -155,31 +194,52 @@ impl Session {
             Value::Bool(flag) => Text(Some(u8::from(*flag).to_string())),
             other => Text(other.as_i64().map(|number| number.to_string())),
         };
-        Ok((self.statements[sql].clone(), params.iter().map(text).collect()))
+        Ok((
+            self.statements[sql].clone(),
+            params.iter().map(text).collect(),
+        ))
     }
 }
 
 impl Connection for Session {
     fn rows(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Value>> {
         let (statement, params) = self.prepare(sql, params)?;
-        let params: Vec<_> = params.iter().map(|param| param as &(dyn ToSql + Sync)).collect();
+        let params: Vec<_> = params
+            .iter()
+            .map(|param| param as &(dyn ToSql + Sync))
+            .collect();
         let object = |row: &tokio_postgres::Row| {
             let field = |(at, column): (usize, &tokio_postgres::Column)| match *column.type_() {
-                Type::INT8 => Ok((column.name().to_owned(), Value::from(row.try_get::<_, Option<i64>>(at)?))),
-                _ => Ok((column.name().to_owned(), row.try_get::<_, Option<String>>(at)?.into())),
+                Type::INT8 => Ok((
+                    column.name().to_owned(),
+                    Value::from(row.try_get::<_, Option<i64>>(at)?),
+                )),
+                _ => Ok((
+                    column.name().to_owned(),
+                    row.try_get::<_, Option<String>>(at)?.into(),
+                )),
             };
-            row.columns().iter().enumerate().map(field).collect::<Result<Value, _>>()
+            row.columns()
+                .iter()
+                .enumerate()
+                .map(field)
+                .collect::<Result<Value, _>>()
         };
         let rows = Handle::current().block_on(self.client.query(&statement, &params));
-        rows.and_then(|rows| rows.iter().map(object).collect()).map_err(failed)
+        rows.and_then(|rows| rows.iter().map(object).collect())
+            .map_err(failed)
     }
 
     fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64> {
         let (statement, params) = self.prepare(sql, params)?;
-        Handle::current().block_on(self.client.execute_raw(&statement, params)).map_err(failed)
+        Handle::current()
+            .block_on(self.client.execute_raw(&statement, params))
+            .map_err(failed)
     }
 
     fn batch(&mut self, sql: &str) -> Result<()> {
-        Handle::current().block_on(self.client.batch_execute(sql)).map_err(failed)
+        Handle::current()
+            .block_on(self.client.batch_execute(sql))
+            .map_err(failed)
     }
 }

@@ -27,10 +27,14 @@ fn failed(error: rusqlite::Error) -> Failure {
 
 fn connect(home: &Path) -> Result<rusqlite::Connection> {
     let connection = rusqlite::Connection::open(home.join(Store::FILE)).map_err(failed)?;
-    connection.busy_timeout(Duration::from_secs(30)).map_err(failed)?;
+    connection
+        .busy_timeout(Duration::from_secs(30))
+        .map_err(failed)?;
     connection.set_prepared_statement_cache_capacity(64);
     connection
-        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST")
+        .execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST",
+        )
         .map_err(failed)?;
     Ok(connection)
 }
@@ -41,7 +45,11 @@ impl Pool {
         // Two processes that turn a new file to WAL at once do not wait for each other.
         let opening = File::create(home.join("locks/open"))?;
         opening.lock()?;
-        Ok(Self { home: home.to_owned(), idle: Mutex::default(), watcher: Mutex::new(connect(home)?) })
+        Ok(Self {
+            home: home.to_owned(),
+            idle: Mutex::default(),
+            watcher: Mutex::new(connect(home)?),
+        })
     }
 
     pub fn with<T>(&self, work: impl FnOnce(Db<'_>) -> Result<T>) -> Result<T> {
@@ -57,7 +65,11 @@ impl Pool {
 
     pub fn try_lock(&self, name: &str, hold: Hold) -> Result<Option<Lock>> {
         let file = File::create(self.home.join("locks").join(name))?;
-        match if hold == Hold::Shared { file.try_lock_shared() } else { file.try_lock() } {
+        match if hold == Hold::Shared {
+            file.try_lock_shared()
+        } else {
+            file.try_lock()
+        } {
             Ok(()) => Ok(Some(Box::new(file))),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error.into()),
@@ -66,8 +78,9 @@ impl Pool {
 
     pub fn version(&self) -> u64 {
         let watcher = lock(&self.watcher);
-        let version =
-            watcher.prepare_cached("PRAGMA data_version").and_then(|mut query| query.query_row([], |row| row.get(0)));
+        let version = watcher
+            .prepare_cached("PRAGMA data_version")
+            .and_then(|mut query| query.query_row([], |row| row.get(0)));
         // A version that cannot be read matches no other.
         version.map_or_else(|_| u64::from_le_bytes(crate::random()), i64::cast_unsigned)
     }
@@ -83,7 +96,9 @@ fn bound(params: &[Value]) -> impl rusqlite::Params {
 
 impl Connection for rusqlite::Connection {
     fn rows(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Value>> {
-        let mut statement = self.prepare_cached(&sql.replace('$', "?")).map_err(failed)?;
+        let mut statement = self
+            .prepare_cached(&sql.replace('$', "?"))
+            .map_err(failed)?;
         let names: Vec<String> = statement.column_names().map(str::to_owned).collect();
         let object = |row: &rusqlite::Row<'_>| {
             let field = |(at, name): (usize, &String)| match row.get_ref(at)? {
@@ -92,12 +107,16 @@ impl Connection for rusqlite::Connection {
             };
             names.iter().enumerate().map(field).collect()
         };
-        statement.query_map(bound(params), object).and_then(Iterator::collect).map_err(failed)
+        statement
+            .query_map(bound(params), object)
+            .and_then(Iterator::collect)
+            .map_err(failed)
     }
 
     fn execute(&mut self, sql: &str, params: &[Value]) -> Result<u64> {
-        let changed =
-            self.prepare_cached(&sql.replace('$', "?")).and_then(|mut statement| statement.execute(bound(params)));
+        let changed = self
+            .prepare_cached(&sql.replace('$', "?"))
+            .and_then(|mut statement| statement.execute(bound(params)));
         Ok(changed.map_err(failed)? as u64)
     }
 
