@@ -95,6 +95,12 @@ pub struct Limits {
     pub cells: Launch,
 }
 
+impl Limits {
+    pub fn request_bytes(&self) -> usize {
+        self.request_mb.get() << 20
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

@@ -364,7 +364,7 @@ async fn doctor(
     ));
     checks.extend(
         app.gate
-            .view(&context.caller, |_| true)
+            .view(&context.caller, runcell_sdk::Patience::Much, |_| true)
             .await
             .hidden_writes()
             .map(|note| Check::new("writes", Ok(note))),

@@ -4,18 +4,21 @@ mod elicit;
 pub mod proxy;
 pub mod stdio;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
-    ServerConfig,
+    ServerConfig, SubscriptionFilter,
 };
-use rmcp::service::{NotificationContext, RequestContext};
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
+use runcell_sdk::mcp::message::mend_surrogates;
 use runcell_sdk::{Caller, Progress, text};
 
 use crate::run::Extent;
+use crate::server::cancel::Watch;
 use crate::tools::{self, Mode, Output, Session, Tools};
 use crate::{Failure, pause};
 
@@ -23,9 +26,33 @@ use crate::{Failure, pause};
 pub struct Server {
     pub tools: Tools,
     pub caller: Arc<Caller>,
+    /// Over HTTP, where a cancellation comes in a request of its own.
+    pub watch: Option<Arc<Watch>>,
 }
 
 impl Server {
+    pub fn new(tools: Tools, caller: Arc<Caller>) -> Self {
+        Self {
+            tools,
+            caller,
+            watch: None,
+        }
+    }
+
+    async fn cancelled(&self, context: &RequestContext<RoleServer>) {
+        let over_http = async {
+            let watch = self.watch.as_ref()?;
+            watch
+                .cancelled(&self.tools.app.platform().await.ok()?.store)
+                .await;
+            Some(())
+        };
+        tokio::select! {
+            () = context.ct.cancelled() => {}
+            Some(()) = over_http => {}
+        }
+    }
+
     fn list_can_change(&self) -> bool {
         // Over HTTP there is no session to tell.
         !self.caller.remote && (self.tools.mode == Mode::Direct || !self.tools.app.pins.is_empty())
@@ -58,6 +85,28 @@ impl ServerHandler for Server {
                 {}
             });
         }
+    }
+
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
+        Some(requested.supported_by(&self.get_info().capabilities))
+    }
+
+    async fn listen(&self, subscription: SubscriptionContext) -> Result<(), ErrorData> {
+        let mut changes = self.tools.app.gate.catalog.changes();
+        let tell = async {
+            while changes.changed().await.is_ok() {
+                // This fails if the client has not asked for these.
+                let _ = subscription.sink().notify_tool_list_changed().await;
+            }
+        };
+        tokio::select! {
+            () = subscription.cancelled() => {}
+            () = tell => {}
+        }
+        Ok(())
     }
 
     /// No log messages are sent, so every level is kept to. Some clients set one without asking.
@@ -97,12 +146,14 @@ impl ServerHandler for Server {
 
     async fn list_tools(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(
-            self.tools.list(&self.caller).await,
-        ))
+        let cursor = page
+            .and_then(|page| page.cursor)
+            .filter(|cursor| !cursor.is_empty());
+        let listed = self.tools.list(&self.caller, cursor.as_deref()).await;
+        listed.map_err(|failure| ErrorData::invalid_params(failure.message, None))
     }
 
     async fn call_tool(
@@ -163,12 +214,12 @@ impl ServerHandler for Server {
             })
         };
         // Dropping the call kills its cell.
-        match context
-            .ct
-            .run_until_cancelled(call)
-            .await
-            .ok_or_else(cancelled)?
-        {
+        let outcome = tokio::select! {
+            biased;
+            outcome = call => outcome,
+            () = self.cancelled(&context) => return Err(cancelled()),
+        };
+        match outcome {
             Ok(Some(response)) => Ok(response),
             Ok(None) => {
                 let name = text::clipped(&request.name, 100);
@@ -211,7 +262,10 @@ fn progress(context: &RequestContext<RoleServer>) -> Option<Progress> {
     }))
 }
 
-fn result(output: Output) -> CallToolResult {
+fn result(mut output: Output) -> CallToolResult {
+    if let Cow::Owned(mended) = mend_surrogates(&output.json) {
+        output.json = mended;
+    }
     let structured = match serde_json::from_str(&output.json) {
         Ok(structured) => structured,
         Err(error) => {

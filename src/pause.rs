@@ -298,7 +298,7 @@ pub async fn resume(
             let is_open = row.expires_at > Time::now();
             match (row.status, decision) {
                 (Status::Pending, Some(decision)) => {
-                    drop(Approval::decide(db, &id, decision, seconds)?)
+                    Approval::decide(db, &id, decision, seconds)?;
                 }
                 (Status::Pending, None) if is_open => {
                     return Ok(

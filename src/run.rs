@@ -1,6 +1,8 @@
 //! One run of a snippet: joins its cell to the gate, and builds its result.
 
+mod calls;
 mod host;
+mod lists;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,8 +18,9 @@ use serde_json::value::RawValue;
 use crate::app::App;
 use crate::results::{Paged, Shown, bounded, fitting, media};
 use crate::{Failure, Result};
-use host::GateHost;
-pub use host::{CallList, CallRecord, encode};
+
+pub use calls::{CallList, CallRecord, Recorder};
+pub use host::{GateHost, encode};
 
 pub const CODE_BYTES: usize = 64 << 10;
 const INLINE_LOGS: (usize, usize) = (50, 8 << 10);
@@ -100,7 +103,7 @@ pub fn check(code: &str, timeout_seconds: Option<f64>) -> Result<Duration> {
 }
 
 pub async fn run(
-    app: &App,
+    app: &Arc<App>,
     context: Arc<Context>,
     calls: &CallList,
     code: String,
@@ -123,7 +126,11 @@ pub async fn run(
         ),
         None => None,
     };
-    let host = GateHost::new(app, &context, calls);
+    let host = GateHost::new(Recorder {
+        app: Arc::clone(app),
+        context: Arc::clone(&context),
+        calls: calls.clone(),
+    });
     let give_back_when_paused = async {
         let _ = context.pauses().wait_for(|&paused| paused).await;
         drop(share);

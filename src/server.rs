@@ -1,9 +1,11 @@
 //! `runcell serve`: the sites, and behind one check of host, origin and identity, MCP and the REST API.
 
 mod access;
+pub mod cancel;
 mod document;
 mod listen;
 pub mod local;
+mod mcp;
 mod metrics;
 mod rest;
 
@@ -13,8 +15,7 @@ use std::time::Instant;
 
 use axum::body::Body;
 use axum::http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
+
 use runcell_sdk::{Caller, Channel};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -24,10 +25,10 @@ use crate::platform::deploy::UPLOAD_PATH;
 use crate::platform::hosting::{self, Origins};
 use crate::platform::identity;
 use crate::platform::upkeep;
-use crate::run::Extent;
-use crate::tools::{Mode, Tools};
-use crate::wire::{FAILURE_HEADER, WHOLE_HEADER, read_body, status_of, text_of};
-use crate::{Failure, Result, mcp};
+
+use crate::tools::Mode;
+use crate::wire::{FAILURE_HEADER, read_body, status_of, text_of};
+use crate::{Failure, Result};
 
 const STORE_HEADER: &str = "x-runcell-store";
 
@@ -37,6 +38,7 @@ pub struct Server {
     mode: Option<Mode>,
     limits: access::Limits,
     metrics: metrics::Metrics,
+    cancellations: Arc<cancel::Cancellations>,
 }
 
 pub async fn serve(app: Arc<App>, address: Option<SocketAddr>, mode: Mode) -> Result<()> {
@@ -76,6 +78,7 @@ impl Server {
             mode,
             limits: Default::default(),
             metrics: Default::default(),
+            cancellations: Arc::default(),
         }
     }
 
@@ -162,23 +165,19 @@ impl Server {
         let (head, body) = request.into_parts();
         let caller = self.identify(&head, origin, local).await?;
         let _place = self.limits.admit(&caller)?;
-        let limit = self.app.config.limits.request_mb.get() << 20;
+        let limit = self.app.config.limits.request_bytes();
         let request = Request::from_parts(head, read_body(body, limit).await?);
         match request.uri().path() {
             "/mcp" | "/metrics" | "/oapi/v3" if caller.confined => Err(access::unauthenticated(
                 "A project's key does not open this path.",
             )),
-            "/mcp" => Ok(self
-                .mcp(
-                    mode,
-                    Caller {
-                        channel: Channel::Agent,
-                        ..caller
-                    },
-                    request,
-                    limit,
-                )
-                .await),
+            "/mcp" => {
+                let caller = Caller {
+                    channel: Channel::Agent,
+                    ..caller
+                };
+                self.mcp(mode, caller, request).await
+            }
             "/metrics" => Response::builder()
                 .header(header::CONTENT_TYPE, "text/plain; version=0.0.4")
                 .body(self.metrics.render(&self.app).into())
@@ -189,43 +188,6 @@ impl Server {
             )),
             _ => rest::answer(&self.app, caller, request).await,
         }
-    }
-
-    /// Each request gets a server of its own, made for its caller, so nothing is kept between requests.
-    async fn mcp(
-        &self,
-        mode: Mode,
-        caller: Caller,
-        request: Request<bytes::Bytes>,
-        limit: usize,
-    ) -> Response<Body> {
-        let is_command = request.headers().contains_key(WHOLE_HEADER);
-        let (mode, extent) = if is_command {
-            (Mode::Code, Extent::Whole)
-        } else {
-            (mode, Extent::Windowed)
-        };
-        let server = mcp::Server {
-            tools: Tools {
-                app: Arc::clone(&self.app),
-                mode,
-                extent,
-            },
-            caller: Arc::new(caller),
-        };
-        let config = StreamableHttpServerConfig::default()
-            .with_legacy_session_mode(false)
-            .with_json_response(true)
-            .with_max_request_body_bytes(limit)
-            // Both have been checked, by the layer that the REST API shares.
-            .disable_allowed_hosts()
-            .disable_allowed_origins();
-        let service = StreamableHttpService::new(
-            move || Ok(server.clone()),
-            Arc::new(NeverSessionManager::default()),
-            config,
-        );
-        service.handle(request.map(Body::from)).await.map(Body::new)
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::ContentBlock;
-use runcell_sdk::{Approver, Caller, Context, Progress};
+use runcell_sdk::{Approver, Caller, Context, Progress, schema};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -146,12 +146,19 @@ struct ExpandInput {
     limit: Option<usize>,
 }
 
-fn parse<T: DeserializeOwned>(arguments: Map<String, Value>) -> Result<T> {
-    serde_path_to_error::deserialize(Value::from(arguments)).map_err(|error| {
-        let field = Some(error.path().to_string())
-            .filter(|path| path != ".")
-            .map(|path| format!("`{path}`: "));
-        Failure::invalid_request(format!("{}{}.", field.unwrap_or_default(), error.inner()))
+/// Reads a tool's input as the model meant it.
+fn parse<T: DeserializeOwned + JsonSchema>(arguments: Map<String, Value>) -> Result<T> {
+    let mut arguments = Value::from(arguments);
+    if let Ok(input) = T::deserialize(&arguments) {
+        return Ok(input);
+    }
+    if let Some(fields) = arguments.as_object_mut() {
+        schema::loose::mend(fields, &schema::compact::<T>(), false);
+    }
+    serde_path_to_error::deserialize(arguments).map_err(|error| {
+        let field = Some(error.path().to_string()).filter(|path| path != ".");
+        let field = field.map(|path| format!("`{path}`: ")).unwrap_or_default();
+        Failure::invalid_request(format!("{field}{}.", error.inner()))
     })
 }
 
@@ -213,7 +220,13 @@ impl Tools {
     }
 
     async fn run(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
-        match parse(arguments)? {
+        let mut input: RunInput = parse(arguments)?;
+        // Models fill the one that they do not use with "".
+        input.resume.take_if(|id| id.is_empty());
+        input
+            .code
+            .take_if(|code| code.is_empty() && input.resume.is_some());
+        match input {
             RunInput {
                 code: Some(code),
                 resume: None,

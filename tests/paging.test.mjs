@@ -1,7 +1,7 @@
 // r.paginate against lists that page in each of the usual ways.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { connect, folder } from "./support/runcell.mjs";
+import { connect, folder, like } from "./support/runcell.mjs";
 import { httpServer, openapi, operation, parameter } from "./support/servers.mjs";
 
 const slice = (size, from) =>
@@ -101,7 +101,7 @@ const odd = {
     (size, at = 0) => [
       slice(size, +at),
       {
-        link: `</sentry?size=${size}&cursor=${+at + 10}>; rel="next"; results="${+at + 10 < size}"`,
+        link: `</sentry?n=${size}&cursor=${+at + 10}>; rel="next"; results="${+at + 10 < size}"`,
       },
     ],
   ],
@@ -130,13 +130,13 @@ const odd = {
 };
 const api = await httpServer(({ path, query, send }) => {
   const [name, , reply] = lists[path.slice(1)] ?? odd[path.slice(1)];
-  const answer = reply(Number(query.get("size")), query.get(name) ?? undefined);
+  const answer = reply(Number(query.get("n")), query.get(name) ?? undefined);
   if (Array.isArray(answer[0])) return send(200, ...answer);
   return typeof answer === "number" ? send(answer, {}) : answer;
 });
 const paths = Object.entries({ ...lists, ...odd }).map(([id, [name, schema]]) => [
   `/${id}`,
-  { get: operation(id, [parameter("size", "query", number), parameter(name, "query", schema)]) },
+  { get: operation(id, [parameter("n", "query", number), parameter(name, "query", schema)]) },
 ]);
 const source = [
   "--api",
@@ -149,9 +149,13 @@ const range = (from, to) => Array.from({ length: to - from }, (_, at) => from + 
 
 test("every item comes once, whatever the list's length", async () => {
   for (const list of Object.keys(lists)) {
-    for (const size of [0, 1, 10, 11, 20, 27])
+    // One full page that comes again and again may be all, or the parameter may do nothing.
+    const doubtful = { clamped: [10], ignored: [10, 20] }[list] ?? [];
+    for (const size of doubtful)
+      like(await agent.error(ids(list, { n: size })), { message: /same full page/ });
+    for (const size of [0, 1, 10, 11, 20, 27].filter((size) => !doubtful.includes(size)))
       assert.deepEqual(
-        await agent.value(ids(list, { size })),
+        await agent.value(ids(list, { n: size })),
         range(0, size),
         `${list} of ${size}`,
       );
@@ -159,27 +163,27 @@ test("every item comes once, whatever the list's length", async () => {
 });
 
 test("it starts where the arguments say", async () => {
-  assert.deepEqual(await agent.value(ids("offset", { size: 27, offset: 5 })), range(5, 27));
-  assert.deepEqual(await agent.value(ids("declared", { size: 35, page: 2 })), range(10, 35));
-  assert.deepEqual(await agent.value(ids("fromZero", { size: 27, page: 0 })), range(0, 27));
+  assert.deepEqual(await agent.value(ids("offset", { n: 27, offset: 5 })), range(5, 27));
+  assert.deepEqual(await agent.value(ids("declared", { n: 35, page: 2 })), range(10, 35));
+  assert.deepEqual(await agent.value(ids("fromZero", { n: 27, page: 0 })), range(0, 27));
 });
 
 test("rows that are alike, filtered after paging, or linked past their end", async () => {
   for (const list of ["alike", "uniform"])
-    assert.equal((await agent.value(ids(list, { size: 30 }))).length, 30);
+    assert.equal((await agent.value(ids(list, { n: 30 }))).length, 30);
   assert.deepEqual(
-    await agent.value(ids("filtered", { size: 47 })),
+    await agent.value(ids("filtered", { n: 47 })),
     range(0, 47).filter((id) => id % 3),
   );
-  assert.deepEqual(await agent.value(ids("sentry", { size: 27 })), range(0, 27));
+  assert.deepEqual(await agent.value(ids("sentry", { n: 27 })), range(0, 27));
   assert.match((await agent.error("r.paginate(r.a.offset)")).message, /Array\.fromAsync/);
 });
 
 test("a direct tool says that its source has more", async () => {
   const direct = await connect([...source, "--tools", "direct"]);
   const results = [
-    await direct.call("a_sentry", { size: 27 }),
-    await direct.call("a_sentry", { size: 3 }),
+    await direct.call("a_sentry", { n: 27 }),
+    await direct.call("a_sentry", { n: 3 }),
   ];
   assert.deepEqual(
     results.map((result) => result.source_has_more),
@@ -188,7 +192,7 @@ test("a direct tool says that its source has more", async () => {
 });
 
 test("a list that it cannot follow is an error, and not a wrong one", async () => {
-  assert.deepEqual(await agent.value(ids("cursor", { size: 3 })), range(0, 3));
+  assert.deepEqual(await agent.value(ids("cursor", { n: 3 })), range(0, 3));
   const causes = {
     capped: /400/,
     restless: /first page as `page`/,
@@ -198,6 +202,6 @@ test("a list that it cannot follow is an error, and not a wrong one", async () =
   for (const list of ["cursor", "deaf", "ranged", "miscounted", "continued"])
     causes[list] = /has more items/;
   for (const [list, message] of Object.entries(causes)) {
-    assert.match((await agent.error(ids(list, { size: 27 }))).message, message);
+    assert.match((await agent.error(ids(list, { n: 27 }))).message, message);
   }
 });

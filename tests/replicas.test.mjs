@@ -88,6 +88,37 @@ test("a schedule fires once", async () => {
   assert.deepEqual(new Set((await minutes()).map(({ n }) => n)), new Set([1]));
 });
 
+test("a cancellation stops a run, on the replica that has it or on another", async () => {
+  await one.value(`${p}.sql("CREATE TABLE steps (n int)", [], { allow_write: true })`);
+  const steps = () =>
+    one.value(`(await ${p}.sql("SELECT count(*)::int AS n FROM steps")).rows[0].n`);
+  const post = (replica, session, message) =>
+    request(`${replica.origin}/mcp`, {
+      method: "POST",
+      headers: {
+        authorization: `Bearer ${token}`,
+        accept: "application/json, text/event-stream",
+        "mcp-session-id": session,
+      },
+      body: { jsonrpc: "2.0", ...message },
+    });
+  const code = `for (;;) { await ${p}.sql("INSERT INTO steps VALUES (1)", [], { allow_write: true }); await new Promise((go) => setTimeout(go, 20)) }`;
+  const cancel = { method: "notifications/cancelled", params: { requestId: 7 } };
+  for (const [session, replica] of replicas.entries()) {
+    const run = post(replicas[0], session, {
+      id: 7,
+      method: "tools/call",
+      params: { name: "run", arguments: { code } },
+    });
+    // Another client with the same token has a request 7 of its own.
+    await post(replicas[0], "other", cancel);
+    const before = await steps();
+    await eventually(async () => (await steps()) > before + 15);
+    await post(replica, session, cancel);
+    like((await run).json, { error: { message: /cancelled/ } });
+  }
+});
+
 test("killing one loses nothing that was acknowledged", async () => {
   let acknowledged = 0;
   for (let at = 0; at < 40; at++) {

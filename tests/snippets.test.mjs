@@ -231,7 +231,7 @@ test("declarations alone have no value", async () => {
 });
 
 test("a timeout outside 1 to 300 is refused", async () => {
-  for (const seconds of [0, 301, -1, "5"])
+  for (const seconds of [0, 301, -1, "soon"])
     like(await run("1", seconds), { error: { code: "INVALID_REQUEST" } });
 });
 

@@ -1,93 +1,115 @@
-// How `r.paginate` finds the next page. Stopping early would give a wrong answer silently, so it errs towards asking.
+// `r.paginate`. The server finds the pages of a list, unless the snippet says how.
 
-import { countsMore, hasMore, isToken, itemReader, unpageable } from "./page.js";
+import { encodeArguments } from "./encode.js";
+import { coded } from "./errors.js";
 
-/** @typedef {{ cursor?: number, at?: unknown }} Page */
-/** @typedef {{ name: string, counts_pages: boolean, is_number: boolean, default: unknown }} Position */
-/** @typedef {{ cursor?: number, position?: Position, headers_say_more?: true, body: any }} Answer */
+/** As `ListStep` in the gate. @typedef {"page" | { open: { id: number, items?: string[] } } | { next: number } | { close: number }} Step */
+/** @typedef {(step: Step, args: unknown[]) => Promise<any>} Send */
+/** @typedef {{ items?: (page: any) => any, next?: (page: any, args: any) => unknown }} Paging */
+/** @typedef {{ body: any, list: string[] | null, repeated: number }} Batch */
 
-/** @param {unknown} value */
-const text = (value) =>
-  JSON.stringify(value, (_, part) => (typeof part === "bigint" ? `${part}` : part));
+/** How far into a page a list is looked for. */
+const DEPTH = 6;
+let lastList = 0;
 
-/** @param {any[]} items */
-const haveIds = (items) => items.every((item) => item?.id != null);
+/** @param {string} message */
+const misused = (message) => coded({ code: "INVALID_ARGUMENT", message });
 
-/** Ids tell pages apart best, since a field such as a signed URL changes with each request. @param {any[]} items */
-const fingerprint = (items) => text(haveIds(items) ? items.map((item) => item.id) : items);
-
-/** How many of the first items of a page were the last of the one before. @param {any[]} before @param {any[]} items */
-function overlap(before, items) {
-  const start = haveIds(items) ? before.findLastIndex((item) => item?.id === items[0]?.id) : -1;
-  return start >= 0 && text(before.slice(start)) === text(items.slice(0, before.length - start))
-    ? before.length - start
-    : 0;
+/** @param {Send} send @param {any[]} given The arguments after the operation. */
+export function everyItem(send, given) {
+  const last = given.at(-1);
+  if (typeof last?.items !== "function" && typeof last?.next !== "function") {
+    return foundPages(send, given);
+  }
+  const { items, next, ...options } = last;
+  const args = given.slice(0, -1);
+  if (Object.keys(options).length > 0) args.push(options);
+  if (options.response && !(items && next)) {
+    throw misused("With `response: true`, r.paginate needs both `items` and `next`.");
+  }
+  return next ? toldPages(send, args, { items, next }) : foundPages(send, args, items);
 }
 
-/** @param {string} name @param {any[]} args @param {(page: Page) => Promise<Answer>} fetch */
-export async function* everyItem(name, args, fetch) {
-  const itemsOf = itemReader(name);
-  const stuck = () =>
-    unpageable(`${name} has more items but gives no next page that r.paginate can follow.`);
-
-  let page = await fetch({});
-  let items = itemsOf(page.body);
-  yield* items;
-  if (page.cursor !== undefined) {
-    while (page.cursor !== undefined) {
-      page = await fetch({ cursor: page.cursor });
-      yield* itemsOf(page.body);
+/** @param {Send} send @param {unknown[]} args @param {Paging["items"]} [items] */
+async function* foundPages(send, args, items) {
+  const id = ++lastList;
+  const path = items && pathOfItems(await send("page", args), items);
+  /** @type {Batch | null} */
+  let batch = await send({ open: { id, items: path } }, args);
+  try {
+    for (; batch; batch = await send({ next: id }, [])) {
+      const list = listOf(batch);
+      const own = items && list.length > 0 ? await itemsOf(batch.body, items) : list;
+      if (batch.repeated > 0 && own.length !== list.length) {
+        throw misused("The pages overlap, so `items` must return one item for each in the page.");
+      }
+      for (let at = batch.repeated; at < own.length; at++) yield own[at];
     }
-    return;
+  } finally {
+    if (batch) send({ close: id }, []);
   }
+}
 
-  const [{ position }, size] = [page, items.length];
-  /** @type {any} Where the latest page starts. */
-  let at =
-    args.map((argument) => argument?.[position?.name ?? ""]).find((given) => given != null) ??
-    position?.default;
-  let reached =
-    size + (position?.counts_pages ? Math.max((at ?? 0) - 1, 0) * size : Number(at) || 0);
-  for (let isFirst = true; ;) {
-    const [{ body }, before] = [page, items];
-    const more = page.headers_say_more ?? hasMore(body, reached, before.length);
-    if (!(more ?? (position?.is_number && before.length > 0))) return;
-    // If nothing says whether pages count from 0 or 1, page 1 shows it.
-    const isProbe = position?.counts_pages && at == null;
-    const next = position?.counts_pages
-      ? Number(at ?? 0) + 1
-      : (body?.next_offset ?? (isToken(body?.offset) ? body.offset : reached));
-    if (!position || next === at) throw stuck();
-    try {
-      page = await fetch({ at: (at = next) });
-    } catch (/** @type {any} */ error) {
-      // After full pages, a 400 may be a limit on how deep the list can be read.
-      const ends = isFirst || before.length < size ? [400, 404, 416, 422] : [404, 416];
-      if (!more && ends.includes(error.status)) return;
-      throw error.field === position.name ? stuck() : error;
+/** @param {Send} send @param {unknown[]} args @param {Paging} paging */
+async function* toldPages(send, args, { items, next }) {
+  // A built-in operation has its named arguments last, and a source's has them first.
+  const named = Math.max(
+    args.findIndex((value) => typeof value === "object" && value),
+    0,
+  );
+  const asked = new Set();
+  for (args = args.toSpliced(named, 1, args[named] ?? {}); ;) {
+    const [page, list] = await pageAndItems(send, args, items);
+    const key = encodeArguments([args, list[0]]);
+    if (asked.has(key)) {
+      throw misused("`next` has led back to a page that came before. Return undefined at the end.");
     }
+    asked.add(key);
+    yield* list;
+    const following = await next?.(page, args[named]);
+    if (!following) return;
+    if (typeof following !== "object") {
+      throw misused("`next` must return the next page's arguments, as in { ...args, cursor }.");
+    }
+    args = args.with(named, following);
+  }
+}
 
-    items = itemsOf(page.body);
-    if (items.length === 0) {
-      // The parameter does not count what its name suggests.
-      if (isFirst && countsMore(page.body, reached)) throw stuck();
-    } else if (fingerprint(items) === fingerprint(before)) {
-      if (isProbe) continue;
-      // Rows without ids may really be alike.
-      const isRepeat =
-        haveIds(items) || !(more || (items.length > 1 && new Set(items.map(text)).size === 1));
-      if (isRepeat && more) throw stuck();
-      if (isRepeat) return;
-    } else if (
-      isProbe &&
-      items.length === size &&
-      fingerprint(itemsOf((await fetch({})).body)) !== fingerprint(before)
-    ) {
-      throw unpageable(
-        `${name} changes between requests, so pass the number of its first page as \`${position.name}\`.`,
-      );
-    }
-    [isFirst, reached] = [false, reached + items.length];
-    yield* items.slice(overlap(before, items));
+/** @param {Send} send @param {unknown[]} args @param {Paging["items"]} items @returns {Promise<[any, any[]]>} */
+async function pageAndItems(send, args, items) {
+  if (items) {
+    const page = await send("page", args);
+    return [page, await itemsOf(page, items)];
+  }
+  const id = ++lastList;
+  const batch = await send({ open: { id } }, args);
+  send({ close: id }, []);
+  return [batch.body, listOf(batch)];
+}
+
+/** @param {Batch} batch @returns {any[]} */
+function listOf({ body, list }) {
+  return list ? list.reduce((part, key) => part[key], body) : [];
+}
+
+/** @param {any} page @param {NonNullable<Paging["items"]>} items @returns {Promise<any[]>} */
+async function itemsOf(page, items) {
+  const list = await items(page);
+  if (Array.isArray(list)) return list;
+  const fields = typeof page === "object" && page ? Object.keys(page).slice(0, 30).join(", ") : "";
+  throw misused(
+    `\`items\` must return an array, as \`page.rows ?? []\` does. The page has: ${fields}.`,
+  );
+}
+
+/** Where the array that `items` picks is, unless it makes a new one. @param {any} page @param {NonNullable<Paging["items"]>} items */
+function pathOfItems(page, items) {
+  const list = items(page);
+  /** @type {[any, string[]][]} */
+  const places = [[page, []]];
+  for (const [part, path] of places) {
+    if (part === list) return Array.isArray(list) ? path : undefined;
+    if (typeof part !== "object" || !part || Array.isArray(part) || path.length >= DEPTH) continue;
+    for (const [key, inner] of Object.entries(part)) places.push([inner, [...path, key]]);
   }
 }

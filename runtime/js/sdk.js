@@ -7,17 +7,17 @@ import { ops } from "./native.js";
 import { everyItem } from "./paging.js";
 
 /** @typedef {{ path: string[], project?: string | null }} Place */
-/** @typedef {import("./paging.js").Page} Page */
+/** @typedef {import("./paging.js").Step} Step */
 
-/** As `Encoding` in src/host.rs. */
-const JSON_WITH_BIG_INTEGERS = 0;
-const JSON_WITH_DOUBLES = 1;
-const FAILURE = 4;
+/** As `Outcome` in src/cell/replies.rs. */
+const WITH_BIG_INTEGERS = 1;
+const FAILURE = 2;
+const NOT_JSON = 3;
 
 const { parse, stringify } = JSON;
 const NativePromise = Promise;
 
-/** @type {Map<number, (reply: { encoding: number, body: any, envelope: string }) => void>} */
+/** @type {Map<number, (reply: { outcome: number, body: any, envelope: string }) => void>} */
 const pending = new Map();
 /** @type {WeakMap<object, Place>} */
 const places = new WeakMap();
@@ -25,7 +25,7 @@ let lastId = 0;
 
 export const hasPendingCalls = () => pending.size > 0;
 
-/** A request up to its arguments. @param {Place & { page?: Page }} place */
+/** A request up to its arguments. @param {Place & { list?: Step }} place */
 export const headOf = (place) => `${stringify(place).slice(0, -1)},"args":`;
 
 /**
@@ -36,33 +36,44 @@ export async function call(head, args) {
   const request = `${head}${encodeArguments(args)}}`;
   const id = ++lastId;
   if (!ops.op_call(id, request)) throw argumentsTooLarge();
-  const { encoding, body, envelope } = await new NativePromise((resolve) =>
+  const { outcome, body, envelope } = await new NativePromise((resolve) =>
     pending.set(id, resolve),
   );
-  if (encoding === FAILURE) throw coded(parse(body));
-  const value = encoding > JSON_WITH_DOUBLES ? body : parseReply(body, encoding);
+  if (outcome === FAILURE) throw coded(parse(body));
+  if (outcome === NOT_JSON) {
+    const message = `The reply claims to be JSON but is not. ${body[0]}`;
+    throw coded({ code: "UPSTREAM_ERROR", message, body: body[1] });
+  }
+  const value = outcome === WITH_BIG_INTEGERS ? withBigIntegers(body) : body;
   return envelope ? { ...parse(envelope), body: value } : value;
 }
 
-/** @param {string} _key @param {unknown} value @param {{ source?: string }} [context] */
-function keepBigIntegers(_key, value, context) {
-  const source = typeof value === "number" && !Number.isSafeInteger(value) && context?.source;
-  return source && /^-?\d+$/.test(source) ? BigInt(source) : value;
-}
-
-/** @param {string} json @param {number} encoding */
-function parseReply(json, encoding) {
-  try {
-    return encoding === JSON_WITH_BIG_INTEGERS ? parse(json, keepBigIntegers) : parse(json);
-  } catch (error) {
-    const message = `The reply claims to be JSON but is not. ${error}`;
-    throw coded({ code: "UPSTREAM_ERROR", message, body: json.slice(0, 2000).toWellFormed() });
+/** Turns the marked strings back into integers. @param {[any, string, number]} reply */
+function withBigIntegers([value, mark, count]) {
+  const holder = { value };
+  /** @type {any[]} */
+  const waiting = [holder];
+  /** @param {any} owner @param {string | number} key */
+  const visit = (owner, key) => {
+    const part = owner[key];
+    if (typeof part === "object") {
+      if (part) waiting.push(part);
+    } else if (typeof part === "string" && part.startsWith(mark)) {
+      owner[key] = BigInt(part.slice(mark.length));
+      count--;
+    }
+  };
+  while (count > 0 && waiting.length > 0) {
+    const owner = waiting.pop();
+    if (Array.isArray(owner)) for (let at = owner.length - 1; at >= 0; at--) visit(owner, at);
+    else for (const key in owner) visit(owner, key);
   }
+  return holder.value;
 }
 
-/** @param {number} id @param {number} encoding @param {any} body @param {string} envelope */
-export function settle(id, encoding, body, envelope) {
-  pending.get(id)?.({ encoding, body, envelope });
+/** @param {number} id @param {number} outcome @param {any} body @param {string} envelope */
+export function settle(id, outcome, body, envelope) {
+  pending.get(id)?.({ outcome, body, envelope });
   pending.delete(id);
 }
 
@@ -74,9 +85,7 @@ async function* paginate(operation, ...args) {
       "r.paginate takes the operation itself, then its arguments: r.paginate(r.api.list, { ... }).";
     throw coded({ code: "INVALID_ARGUMENT", message });
   }
-  yield* everyItem(`r.${place.path.join(".")}`, args, (page) =>
-    call(headOf({ ...place, page }), args),
-  );
+  yield* everyItem((list, values) => call(headOf({ ...place, list }), values), args);
 }
 
 /** @param {Place} place @returns {any} */

@@ -7,6 +7,7 @@ mod link;
 mod modules;
 mod ops;
 mod probe;
+mod replies;
 mod stack;
 mod system;
 mod zygote;
@@ -19,8 +20,10 @@ use crate::{Fault, Profile, pages};
 use confine::Confinement;
 #[cfg(target_os = "linux")]
 pub(crate) use confine::{drop_privileges, lower};
+
 use engine::Engine;
-pub(crate) use system::close_inherited_descriptors;
+pub(crate) use system::{close_inherited_descriptors, lift_ceiling};
+pub(crate) use zygote::LIFT_CEILING;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {

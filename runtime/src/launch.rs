@@ -44,6 +44,17 @@ pub struct Profile {
     pub functions: bool,
 }
 
+impl Profile {
+    /// How much replies may add to the memory limit. A function's limit is all that it gets.
+    pub(crate) fn reply_room(self) -> usize {
+        if self.functions {
+            0
+        } else {
+            crate::limits::REPLY_HEAP_BYTES
+        }
+    }
+}
+
 /// A cell that has not been given a job, or is doing one. Dropping it kills the process.
 pub struct Cell {
     pub socket: Socket,
@@ -95,6 +106,15 @@ impl Process {
             }
         };
     }
+
+    /// Lets the cell map as much memory as large replies may need.
+    pub fn lift_ceiling(&self) {
+        // This fails only when the process is gone already.
+        let _ = match self {
+            Self::Forked { zygote, id } => zygote.order(*id, cell::LIFT_CEILING, None),
+            Self::Spawned(child) => pid_of(child).map_or(Ok(()), cell::lift_ceiling),
+        };
+    }
 }
 
 fn pid_of(child: &Child) -> Option<Pid> {
@@ -132,7 +152,8 @@ impl Zygote {
         }))
     }
 
-    /// With a socket, the order is to fork cell `id`. Without, it is to send it `signal`.
+    /// With a socket, the order is to fork cell `id`. Without, it is to send it `signal`,
+    /// or to lift its ceiling.
     fn order(&self, id: u64, signal: i32, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut rights = SendAncillaryBuffer::new(&mut space);

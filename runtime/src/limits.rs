@@ -8,6 +8,10 @@ pub const VALUE_BYTES: usize = 4 << 20;
 pub const MEDIA_BYTES: usize = 16 << 20;
 /// The JSON of one call's arguments, and of all the calls in flight together.
 pub const ARGUMENT_BYTES: usize = 24 << 20;
+/// A run's heap grows by what its replies take, until this many bytes of them have come.
+pub const HELD_REPLY_BYTES: usize = 128 << 20;
+/// The most that they can add to it. JSON that is all brackets takes 30 times its size.
+pub const REPLY_HEAP_BYTES: usize = 1 << 30;
 /// The body of a hosted function's request, and of its response.
 pub const HTTP_BODY_BYTES: usize = 6 << 20;
 /// Calls past this number wait in the cell until an earlier one settles.

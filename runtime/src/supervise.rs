@@ -71,6 +71,23 @@ impl Slot<'_> {
     }
 }
 
+/// The kernel's limit on a cell's memory stays low until its replies could need more.
+#[derive(Default)]
+struct Ceiling {
+    reply_bytes: usize,
+}
+
+impl Ceiling {
+    /// Even as JSON that is all brackets, this much fits below it.
+    const FITTING_BYTES: usize = 1 << 20;
+
+    fn must_lift_for(&mut self, reply: &Reply) -> bool {
+        let was_fitting = self.reply_bytes <= Self::FITTING_BYTES;
+        self.reply_bytes += reply.body.len();
+        was_fitting && self.reply_bytes > Self::FITTING_BYTES
+    }
+}
+
 impl Outbox {
     fn push(&mut self, header: Header, envelope: Bytes, body: Bytes) {
         let parts = [Bytes::copy_from_slice(&header.encode()), envelope, body];
@@ -125,6 +142,7 @@ pub async fn run(
     let mut calls = FuturesUnordered::new();
     let (mut argument_bytes, mut stirred) = (0, Instant::now());
     let mut inbox = BytesMut::new();
+    let mut ceiling = Ceiling::default();
     let (began, mut heard) = (Instant::now(), false);
     let (mut pauses, mut paused_at) = (host.pauses(), None);
     let mut expiry = std::pin::pin!(tokio::time::sleep_until(deadline));
@@ -152,6 +170,9 @@ pub async fn run(
                         }
                     },
                     Some((id, bytes, reply)) = calls.next() => {
+                        if ceiling.must_lift_for(&reply) {
+                            process.lift_ceiling();
+                        }
                         argument_bytes -= bytes;
                         outbox.reply(id, reply);
                     }

@@ -13,7 +13,15 @@ use crate::config::{self, Shared};
 use crate::operation::is_identifier;
 use crate::{Caller, Failure, Listing, Operation, lock, mcp, openapi};
 
-/// How long a look across all sources waits for one, counted from when it began to load.
+/// How long a look at the catalog waits for a source, counted from when that began to load.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    /// For an answer that is of use without every source.
+    Little,
+    Much,
+}
+
+const LITTLE_PATIENCE: Duration = Duration::from_millis(2500);
 const PATIENCE: Duration = Duration::from_secs(15);
 /// How long such a look leaves a failed source alone. A call on the source always tries again.
 const COOL_OFF: Duration = Duration::from_secs(30);
@@ -28,6 +36,16 @@ pub(crate) trait Source: Send + Sync {
     /// Whether the last listing no longer holds.
     fn is_stale(&self) -> bool {
         false
+    }
+
+    /// Told that a name was not in the last listing. Returns whether that makes it stale.
+    fn doubt(&self) -> bool {
+        false
+    }
+
+    /// Whether loading it waits for someone else, as reading a file does not.
+    fn may_be_silent(&self) -> bool {
+        true
     }
 
     /// Checks that the source answers now.
@@ -164,28 +182,30 @@ impl Catalog {
     }
 
     /// Loads the named sources side by side.
-    pub async fn survey(&self, names: Vec<&str>) -> Vec<SourceState> {
+    pub async fn survey(&self, names: Vec<&str>, patience: Patience) -> Vec<SourceState> {
         let entries = names
             .into_iter()
             .filter_map(|name| self.sources.get_key_value(name));
         let attempts: Vec<_> = entries
-            .map(|(name, entry)| (name, entry.kind, entry.attempt(COOL_OFF)))
+            .map(|(name, entry)| (name, entry, entry.attempt(COOL_OFF)))
             .collect();
         let mut states = Vec::new();
-        for (name, kind, (started, loading)) in attempts {
-            let listing = tokio::time::timeout_at(started + PATIENCE, loading)
+        for (name, entry, (started, loading)) in attempts {
+            let is_brief = patience == Patience::Little && entry.source.may_be_silent();
+            let until = started + if is_brief { LITTLE_PATIENCE } else { PATIENCE };
+            let starting = |_| {
+                let message = format!(
+                    "The source `{name}` is still starting. The topic `{name}` waits for it."
+                );
+                Err(Failure::upstream(message).retry("It may be up soon."))
+            };
+            let listing = tokio::time::timeout_at(until, loading)
                 .await
-                .unwrap_or_else(|_| {
-                    Err(
-                        Failure::upstream(format!("The source `{name}` is still starting."))
-                            .retry("It may be up soon."),
-                    )
-                });
-            let listing = listing.map_err(|failure| self.shared.redactor.failure(failure));
+                .unwrap_or_else(starting);
             states.push(SourceState {
                 name: name.clone(),
-                kind,
-                listing,
+                kind: entry.kind,
+                listing: listing.map_err(|failure| self.shared.redactor.failure(failure)),
             });
         }
         states
@@ -224,6 +244,11 @@ impl Entry {
 
     pub async fn listing(&self) -> Loaded {
         self.attempt(Duration::ZERO).1.await
+    }
+
+    /// A newer listing, if one could have a name that the last one lacks.
+    pub async fn relisting(&self) -> Option<Arc<Listing>> {
+        self.source.doubt().then_some(self.listing())?.await.ok()
     }
 
     fn attempt(&self, cool_off: Duration) -> (Instant, SharedFuture<BoxFuture<'static, Loaded>>) {

@@ -14,6 +14,9 @@ pub struct Api {
     #[serde(default)]
     pub spec: String,
     pub base_url: Option<Url>,
+    /// For each server that only some operations have, where to reach it. Credentials go there too.
+    #[serde(default)]
+    pub servers: IndexMap<Url, Url>,
     #[serde(default)]
     pub headers: IndexMap<String, SecretString>,
     /// Parameters that are added to every request.
@@ -67,6 +70,7 @@ pub struct Mcp {
 #[serde(deny_unknown_fields, default)]
 pub struct Policy {
     pub read: Vec<String>,
+    pub destructive: Vec<String>,
     pub deny: Vec<String>,
     pub ask: Vec<String>,
     pub secret: Vec<String>,

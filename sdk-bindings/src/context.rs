@@ -1,5 +1,6 @@
 //! Who is calling, and what the calls of one run share.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -116,8 +117,8 @@ pub struct Context {
     pub secrets: crate::Redactor,
     passed_secret: AtomicBool,
     reply_bytes: Arc<AtomicUsize>,
-    /// The next page of an operation, by the number that the cell was given for it.
-    cursors: Mutex<Vec<(String, url::Url)>>,
+    /// How many writes have gone to each source.
+    writes: Mutex<HashMap<String, u64>>,
 }
 
 impl Context {
@@ -132,7 +133,7 @@ impl Context {
             secrets: crate::Redactor::default(),
             passed_secret: AtomicBool::new(false),
             reply_bytes: Arc::default(),
-            cursors: Mutex::default(),
+            writes: Mutex::default(),
         }
     }
 
@@ -213,17 +214,12 @@ impl Context {
         self.passed_secret.store(true, Ordering::Relaxed);
     }
 
-    pub(crate) fn save_cursor(&self, operation: &str, url: url::Url) -> usize {
-        let mut cursors = lock(&self.cursors);
-        cursors.push((operation.to_owned(), url));
-        cursors.len() - 1
+    pub(crate) fn count_write(&self, source: &str) {
+        *lock(&self.writes).entry(source.to_owned()).or_default() += 1;
     }
 
-    pub(crate) fn cursor(&self, operation: &str, cursor: usize) -> Option<url::Url> {
-        lock(&self.cursors)
-            .get(cursor)
-            .filter(|(owner, _)| owner == operation)
-            .map(|(_, url)| url.clone())
+    pub fn writes_to(&self, source: &str) -> u64 {
+        lock(&self.writes).get(source).copied().unwrap_or(0)
     }
 
     /// A buffer that counts against this run's budget until it is dropped.
@@ -242,6 +238,14 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// An empty buffer that counts against the same budget.
+    pub fn sibling(&self) -> Self {
+        Self {
+            bytes: Vec::new(),
+            budget: Arc::clone(&self.budget),
+        }
+    }
+
     pub fn reserve(&mut self, bytes: usize) {
         self.bytes.reserve_exact(bytes);
     }
@@ -255,19 +259,24 @@ impl Buffer {
 
     /// Fails if there is no room for `more` bytes.
     pub fn check(&self, more: usize, limit: usize) -> Result<(), Failure> {
-        let message = if self.bytes.len() + more > limit {
-            format!("The reply is over {} MB.", limit >> 20)
-        } else if self.budget.load(Ordering::Relaxed) + more > REPLY_BUDGET.max(limit) {
-            format!(
+        if self.bytes.len() + more > limit {
+            return Err(reply_too_large(limit));
+        }
+        if self.budget.load(Ordering::Relaxed) + more > REPLY_BUDGET.max(limit) {
+            let message = format!(
                 "The replies that this run has in flight are over {} MB together.",
                 REPLY_BUDGET >> 20
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Failure::new("REPLY_TOO_LARGE", message)
-            .edit("Ask for less at a time: a page, a range or a filter."))
+            );
+            return Err(Failure::new("REPLY_TOO_LARGE", message).edit("Make fewer calls at once."));
+        }
+        Ok(())
     }
+}
+
+pub(crate) fn reply_too_large(limit: usize) -> Failure {
+    let message = format!("The reply is over {} MB.", limit >> 20);
+    Failure::new("REPLY_TOO_LARGE", message)
+        .edit("Ask for less at a time: a page, a range or a filter.")
 }
 
 impl AsRef<[u8]> for Buffer {

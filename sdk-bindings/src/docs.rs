@@ -211,7 +211,12 @@ impl Docs {
             })
             .collect();
         indexes.push(self.index.get_or_init(|| Index::of_guides(&self.guides)));
-        let sections = search::rank(&indexes, words)
+        let ranked = search::rank(&indexes, words);
+        let best = ranked
+            .first()
+            .and_then(|&(index, at)| Some(&listings.get(index)?.operations[at]));
+        let hidden_best = best.and_then(|best| view.hidden_as_write(best));
+        let sections = ranked
             .into_iter()
             .filter_map(|(index, at)| match listings.get(index) {
                 Some(listing) => {
@@ -226,7 +231,8 @@ impl Docs {
                 )),
             });
         let (matches, sections): (Vec<_>, Vec<_>) = sections.take(SEARCH_RESULTS).unzip();
-        let mut text = sections.join("\n");
+        let mut text = hidden_best.map(|note| note + "\n\n").unwrap_or_default();
+        text += &sections.join("\n");
         text += if matches.is_empty() {
             "Nothing matches. Try other words, or the topic `index`.\n"
         } else {

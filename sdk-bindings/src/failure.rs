@@ -1,5 +1,7 @@
 //! The one shape in which anything goes wrong, for a snippet, a tool or a person.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -68,6 +70,31 @@ impl Failure {
         self.message += " The write was sent, and may have taken effect.";
         self.without_advice()
             .retry("Check first whether it took effect.")
+    }
+
+    /// The HTTP status with which a source refused the call.
+    pub fn status(&self) -> Option<u64> {
+        self.details.get("status")?.as_u64()
+    }
+
+    /// How long the source asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.details.get("retry_after")?.as_f64()?).ok()
+    }
+
+    pub(crate) fn with_retry_after(self, wait: Option<Duration>) -> Self {
+        match wait {
+            Some(wait) => self.with("retry_after", wait.as_secs_f64()),
+            None => self,
+        }
+    }
+
+    /// Whether the arguments were turned down, by their schema or by the source. Some services
+    /// answer a value that they cannot parse with a 500.
+    pub fn is_refusal(&self) -> bool {
+        let is_from_tool = self.details.contains_key("from_tool");
+        let is_by_status = matches!(self.status(), Some(400 | 404 | 410 | 416 | 422 | 500));
+        self.code == "INVALID_ARGUMENT" || is_by_status || is_from_tool
     }
 
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config;
-use crate::openapi::Api;
+use crate::openapi::{Api, to_json};
 use crate::schema::{Names, Style, Writer};
 
 /// Reads an API document, and writes the types of each of its operations.
@@ -21,7 +21,7 @@ pub fn document(text: &str) -> Option<()> {
         },
         Arc::new(shared),
     );
-    let listing = api.ok()?.read(text.to_owned()).ok()?;
+    let listing = api.ok()?.read(to_json(text.to_owned()).ok()?).ok()?;
     let mut names = Names::default();
     for shape in listing
         .operations

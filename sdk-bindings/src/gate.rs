@@ -1,7 +1,7 @@
 //! The one place where a call is allowed or refused, whichever interface it came by.
 
 mod arguments;
-mod paging;
+mod lists;
 mod policy;
 mod view;
 
@@ -10,14 +10,16 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::operation::Request;
+use crate::operation::{Options, Request};
+use crate::paging::Timing;
 use crate::{
     Ask, Caller, Catalog, Channel, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy,
     Writes,
 };
 use crate::{config, text};
 pub use arguments::Arguments;
-use paging::{Page, Position};
+use arguments::Check;
+pub use lists::{ListCall, ListStep};
 use policy::{Policy, Rule};
 pub use view::View;
 
@@ -42,7 +44,8 @@ pub struct Call {
     /// The id given to `r.project(id)`.
     #[serde(default)]
     pub project: Value,
-    pub page: Option<Page>,
+    /// Set for the calls of `r.paginate`.
+    pub list: Option<ListStep>,
 }
 
 impl Call {
@@ -52,12 +55,20 @@ impl Call {
     }
 
     pub fn to(path: Vec<String>, arguments: Map<String, Value>) -> Self {
+        Self::with(path, Arguments::Named(arguments))
+    }
+
+    pub fn with(path: Vec<String>, arguments: Arguments) -> Self {
         Self {
             path,
-            arguments: Arguments::Named(arguments),
+            arguments,
             project: Value::Null,
-            page: None,
+            list: None,
         }
+    }
+
+    fn bound_project(&self) -> Option<Value> {
+        (self.path[0] == "project").then(|| self.project.clone())
     }
 }
 
@@ -147,11 +158,11 @@ impl Gate {
         }
         self.admit(caller, operation, self.weakest_effect(operation))?;
 
-        let bound = call.path[0] == "project" || caller.channel == Channel::Function;
-        let (mut arguments, options) = call
-            .arguments
-            .into_named(operation, bound.then_some(call.project))?;
-        if caller.channel == Channel::Function {
+        let is_function = caller.channel == Channel::Function;
+        let project = call.bound_project().or(is_function.then_some(Value::Null));
+        let has_options = call.arguments.has_options();
+        let (mut arguments, options) = call.arguments.sort(operation, project)?;
+        if is_function {
             arguments.insert("project_id".into(), caller.project.clone().into());
         }
         if let Some(secret) = arguments
@@ -182,23 +193,16 @@ impl Gate {
                 "A person runs this in a terminal.",
             ));
         }
-        let position = if call.page.is_some() {
-            Position::of(operation)?
-        } else {
-            None
+        let effect = self.effect_with(operation, &arguments);
+        let is_read = effect == Effect::Read;
+        let check = Check {
+            operation,
+            options: &options,
+            is_read,
+            has_options,
         };
-        if let Some((position, at)) = position
-            .as_ref()
-            .zip(call.page.as_ref().and_then(|page| page.at.clone()))
-        {
-            arguments.insert(position.name.into(), at);
-        }
-        let arguments = operation.checker()?.check(arguments)?;
+        let arguments = check.apply(arguments)?;
 
-        let effect = match operation.switch {
-            Some((flag, effect)) if arguments.get(flag) == Some(&Value::Bool(true)) => effect,
-            _ => self.effect(operation),
-        };
         self.admit(caller, operation, effect)?;
         if effect == Effect::Destructive && !options.confirm {
             let message = format!(
@@ -208,22 +212,22 @@ impl Gate {
                 "Make sure that the user wants this, then repeat the call with { confirm: true }.",
             ));
         }
-        if effect != Effect::Read {
-            if let Some(field) = arguments
-                .iter()
-                .find_map(|(name, value)| holds_marker(value).then_some(name))
-            {
+        if !is_read {
+            let mut values = arguments.iter().chain(&options.query);
+            if let Some((field, _)) = values.find(|(_, value)| holds_marker(value)) {
                 let problem = format!(
                     "it holds {}, and writing that would destroy the real value.",
                     Redactor::MARKER
                 );
                 return Err(Failure::invalid_argument(field, problem));
             }
-            if call.page.is_some() {
-                return Err(Failure::invalid_argument(
-                    "operation",
-                    "r.paginate repeats a call, so it takes only reads.",
-                ));
+            if call.list.is_some() {
+                let problem = format!(
+                    "r.paginate repeats a call, so it takes only reads. If this one only reads, \
+                     the user can say so under [policy]: read = [{}]",
+                    Value::from(path.as_str())
+                );
+                return Err(Failure::invalid_argument("operation", problem));
             }
         }
         // A dry run changes nothing, so there is nothing to approve.
@@ -232,32 +236,24 @@ impl Gate {
             self.ask(context, operation, &arguments).await?;
         }
 
-        let cursor = call.page.as_ref().and_then(|page| page.cursor);
-        let unknown = || Failure::invalid_argument("page", "no such page.");
-        let page = cursor
-            .map(|cursor| context.cursor(path, cursor).ok_or_else(unknown))
-            .transpose()?;
-        let whole_response = options.response && call.page.is_none();
+        let (link, timing) = match call.list {
+            Some(ListStep::Found { link, timing }) => (link, timing),
+            _ => (None, Timing::InTurn),
+        };
+        if let Some(link) = &link {
+            self.check_link(caller, operation, link).await?;
+        }
+        if !is_read {
+            context.count_write(&operation.segments[0]);
+        }
         let request = Request {
             arguments,
-            whole_response,
-            repeatable: effect == Effect::Read,
-            page,
+            options,
+            repeatable: is_read,
+            link,
+            timing,
         };
-        let mut reply = operation.handler.call(request, context).await?;
-        if call.page.is_some() {
-            let cursor = reply
-                .next
-                .take()
-                .map(|next| ("cursor".to_owned(), context.save_cursor(path, next).into()));
-            let position =
-                position.map(|position| ("position".to_owned(), serde_json::json!(position)));
-            let more = reply
-                .has_more
-                .then(|| ("headers_say_more".to_owned(), true.into()));
-            reply.envelope = Some(cursor.into_iter().chain(position).chain(more).collect());
-        }
-        Ok(reply)
+        operation.handler.call(request, context).await
     }
 
     async fn ask(
@@ -405,13 +401,25 @@ impl Gate {
 
     /// The effect when no switch is set, once the policy has had its say.
     pub fn effect(&self, operation: &Operation) -> Effect {
-        match operation.effect {
-            // No setting turns `confirm` off for a DELETE. An MCP tool is destructive for mere want of annotations.
-            Effect::Destructive if operation.route.is_some() || operation.is_built_in() => {
-                Effect::Destructive
-            }
-            _ if self.policy.has(Rule::Read, operation) => Effect::Read,
-            effect => effect,
+        // An MCP tool is destructive for mere want of annotations, but a DELETE says so itself.
+        let is_declared = operation.route.is_some() || operation.is_built_in();
+        let is_certain = is_declared && operation.effect == Effect::Destructive;
+        let is_listed = !operation.is_built_in() && self.policy.has(Rule::Destructive, operation);
+        // Words can mislead, so a `read` line overrules them, if it names just this operation.
+        let is_by_words = operation.sounds_destructive && !self.policy.names(Rule::Read, operation);
+        if is_certain || is_listed || is_by_words {
+            Effect::Destructive
+        } else if self.policy.has(Rule::Read, operation) {
+            Effect::Read
+        } else {
+            operation.effect
+        }
+    }
+
+    fn effect_with(&self, operation: &Operation, arguments: &Map<String, Value>) -> Effect {
+        match operation.switch {
+            Some((flag, effect)) if arguments.get(flag) == Some(&Value::Bool(true)) => effect,
+            _ => self.effect(operation),
         }
     }
 

@@ -1,17 +1,23 @@
 //! The HTTP clients, which follow no redirect by themselves, and what reads their replies.
 
+mod body;
+mod redirect;
+mod retry;
+
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue, LOCATION, SET_COOKIE};
-use reqwest::{Client, ClientBuilder, Response};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
+use reqwest::{Client, ClientBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::context::Buffer;
 use crate::{Failure, Redactor, text};
+pub use body::{accept_gzip, read};
+pub use redirect::{MovedWrite, Redirects, copy, location};
+pub(crate) use retry::{backoff, retry_after};
 
 /// Call this before making any TLS client.
 pub fn install_crypto() {
@@ -86,37 +92,17 @@ pub fn unreachable(url: &Url, error: reqwest::Error) -> Failure {
     ))
 }
 
-/// Reads a body of at most `limit` bytes.
-pub async fn read(
-    response: &mut Response,
-    mut buffer: Buffer,
-    limit: usize,
-) -> Result<bytes::Bytes, Failure> {
-    buffer.reserve(
-        response
-            .content_length()
-            .map_or(0, |length| (length as usize).min(limit)),
-    );
-    while let Some(chunk) = response
-        .chunk()
-        .await
-        .map_err(|error| unreachable(response.url(), error))?
-    {
-        buffer.push(&chunk, limit)?;
-    }
-    Ok(buffer.into())
-}
-
 pub fn is_http(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
-/// Where a redirect leads.
-pub fn location(response: &Response) -> Option<Url> {
-    response
-        .url()
-        .join(response.headers().get(LOCATION)?.to_str().ok()?)
-        .ok()
+/// Whether `hosts` has the host of `url`, by itself or with its port.
+pub fn is_listed(hosts: &[String], url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default();
+    let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
+    hosts
+        .iter()
+        .any(|listed| listed.eq_ignore_ascii_case(host) || listed.eq_ignore_ascii_case(&with_port))
 }
 
 /// Checks the headers of a config section, and tells `redactor` of the credentials among them.

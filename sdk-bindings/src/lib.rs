@@ -7,30 +7,35 @@ mod catalog;
 pub mod config;
 mod context;
 pub mod docs;
+mod effect;
 mod failure;
 #[doc(hidden)]
 pub mod fuzz;
 mod gate;
 pub mod http;
 mod listing;
-mod mcp;
+pub mod mcp;
 mod native;
 mod openapi;
 mod operation;
+pub mod paging;
 mod redact;
 mod reply;
+mod route;
 pub mod schema;
 pub mod text;
 
-pub use catalog::{Catalog, SourceState};
+pub use catalog::{Catalog, Patience, SourceState};
 pub use context::{Approver, Ask, Buffer, Caller, Channel, Context, Progress, Writes};
+pub use effect::Effect;
 pub use failure::{Failure, NextAction};
-pub use gate::{Arguments, Audit, Call, Gate, View};
+pub use gate::{Arguments, Audit, Call, Gate, ListCall, ListStep, View};
 pub use listing::Listing;
 pub use native::Declaration;
-pub use operation::{Effect, Operation, Secrecy};
+pub use operation::{Operation, Options, Secrecy};
 pub use redact::Redactor;
-pub use reply::{Format, Reply};
+pub use reply::{Format, Head, Reply};
+pub use route::Route;
 
 /// Locks a mutex whose data no panic can leave half-changed.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

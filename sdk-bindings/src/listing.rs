@@ -110,7 +110,8 @@ pub(crate) fn segments(path: &str) -> Vec<String> {
 }
 
 fn preferred_name(operation: &Operation) -> Vec<String> {
-    if operation.route.as_ref() == Some(&operation.original) {
+    let route = operation.route.as_ref().map(ToString::to_string);
+    if route.as_ref() == Some(&operation.original) {
         return vec![
             operation
                 .original

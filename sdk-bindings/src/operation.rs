@@ -3,20 +3,12 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use serde::Serialize;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::paging::Timing;
 use crate::schema::{Checker, Shape};
-use crate::{Context, Failure, Reply};
-
-/// The variants are in order of harm.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Effect {
-    Read,
-    Write,
-    Destructive,
-}
+use crate::{Context, Effect, Failure, Reply, Route};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Secrecy {
@@ -27,15 +19,45 @@ pub enum Secrecy {
     Returns,
 }
 
+/// What a snippet passes after a source operation's arguments.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Options {
+    /// Goes ahead with a destructive call.
+    pub confirm: bool,
+    /// Returns the status and headers too.
+    pub response: bool,
+    /// Parameters that the document does not declare.
+    pub query: Map<String, Value>,
+    pub validate: bool,
+    /// The media type to send the body as.
+    pub content_type: Option<String>,
+    /// Returns the reply's exact bytes.
+    pub raw: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            confirm: false,
+            response: false,
+            query: Map::new(),
+            validate: true,
+            content_type: None,
+            raw: false,
+        }
+    }
+}
+
 /// A call that has passed the gate.
 pub struct Request {
     pub arguments: Map<String, Value>,
-    /// Whether the caller wants the status and headers too.
-    pub whole_response: bool,
+    pub options: Options,
     /// Whether the effect of this call is to read, so that it may be sent again.
     pub repeatable: bool,
     /// A later page, to fetch in place of the URL that the arguments make.
-    pub page: Option<url::Url>,
+    pub link: Option<url::Url>,
+    pub timing: Timing,
 }
 
 pub trait Handler: Send + Sync {
@@ -71,12 +93,13 @@ pub struct Operation {
     pub(crate) other_path: Option<String>,
     /// The source's own name for it.
     pub original: String,
-    /// The method and path, for an HTTP operation.
-    pub route: Option<String>,
+    pub route: Option<Route>,
     pub summary: String,
     pub description: String,
     pub deprecated: bool,
     pub effect: Effect,
+    /// Whether its name or summary says that it destroys, whatever `effect` says.
+    pub(crate) sounds_destructive: bool,
     /// A boolean argument that, when true, changes the effect to this one.
     pub switch: Option<(&'static str, Effect)>,
     pub secrecy: Secrecy,
@@ -105,6 +128,7 @@ impl Operation {
             description: String::new(),
             deprecated: false,
             effect,
+            sounds_destructive: false,
             switch: None,
             secrecy: Secrecy::None,
             positional: None,
@@ -136,7 +160,7 @@ impl Operation {
     pub(crate) fn checker(&self) -> Result<&Checker, Failure> {
         let shape = self.shape()?;
         self.checker
-            .get_or_init(|| Checker::new(shape))
+            .get_or_init(|| Checker::new(&shape.input, &shape.definitions))
             .as_ref()
             .map_err(|cause| self.malformed(cause))
     }

@@ -1,5 +1,7 @@
 //! What an operation returns. A body stays the bytes that the source sent.
 
+use std::sync::Arc;
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
@@ -24,10 +26,20 @@ pub struct Reply {
     pub body: Bytes,
     /// Fields that the caller receives beside `body`, such as `status` and `headers`.
     pub envelope: Option<Map<String, Value>>,
-    /// The next page. It stays in the server.
-    pub next: Option<url::Url>,
-    /// Whether a header shows that the body is one page of a longer list.
-    pub has_more: bool,
+    /// Of a reply over HTTP. It stays in the server.
+    pub head: Option<Arc<Head>>,
+}
+
+/// Where a reply came from, and its headers. Both may hold credentials.
+pub struct Head {
+    pub url: url::Url,
+    pub headers: reqwest::header::HeaderMap,
+}
+
+impl std::fmt::Debug for Head {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Head").finish_non_exhaustive()
+    }
 }
 
 impl Reply {
@@ -36,8 +48,7 @@ impl Reply {
             format,
             body: body.into(),
             envelope: None,
-            next: None,
-            has_more: false,
+            head: None,
         }
     }
 

@@ -1,21 +1,28 @@
 //! JSON Schemas of every dialect, brought into one: a subset of 2020-12 whose references are followed on demand.
 
+mod applicable;
 mod check;
+mod flaws;
+pub mod loose;
 mod normalize;
+mod portable;
+mod tags;
 mod typescript;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
 use crate::lock;
-pub use check::tagged_bytes;
-pub(crate) use check::{Checker, untag_bytes};
+pub(crate) use check::{Checker, Misfit};
 pub(crate) use normalize::normalize;
+pub use portable::portable;
+pub use tags::tagged_bytes;
+pub(crate) use tags::{has_tag, is_bytes, is_raw, lower_plainly, untag_bytes};
 pub(crate) use typescript::{Names, Style, Writer, comment, property_name};
 
 /// What an operation takes and returns.
@@ -127,6 +134,19 @@ impl Definitions {
         parts
     }
 
+    /// The properties of `schema` and of its parts. Of two with one name, the first counts.
+    pub(crate) fn properties(&self, schema: &Value) -> IndexMap<String, Value> {
+        let mut properties = IndexMap::new();
+        for part in self.parts(schema) {
+            for (name, property) in part["properties"].as_object().into_iter().flatten() {
+                properties
+                    .entry(name.clone())
+                    .or_insert_with(|| property.clone());
+            }
+        }
+        properties
+    }
+
     /// Whether a definition is made of itself without going inside a value, as a parent that is one of its children
     /// is. Neither a validator nor `tsc` can unfold that.
     pub(crate) fn is_circular(&self, reference: &str) -> bool {
@@ -165,7 +185,7 @@ fn for_each_subschema(schema: &mut Value, visit: &mut dyn FnMut(&mut Value)) {
 
 impl Shape {
     /// For schemas whose references point into themselves.
-    pub(crate) fn standalone(input: Value, output: Option<Value>) -> Self {
+    pub fn standalone(input: Value, output: Option<Value>) -> Self {
         fn qualify(schema: &mut Value, root: &str) {
             match schema {
                 Value::Object(fields) => fields.iter_mut().for_each(|(key, field)| match field {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::CommandFactory;
-use runcell_sdk::{Call, Channel, docs};
+use runcell_sdk::{Call, Channel, Patience, docs};
 use serde_json::{Map, Value, json};
 
 use super::terminal::{Terminal, caller, read_input};
@@ -31,15 +31,14 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         Command::Mcp { action: None, .. } if global.server.is_some() => {
             let app = global.app(false)?;
             let caller = caller(&app, global, Channel::Agent);
-            let local = mcp::Server {
-                tools: Tools {
-                    app,
-                    mode: Mode::Code,
-                    extent: Extent::Windowed,
-                },
-                caller,
+            let limit = app.config.limits.request_bytes();
+            let tools = Tools {
+                app,
+                mode: Mode::Code,
+                extent: Extent::Windowed,
             };
-            mcp::stdio::serve(mcp::proxy::Proxy::connect(local).await?).await?;
+            let proxy = mcp::proxy::Proxy::connect(mcp::Server::new(tools, caller)).await?;
+            mcp::stdio::serve(proxy, limit).await?;
         }
         Command::Platform(command) => return Box::pin(platform::execute(command, global)).await,
         Command::Team(command) => return Box::pin(team::execute(command, global)).await,
@@ -66,15 +65,13 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                     .inspect_err(|failure| tracing::error!("{failure}"))
             });
             let caller = app.local_caller(Channel::Agent);
-            mcp::stdio::serve(mcp::Server {
-                tools: Tools {
-                    app,
-                    mode,
-                    extent: Extent::Windowed,
-                },
-                caller,
-            })
-            .await?;
+            let limit = app.config.limits.request_bytes();
+            let tools = Tools {
+                app,
+                mode,
+                extent: Extent::Windowed,
+            };
+            mcp::stdio::serve(mcp::Server::new(tools, caller), limit).await?;
         }
         Command::Run {
             file,
@@ -112,7 +109,11 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         }
         Command::Types => {
             let Terminal { tools, session, .. } = Terminal::open(global, Channel::Agent).await?;
-            let view = tools.app.gate.view(&session.caller, |_| true).await;
+            let view = tools
+                .app
+                .gate
+                .view(&session.caller, Patience::Much, |_| true)
+                .await;
             let mut declarations = docs::declarations(&view);
             tools
                 .app

@@ -1,20 +1,81 @@
-//! Prints a client's setting for runcell. Those files hold other servers too, so the edit is left to their owner.
+//! Prints a client's setting for runcell. Those files hold other servers too, so the edit is left
+//! to their owner.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use runcell_sdk::text;
-use serde_json::json;
+use serde::Serialize;
 
 use super::{Global, print};
 use crate::config::{self, Config, is_url};
 use crate::tools::Mode;
 use crate::{Failure, Result};
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+/// runcell's own variables, which a client must pass on if they are in use here.
+const OWN_VARIABLES: [&str; 4] = [
+    "RUNCELL_TOKEN",
+    "RUNCELL_MASTER_KEY",
+    "RUNCELL_DATABASE",
+    "RUNCELL_BLOBS",
+];
+/// Longer than the longest run. Codex gives up after 60 by default.
+const TOOL_SECONDS: u32 = 330;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Client {
     ClaudeCode,
     ClaudeDesktop,
     Cursor,
     Vscode,
     Codex,
+    Gemini,
+}
+
+#[derive(Default, Serialize)]
+struct Server {
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    kind: Option<&'static str>,
+    command: String,
+    args: Vec<String>,
+    /// The only variables that Codex passes on.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    env_vars: BTreeSet<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_timeout_sec: Option<u32>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    env: BTreeMap<String, String>,
+}
+
+impl Server {
+    /// Has the client fill each variable in from its own environment. `prefix` starts its syntax.
+    fn refer_to(&mut self, variables: &BTreeSet<String>, prefix: &str) {
+        for name in variables {
+            self.env.insert(name.clone(), format!("{prefix}{name}}}"));
+        }
+    }
+
+    fn under(&self, key: &str) -> impl Serialize {
+        BTreeMap::from([(key.to_owned(), BTreeMap::from([("runcell", self)]))])
+    }
+
+    fn json(&self, key: &str) -> Result<String> {
+        Ok(serde_json::to_string_pretty(&self.under(key))?)
+    }
+
+    fn claude_command(&self) -> String {
+        let variables: Vec<String> = self
+            .env
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        // `--env` takes several values, so the name comes before it.
+        let mut words = vec!["claude", "mcp", "add", "runcell"];
+        words.extend(variables.iter().flat_map(|variable| ["--env", variable]));
+        words.extend(["--", &self.command]);
+        words.extend(self.args.iter().map(String::as_str));
+        text::command(words)
+    }
 }
 
 pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
@@ -23,54 +84,107 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
             "The store's address is left out. Put `database` and `blobs` under [server] in the config."
         );
     }
-    // A client starts the server in a folder and with a PATH of its own, so every path is absolute.
-    let absolute =
-        |path: &std::path::Path| std::path::absolute(path).map(|path| path.display().to_string());
-    let command = absolute(&std::env::current_exe()?)?;
-    let mut args = vec!["mcp".to_owned()];
-    let mut add = |flag: &str, value: Option<String>| {
-        args.extend(std::iter::once(flag.to_owned()).chain(value))
+    let mut server = Server {
+        command: absolute(&std::env::current_exe()?)?,
+        args: arguments(mode, global)?,
+        ..Server::default()
     };
-    for (name, spec) in &global.api {
-        if !is_url(spec) && !std::path::Path::new(spec).is_file() {
-            return Err(Failure::invalid_request(format!(
-                "--api {name}: there is no file {spec}."
-            )));
-        }
-        add(
-            "--api",
-            Some(format!(
-                "{name}={}",
-                if is_url(spec) {
-                    spec.clone()
-                } else {
-                    absolute(spec.as_ref())?
-                }
-            )),
-        );
+    if let Some(home) = crate::home::named() {
+        server
+            .env
+            .insert("RUNCELL_HOME".to_owned(), absolute(&home)?);
     }
-    for (name, target) in &global.mcp {
-        let anchored = |word: String| {
-            if word.starts_with("./") || word.starts_with("../") {
-                absolute(word.as_ref())
-            } else {
-                Ok(word)
+    let variables = variables(global)?;
+    let (place, setting) = match client {
+        // It passes its whole environment on.
+        Client::ClaudeCode if !global.json => ("Run this command", server.claude_command()),
+        Client::ClaudeCode => {
+            server.refer_to(&variables, "${");
+            ("Add this to .mcp.json", server.json("mcpServers")?)
+        }
+        // It has no way to refer to a variable.
+        Client::ClaudeDesktop => {
+            server
+                .env
+                .extend(variables.iter().map(|name| (name.clone(), String::new())));
+            let place = "Add this to claude_desktop_config.json (Settings, Developer, Edit Config)";
+            (place, server.json("mcpServers")?)
+        }
+        Client::Cursor => {
+            server.kind = Some("stdio");
+            server.refer_to(&variables, "${env:");
+            let place = "Add this to ~/.cursor/mcp.json, or to .cursor/mcp.json in a project";
+            (place, server.json("mcpServers")?)
+        }
+        Client::Vscode => {
+            server.kind = Some("stdio");
+            server.refer_to(&variables, "${env:");
+            ("Add this to .vscode/mcp.json", server.json("servers")?)
+        }
+        Client::Codex => {
+            server.env_vars.clone_from(&variables);
+            server.tool_timeout_sec = Some(TOOL_SECONDS);
+            let setting =
+                toml::to_string(&server.under("mcp_servers")).map_err(Failure::internal)?;
+            ("Add this to ~/.codex/config.toml", setting)
+        }
+        Client::Gemini => {
+            server.refer_to(&variables, "${");
+            (
+                "Add this to ~/.gemini/settings.json",
+                server.json("mcpServers")?,
+            )
+        }
+    };
+    eprintln!("{place}:\n");
+    print::line(setting.trim_end());
+    let names = Vec::from_iter(variables).join(", ");
+    match client {
+        _ if names.is_empty() => {}
+        Client::ClaudeDesktop => eprintln!("\nThe config reads {names}. Fill that in under `env`."),
+        _ => eprintln!("\nThe config reads {names}. Set that where the client starts."),
+    }
+    Ok(())
+}
+
+/// The environment variables that the server will need.
+fn variables(global: &Global) -> Result<BTreeSet<String>> {
+    let path = match &global.config {
+        Some(path) => path.clone(),
+        None => Config::usual_path(&crate::home::path()?),
+    };
+    let own = OWN_VARIABLES
+        .into_iter()
+        .filter(|name| std::env::var_os(name).is_some());
+    Ok(config::variables(&path)
+        .into_iter()
+        .chain(own.map(str::to_owned))
+        .collect())
+}
+
+/// A client starts the server in a folder and with a PATH of its own, so every path is absolute.
+fn absolute(path: &Path) -> std::io::Result<String> {
+    Ok(std::path::absolute(path)?.display().to_string())
+}
+
+fn arguments(mode: Mode, global: &Global) -> Result<Vec<String>> {
+    let mut valued = Vec::new();
+    for (name, spec) in &global.api {
+        let spec = match Path::new(spec) {
+            _ if is_url(spec) => spec.clone(),
+            file if file.is_file() => absolute(file)?,
+            _ => {
+                return Err(Failure::invalid_request(format!(
+                    "--api {name}: there is no file {spec}."
+                )));
             }
         };
-        let target = match shlex::split(target).filter(|_| !is_url(target)) {
-            Some(words) => text::command(
-                words
-                    .into_iter()
-                    .map(anchored)
-                    .collect::<Result<Vec<_>, _>>()?
-                    .iter()
-                    .map(String::as_str),
-            ),
-            None => target.clone(),
-        };
-        add("--mcp", Some(format!("{name}={target}")));
+        valued.push(("--api", Some(format!("{name}={spec}"))));
     }
-    let valued = [
+    for (name, target) in &global.mcp {
+        valued.push(("--mcp", Some(format!("{name}={}", anchored(target)?))));
+    }
+    valued.extend([
         (
             "--config",
             global.config.as_deref().map(absolute).transpose()?,
@@ -90,78 +204,34 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
             "--tools",
             (mode == Mode::Direct).then(|| "direct".to_owned()),
         ),
-    ];
-    valued
-        .into_iter()
-        .filter(|(_, value)| value.is_some())
-        .for_each(|(flag, value)| add(flag, value));
-    let switches = [
+    ]);
+    let mut arguments = vec!["mcp".to_owned()];
+    for (flag, value) in valued {
+        if let Some(value) = value {
+            arguments.extend([flag.to_owned(), value]);
+        }
+    }
+    for (flag, is_set) in [
         ("--read-only", global.read_only),
         ("--allow-writes", global.allow_writes),
-    ];
-    switches
-        .into_iter()
-        .filter(|(_, set)| *set)
-        .for_each(|(flag, _)| add(flag, None));
+    ] {
+        if is_set {
+            arguments.push(flag.to_owned());
+        }
+    }
+    Ok(arguments)
+}
 
-    let home = crate::home::named().as_deref().map(absolute).transpose()?;
-    let mut server = json!({ "command": command, "args": args });
-    if let Some(home) = &home {
-        server["env"] = json!({ "RUNCELL_HOME": home });
-    }
-    let usual = json!({ "mcpServers": { "runcell": server } });
-    let (place, setting) = match client {
-        Client::ClaudeCode if !global.json => {
-            let home = home.map(|home| format!("RUNCELL_HOME={home}"));
-            let words = ["claude", "mcp", "add", "runcell"]
-                .into_iter()
-                .chain(home.iter().flat_map(|home| ["--env", home]));
-            (
-                "Run this command",
-                text::command(
-                    words
-                        .chain(["--", &command])
-                        .chain(args.iter().map(String::as_str)),
-                ),
-            )
-        }
-        Client::ClaudeCode => ("Add this to .mcp.json", format!("{usual:#}")),
-        Client::ClaudeDesktop => (
-            "Add this to claude_desktop_config.json (Settings, Developer, Edit Config)",
-            format!("{usual:#}"),
-        ),
-        Client::Cursor => (
-            "Add this to ~/.cursor/mcp.json, or to .cursor/mcp.json in a project",
-            format!("{usual:#}"),
-        ),
-        Client::Vscode => {
-            server["type"] = "stdio".into();
-            (
-                "Add this to .vscode/mcp.json",
-                format!("{:#}", json!({ "servers": { "runcell": server } })),
-            )
-        }
-        Client::Codex => {
-            let setting = toml::to_string(&json!({ "mcp_servers": { "runcell": server } }))
-                .map_err(Failure::internal)?;
-            (
-                "Add this to ~/.codex/config.toml",
-                setting.trim_end().to_owned(),
-            )
-        }
+/// A source's command, with its relative paths made absolute.
+fn anchored(target: &str) -> Result<String> {
+    let Some(mut words) = shlex::split(target).filter(|_| !is_url(target)) else {
+        return Ok(target.to_owned());
     };
-    eprintln!("{place}:\n");
-    print::line(setting);
-    let config = global.config.clone().map_or_else(
-        || crate::home::path().map(|home| Config::usual_path(&home)),
-        Ok,
-    )?;
-    if let Some(names) =
-        Some(config::variables(&config).join(", ")).filter(|names| !names.is_empty())
+    for word in words
+        .iter_mut()
+        .filter(|word| word.starts_with("./") || word.starts_with("../"))
     {
-        eprintln!(
-            "\nThe config reads {names}. Set that in the server's `env`, or where the client starts."
-        );
+        *word = absolute(word.as_ref())?;
     }
-    Ok(())
+    Ok(text::command(words.iter().map(String::as_str)))
 }

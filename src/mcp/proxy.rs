@@ -138,32 +138,33 @@ impl ServerHandler for Proxy {
     fn get_info(&self) -> ServerConfig {
         let mut info = self.local.get_info();
         info.instructions.clone_from(&self.instructions);
+        // The server has no way to tell of a change.
+        info.capabilities.tools = Some(Default::default());
         info
     }
 
     async fn list_tools(
         &self,
-        _: Option<PaginatedRequestParams>,
+        page: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let listed = send::<ListToolsResult>(
             &self.local.tools,
             &self.local.caller,
             "tools/list",
-            json!({}),
+            json!(page.unwrap_or_default()),
         )
         .await;
-        let mut tools = listed
-            .map_err(|failure| ErrorData::internal_error(failure.message, None))??
-            .tools;
-        for tool in &mut tools {
+        let mut listed =
+            listed.map_err(|failure| ErrorData::internal_error(failure.message, None))??;
+        for tool in &mut listed.tools {
             let properties = Arc::make_mut(&mut tool.input_schema)
                 .entry("properties")
                 .or_insert_with(|| json!({}));
             properties[ORG_ARGUMENT] =
                 json!({ "type": "string", "description": "Another org, for this call." });
         }
-        Ok(ListToolsResult::with_all_items(tools))
+        Ok(listed)
     }
 
     async fn call_tool(
@@ -178,6 +179,7 @@ impl ServerHandler for Proxy {
             .and_then(|arguments| arguments.shift_remove(ORG_ARGUMENT))
         {
             None | Some(Value::Null) => {}
+            Some(org) if org == "" => {}
             Some(org) => {
                 let (own, org) = (
                     Arc::make_mut(&mut caller),
@@ -192,7 +194,7 @@ impl ServerHandler for Proxy {
                 extent: Extent::Whole,
                 ..self.local.tools.clone()
             };
-            return Server { caller, tools }.call_tool(request, context).await;
+            return Server::new(tools, caller).call_tool(request, context).await;
         }
         let params =
             json!({ "name": request.name, "arguments": request.arguments.unwrap_or_default() });

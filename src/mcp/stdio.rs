@@ -4,7 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use rmcp::{ServerHandler, ServiceExt};
+use rmcp::{RoleServer, ServerHandler, ServiceExt};
+use runcell_sdk::mcp::Lines;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -16,7 +17,8 @@ const LAST_ANSWERS: std::time::Duration = std::time::Duration::from_millis(500);
 
 type Input = Pin<Box<dyn AsyncRead + Send>>;
 
-pub async fn serve(server: impl ServerHandler) -> Result<()> {
+/// `limit` is the bytes of the longest message that a client may send.
+pub async fn serve(server: impl ServerHandler, limit: usize) -> Result<()> {
     // Node.js gives its children sockets for pipes. Tokio's own stdio would hand each message to another thread.
     let (input, output): (Input, Pin<Box<dyn AsyncWrite + Send>>) = match (
         socket(std::io::stdin().as_fd()),
@@ -36,7 +38,10 @@ pub async fn serve(server: impl ServerHandler) -> Result<()> {
         until_end: Some(ended.clone().drop_guard()),
     };
     let session = async {
-        match server.serve((input, output)).await {
+        match server
+            .serve(Lines::<RoleServer, _, _>::new(input, output, limit))
+            .await
+        {
             Ok(running) => running.waiting().await.map(drop).map_err(Failure::from),
             Err(_) if ended.is_cancelled() => Ok(()),
             Err(error) => Err(Failure::new(

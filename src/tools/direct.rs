@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use globset::{Glob, GlobSet};
 use indexmap::IndexMap;
-use rmcp::model::Tool;
-use runcell_sdk::{Call, Caller, Effect, Operation, text};
+use rmcp::model::{JsonObject, ListToolsResult, Tool};
+use runcell_sdk::{Arguments, Call, Caller, Effect, Operation, Patience, paging, schema, text};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -17,6 +17,11 @@ use crate::run::{self, Status};
 use crate::{Failure, Result};
 
 const MAX_NAME: usize = 64;
+/// With the longest prefix, this is within the 1,024 that OpenAI and VS Code allow.
+const DESCRIPTION_BYTES: usize = 1000;
+/// Pages are long, since some clients read only the first.
+const PAGE_TOOLS: usize = 1500;
+const PAGE_BYTES: usize = 2 << 20;
 
 #[derive(Serialize, JsonSchema)]
 struct DirectResult {
@@ -51,7 +56,7 @@ impl Tools {
         let view = self
             .app
             .gate
-            .view(caller, |source| {
+            .view(caller, Patience::Much, |source| {
                 only.is_none_or(|name| name.starts_with(source))
                     && (self.mode == Mode::Direct || may_be_pinned(source))
             })
@@ -104,50 +109,67 @@ impl Tools {
         tools
     }
 
-    pub(super) async fn list_direct(&self, caller: &Caller) -> Vec<Tool> {
-        if self.mode == Mode::Code && self.app.pins.is_empty() {
-            return Vec::new();
+    /// One page of them. A cursor is the name of the first tool on its page.
+    pub(super) async fn list_direct(
+        &self,
+        caller: &Caller,
+        cursor: Option<&str>,
+    ) -> Result<ListToolsResult> {
+        let mut page = ListToolsResult::with_all_items(Vec::new());
+        if self.mode == Mode::Code && self.app.pins.is_empty() && cursor.is_none() {
+            return Ok(page);
         }
-        let gate = &self.app.gate;
+        let all = self.direct(caller, None).await;
+        let start = cursor.map_or(Some(0), |name| all.get_index_of(name));
+        let stale =
+            || Failure::invalid_request("That cursor is not in the list. Start again without one.");
         let output = list::output_schema::<DirectResult>();
-        let describe = |(name, operation): (String, Arc<Operation>)| {
-            let shape = operation
-                .shape()
-                .ok()
-                .filter(|_| gate.is_visible(caller, &operation))?;
-            let mut input = shape.definitions.bundle(&shape.input);
-            // Clients drop a tool with one of these at the top. The gate still checks the whole schema.
-            input.as_object_mut()?.retain(|keyword, _| {
-                !["allOf", "anyOf", "$ref", "enum", "const"].contains(&keyword.as_str())
-            });
-            input
-                .as_object_mut()?
-                .entry("properties")
-                .or_insert_with(|| json!({}));
-            gate.catalog.shared.redactor.value(&mut input);
-            let effect = gate.strongest_effect(caller, &operation);
-            if effect == Effect::Destructive {
-                input["properties"]["confirm"] = json!({ "type": "boolean", "description": "Must be true. Ask the user first." });
+        let mut bytes = 0;
+        for (name, operation) in all.into_iter().skip(start.ok_or_else(stale)?) {
+            let Some(tool) = self.describe(caller, name, &operation, &output) else {
+                continue;
+            };
+            if page.tools.len() >= PAGE_TOOLS || bytes >= PAGE_BYTES {
+                page.next_cursor = Some(tool.name.into_owned());
+                break;
             }
-            let summary = [
-                &operation.summary,
-                operation.route.as_ref().unwrap_or(&operation.path),
-            ]
-            .into_iter()
-            .find(|s| !s.is_empty())?;
-            Some(list::tool(
-                name,
-                &text::clipped(summary, 1500),
-                effect,
-                input,
-                Arc::clone(&output),
-            ))
+            bytes += serde_json::to_vec(&tool)?.len();
+            page.tools.push(tool);
+        }
+        Ok(page)
+    }
+
+    fn describe(
+        &self,
+        caller: &Caller,
+        name: String,
+        operation: &Operation,
+        output: &Arc<JsonObject>,
+    ) -> Option<Tool> {
+        let gate = &self.app.gate;
+        let shape = gate
+            .is_visible(caller, operation)
+            .then(|| operation.shape().ok())??;
+        let mut input = Value::from(schema::portable(shape));
+        gate.catalog.shared.redactor.value(&mut input);
+        let effect = gate.strongest_effect(caller, operation);
+        if effect == Effect::Destructive {
+            input["properties"]["confirm"] =
+                json!({ "type": "boolean", "description": "Must be true. Ask the user first." });
+        }
+        let summary = match &operation.route {
+            _ if !operation.summary.is_empty() => operation.summary.clone(),
+            Some(route) => route.to_string(),
+            None => operation.path.clone(),
         };
-        self.direct(caller, None)
-            .await
-            .into_iter()
-            .filter_map(describe)
-            .collect()
+        let summary = text::clipped(&summary, DESCRIPTION_BYTES);
+        Some(list::tool(
+            name,
+            &summary,
+            effect,
+            crate::object(input),
+            Arc::clone(output),
+        ))
     }
 
     pub(super) async fn direct_operation(
@@ -172,9 +194,12 @@ impl Tools {
         let context = session.context(CALL_TIME);
         let reply = self
             .app
-            .call(&context, Call::to(operation.segments.clone(), arguments))
+            .call(
+                &context,
+                Call::with(operation.segments.clone(), Arguments::Loose(arguments)),
+            )
             .await?;
-        let source_has_more = reply.has_more;
+        let source_has_more = paging::says_more(&reply);
         let (value, media) =
             run::show(&self.app, &context, reply.into_json(), false, self.extent).await?;
         Ok(Output {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use rmcp::model::{JsonObject, Tool, ToolAnnotations};
+use rmcp::model::{JsonObject, ListToolsResult, Tool, ToolAnnotations};
 use runcell_sdk::{Caller, Effect, Writes, schema, text};
 use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::{ExpandInput, Mode, RunInput, Tools, platform, reference};
+use crate::Result;
 use crate::app::App;
 use crate::health;
 use crate::platform::deploy::Deployed;
@@ -53,7 +54,16 @@ A slice that is left out stays as it is. See the docs topics `release-spec` and 
 const ELSEWHERE: &str = " Any other operation is a `run` snippet against `r`.";
 
 impl Tools {
-    pub async fn list(&self, caller: &Caller) -> Vec<Tool> {
+    /// One page of the tools. `cursor` is from the page before.
+    pub async fn list(&self, caller: &Caller, cursor: Option<&str>) -> Result<ListToolsResult> {
+        let mut page = self.list_direct(caller, cursor).await?;
+        if cursor.is_none() {
+            page.tools.splice(..0, self.list_own(caller));
+        }
+        Ok(page)
+    }
+
+    fn list_own(&self, caller: &Caller) -> Vec<Tool> {
         let mut tools = Vec::new();
         if self.mode == Mode::Code {
             tools.extend(self.list_platform(caller));
@@ -89,7 +99,7 @@ impl Tools {
             EXPAND,
             Effect::Read,
         )));
-        tools.extend(self.list_direct(caller).await);
+
         tools
     }
 
@@ -112,7 +122,7 @@ impl Tools {
                 "deploy".to_owned(),
                 DEPLOY,
                 Effect::Write,
-                platform::deploy_schema(),
+                portable(platform::deploy_schema()),
                 output_schema::<Deployed>(),
             )),
             own::<Nothing, health::Status>(
@@ -172,9 +182,13 @@ fn own<Input: JsonSchema, Output: JsonSchema>(
         name.to_owned(),
         description,
         effect,
-        schema::compact::<Input>(),
+        portable(schema::compact::<Input>()),
         output_schema::<Output>(),
     )
+}
+
+fn portable(input: Value) -> JsonObject {
+    schema::portable(&schema::Shape::standalone(input, None))
 }
 
 /// Marks a tool that reaches nothing outside runcell.
@@ -189,7 +203,7 @@ pub fn tool(
     name: String,
     description: &str,
     effect: Effect,
-    mut input: Value,
+    input: JsonObject,
     output: Arc<JsonObject>,
 ) -> Tool {
     let (prefix, annotations) = match effect {
@@ -203,10 +217,7 @@ pub fn tool(
             ToolAnnotations::new().read_only(false).destructive(true),
         ),
     };
-    let input = input
-        .as_object_mut()
-        .map(std::mem::take)
-        .unwrap_or_default();
+
     Tool::new(name, format!("{prefix}{description}"), input)
         .with_raw_output_schema(output)
         .with_annotations(annotations)

@@ -1,6 +1,6 @@
 //! The tools that are built-in operations: `up`, `deploy`, `status`, `whoami` and `doctor`.
 
-use runcell_sdk::Call;
+use runcell_sdk::{Arguments, Call, schema};
 use serde_json::{Map, Value, json};
 
 use super::{CALL_TIME, Output, Session, Tools};
@@ -55,6 +55,7 @@ impl Tools {
         mut arguments: Map<String, Value>,
     ) -> Result<Output> {
         if path == "project.apply" {
+            schema::loose::mend(&mut arguments, &deploy_schema(), false);
             arguments
                 .shift_remove("projectId")
                 .map(|id| arguments.entry("project_id").or_insert(id));
@@ -67,9 +68,13 @@ impl Tools {
                 .collect();
         }
         arguments.retain(|_, value| !value.is_null());
+        let call = Call::with(
+            path.split('.').map(str::to_owned).collect(),
+            Arguments::Loose(arguments),
+        );
         let result: Value = self
             .app
-            .call(&session.context(CALL_TIME), Call::named(path, arguments))
+            .call(&session.context(CALL_TIME), call)
             .await?
             .parse()?;
         if path != "up" {

@@ -1,5 +1,6 @@
 //! The `docs` tool.
 
+use runcell_sdk::Patience;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -36,6 +37,16 @@ pub struct Answer {
 }
 
 impl Tools {
+    /// One silent source must not hold up an answer about the others. But a command cannot ask
+    /// again, since its sources end with it.
+    fn patience(&self, names_source: bool) -> Patience {
+        if names_source || !self.app.long_lived {
+            Patience::Much
+        } else {
+            Patience::Little
+        }
+    }
+
     pub(super) async fn docs(
         &self,
         session: &Session,
@@ -55,7 +66,7 @@ impl Tools {
                 });
                 let view = app
                     .gate
-                    .view(caller, |name| {
+                    .view(caller, self.patience(source.is_some()), |name| {
                         source
                             .as_ref()
                             .is_none_or(|topic| app.docs.needs(topic, name))
@@ -66,12 +77,12 @@ impl Tools {
             }
             (topic, None) => {
                 let topic = topic.unwrap_or_else(|| "index".to_owned());
-                let text = app.docs.topic(
-                    &app.gate
-                        .view(caller, |name| app.docs.needs(&topic, name))
-                        .await,
-                    &topic,
-                )?;
+                let patience = self.patience(!matches!(topic.as_str(), "index" | "sdk"));
+                let view = app
+                    .gate
+                    .view(caller, patience, |name| app.docs.needs(&topic, name))
+                    .await;
+                let text = app.docs.topic(&view, &topic)?;
                 (topic, text, None)
             }
         };

@@ -97,3 +97,38 @@ export function daemon(program, args, options, signal = "SIGKILL") {
   atEnd(() => (child.kill(signal), exited));
   return child;
 }
+
+export const text = (value) => ({ type: "text", text: value });
+export const readTool = (name, properties) => ({
+  name,
+  inputSchema: { type: "object", properties },
+  annotations: { readOnlyHint: true },
+});
+
+/** The answer of a plain MCP server, as JSON. A result that is a string is JSON already. */
+export async function mcpAnswer({ id, method, params }, { tools, call }) {
+  const serverInfo = { name: "mock", version: "1" };
+  const results = {
+    initialize: () => ({ protocolVersion: "2025-06-18", capabilities: { tools: {} }, serverInfo }),
+    "tools/list": () => ({ tools: tools() }),
+    "tools/call": () => call(params),
+  };
+  const result = await results[method]?.();
+  if (!result)
+    return JSON.stringify({ jsonrpc: "2.0", id, error: { code: -32601, message: "unknown" } });
+  return `{"result":${typeof result === "string" ? result : JSON.stringify(result)},"jsonrpc":"2.0","id":${id}}`;
+}
+
+/** An MCP server on Streamable HTTP. `before` may answer a request first, and `headers` adds to each answer. */
+export function mcpServer({ before, headers, asEvents, ...server }) {
+  return httpServer(async (request) => {
+    before?.(request);
+    if (request.response.headersSent) return;
+    if (request.method !== "POST") return request.send(405);
+    const message = JSON.parse(request.bytes);
+    if (message.id === undefined) return request.send(202);
+    const answer = await mcpAnswer(message, server);
+    if (!asEvents) return request.send(200, answer, headers?.());
+    request.send(200, `data: ${answer}\n\n`, { "content-type": "text/event-stream" });
+  });
+}

@@ -31,6 +31,14 @@ pub enum Error {
     Seatbelt(std::io::Error),
 }
 
+/// Lowers a limit that only another process can then raise again.
+#[cfg(target_os = "linux")]
+fn lower_soft(resource: Resource, to: u64) -> Result<(), Error> {
+    let maximum = getrlimit(resource).maximum;
+    let current = Some(maximum.map_or(to, |maximum| maximum.min(to)));
+    setrlimit(resource, Rlimit { current, maximum }).map_err(Error::Limit)
+}
+
 pub fn lower(resource: Resource, to: u64) -> Result<(), Error> {
     let limit = Some(
         getrlimit(resource)
@@ -77,10 +85,10 @@ mod linux {
             // V8 enforces the memory limit. This is the ceiling for what it does not count, or counts too late: the
             // young generation, a collection's working space, compilers, ICU and replies on their way in.
             let limit = u64::from(profile.memory_mb) << 20;
-            lower(
-                Resource::Data,
-                data_bytes().ok_or(Error::Measure)? + 2 * limit + (96 << 20),
-            )?;
+            let ceiling = data_bytes().ok_or(Error::Measure)? + 2 * limit + (96 << 20);
+            // The cell cannot raise it. The server does, before it sends large replies.
+            lower(Resource::Data, ceiling + 2 * profile.reply_room() as u64)?;
+            super::lower_soft(Resource::Data, ceiling)?;
 
             drop_privileges()?;
 

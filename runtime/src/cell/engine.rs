@@ -7,10 +7,11 @@ use deno_core::v8::script_compiler::{CompileOptions, NoCacheReason, Source};
 use deno_core::{Extension, ExtensionFileSource, JsRuntime, RuntimeOptions, ascii_str_include, v8};
 
 use super::ops::{self, Driver};
+use super::replies::{self, text};
 use super::{hooks, link, modules, stack, system};
 use crate::compile::{self, Position};
-use crate::frame::{Header, Kind};
-use crate::{Encoding, Fault, Profile, Program};
+
+use crate::{Fault, Profile, Program};
 
 pub const SNIPPET: &str = "snippet";
 
@@ -40,7 +41,6 @@ const MODULES: &[ExtensionFileSource] = modules![
     "inspect.js",
     "main.js",
     "native.js",
-    "page.js",
     "paging.js",
     "random.js",
     "run.js",
@@ -95,7 +95,7 @@ impl Engine {
             }],
             ..RuntimeOptions::default()
         });
-        hooks::install(runtime.v8_isolate());
+        hooks::install(runtime.v8_isolate(), profile.reply_room());
         runtime
             .v8_isolate()
             .set_capture_stack_trace_for_uncaught_exceptions(false, 0);
@@ -254,71 +254,10 @@ fn drive(scope: &mut v8::PinScope<'_, '_>, driver: &Driver, job: &[v8::Local<'_,
         scope.perform_microtask_checkpoint();
         if link::is_readable(Duration::try_from_secs_f64(wait_ms / 1000.0).ok()) {
             let (header, payload) = link::receive();
-            let arguments = reply(scope, header, payload);
+            let arguments = replies::arguments(scope, header, payload);
             settle.call(scope, receiver, &arguments);
         }
     }
-}
-
-/// The arguments of `settle`: the call's id, how to read the body, the body, and the envelope.
-fn reply<'s>(
-    scope: &mut v8::PinScope<'s, '_>,
-    header: Header,
-    mut body: Vec<u8>,
-) -> [v8::Local<'s, v8::Value>; 4] {
-    let envelope: Vec<u8> = body.drain(..header.split as usize).collect();
-    let encoding = match Encoding::from_byte(header.tag).unwrap_or(Encoding::Bytes) {
-        Encoding::Json if !has_long_integer(&body) => Encoding::Doubles,
-        encoding => encoding,
-    };
-    let body = match encoding {
-        Encoding::Bytes => ops::byte_array(scope, &body),
-        // V8 parses the bytes where they are. Text is copied, since it may stay alive and must count as heap.
-        Encoding::Doubles if body.len() > 4096 && body.is_ascii() => {
-            v8::String::new_external_onebyte(scope, body.into())
-                .unwrap_or_else(|| system::die(Kind::OutOfMemory))
-                .into()
-        }
-        _ => text(scope, &body).into(),
-    };
-    let [id, encoding] =
-        [header.id, encoding as u32].map(|n| v8::Integer::new_from_unsigned(scope, n).into());
-    [id, encoding, body, text(scope, &envelope).into()]
-}
-
-/// Whether JSON may hold an integer that a double cannot: 16 digits where a number can start.
-fn has_long_integer(json: &[u8]) -> bool {
-    const DIGITS: usize = 16;
-    // Any such run covers one byte in 16, so the others are read only next to a digit.
-    let mut index = DIGITS - 1;
-    while let Some(byte) = json.get(index) {
-        if byte.is_ascii_digit() {
-            let start = index
-                - json[..index]
-                    .iter()
-                    .rev()
-                    .take_while(|byte| byte.is_ascii_digit())
-                    .count();
-            index += json[index..]
-                .iter()
-                .take_while(|byte| byte.is_ascii_digit())
-                .count();
-            if index - start >= DIGITS
-                && json[..start]
-                    .last()
-                    .is_none_or(|byte| b":,[- \t\r\n".contains(byte))
-            {
-                return true;
-            }
-        }
-        index += DIGITS;
-    }
-    false
-}
-
-pub fn text<'s>(scope: &v8::PinScope<'s, '_>, utf8: &[u8]) -> v8::Local<'s, v8::String> {
-    v8::String::new_from_utf8(scope, utf8, v8::NewStringType::Normal)
-        .unwrap_or_else(|| system::die(Kind::OutOfMemory))
 }
 
 /// The compiler refuses `import()`, so only `eval` gets here.
@@ -334,23 +273,4 @@ fn refuse_import<'s>(
     let error = v8::Exception::type_error(scope, text(scope, compile::NO_IMPORTS.as_bytes()));
     resolver.reject(scope, error);
     Some(resolver.get_promise(scope))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::has_long_integer;
-
-    #[test]
-    fn a_long_integer_is_found_at_any_offset_and_a_short_one_never() {
-        for padding in 0..40 {
-            let json = |number| format!("[{}1,{number}]", " ".repeat(padding));
-            assert!(has_long_integer(json("9007199254740993").as_bytes()));
-            assert!(has_long_integer(json("-9007199254740993").as_bytes()));
-            assert!(!has_long_integer(
-                json("900719925474099,900719925474099").as_bytes()
-            ));
-            assert!(!has_long_integer(json("0.30000000000000004").as_bytes()));
-        }
-        assert!(has_long_integer(b"9007199254740993"));
-    }
 }

@@ -9,9 +9,13 @@ use deno_core::v8;
 
 use super::system;
 use crate::frame::Kind;
+use crate::limits;
 
 thread_local! {
     static LIMIT: Cell<usize> = const { Cell::new(0) };
+    /// How much further replies may raise the limit, and the bytes of those that have.
+    static ROOM_LEFT: Cell<usize> = const { Cell::new(0) };
+    static REPLY_BYTES: Cell<usize> = const { Cell::new(0) };
     /// The live heap at the last full collection.
     static HEAP: Cell<usize> = const { Cell::new(0) };
     static BUFFERS: Cell<usize> = const { Cell::new(0) };
@@ -49,7 +53,13 @@ pub fn buffer_allocator(limit: usize) -> v8::UniqueRef<v8::Allocator> {
     unsafe { v8::new_rust_allocator(&(), &TABLE) }
 }
 
-pub fn install(isolate: &mut v8::Isolate) {
+/// V8's own limit follows ours, when replies have raised that.
+unsafe extern "C" fn near_limit(_: *mut c_void, current: usize, _: usize) -> usize {
+    current.max(LIMIT.get())
+}
+
+/// `reply_room` is how far replies may raise the limit.
+pub fn install(isolate: &mut v8::Isolate, reply_room: usize) {
     unsafe extern "C" fn out_of_memory(_: *const std::ffi::c_char, _: &v8::OomDetails) {
         system::die(Kind::OutOfMemory)
     }
@@ -79,6 +89,8 @@ pub fn install(isolate: &mut v8::Isolate) {
             promises.push(v8::Global::new(scope, message.get_promise()));
         });
     }
+    ROOM_LEFT.set(reply_room);
+    follow_limit(isolate);
     isolate.set_oom_error_handler(out_of_memory);
     isolate.add_gc_epilogue_callback(
         collected,
@@ -86,6 +98,44 @@ pub fn install(isolate: &mut v8::Isolate) {
         v8::GCType::kGCTypeMarkSweepCompact,
     );
     isolate.set_promise_reject_callback(rejected);
+}
+
+fn follow_limit(isolate: &mut v8::Isolate) {
+    isolate.add_near_heap_limit_callback(near_limit, std::ptr::null_mut());
+}
+
+/// Raises the limit by what a reply takes, so that a snippet's own share is left whole.
+pub fn make_room(bytes: usize) {
+    if REPLY_BYTES.get() < limits::HELD_REPLY_BYTES {
+        let granted = bytes.min(ROOM_LEFT.get());
+        ROOM_LEFT.set(ROOM_LEFT.get() - granted);
+        LIMIT.set(LIMIT.get() + granted);
+    }
+}
+
+pub fn count_reply(bytes: usize) {
+    REPLY_BYTES.set(REPLY_BYTES.get() + bytes);
+}
+
+/// Lets `decode` use all the room that is left for replies, and makes room for what it took.
+pub fn with_room<'s, T>(
+    scope: &mut v8::PinScope<'s, '_>,
+    decode: impl FnOnce(&mut v8::PinScope<'s, '_>) -> T,
+) -> T {
+    let heap_before = scope.get_heap_statistics().total_allocated_bytes();
+    let buffers_before = BUFFERS.get();
+    let limit = LIMIT.replace(LIMIT.get() + ROOM_LEFT.get());
+    let value = decode(scope);
+    LIMIT.set(limit);
+    let heap = scope
+        .get_heap_statistics()
+        .total_allocated_bytes()
+        .saturating_sub(heap_before);
+    make_room(heap as usize + BUFFERS.get().saturating_sub(buffers_before));
+    // Taking the callback away is V8's way to lower its limit again.
+    scope.remove_near_heap_limit_callback(near_limit, LIMIT.get());
+    follow_limit(scope);
+    value
 }
 
 /// Ends the cell if what is live is over the limit. V8 admits one very large object without a collection.

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 
 use deno_core::v8;
 
-use super::engine::{syntax_error, text};
+use super::engine::syntax_error;
+use super::replies::text;
 use super::{stack, system};
 use crate::compile::{self, Positions};
 use crate::{Fault, Program};

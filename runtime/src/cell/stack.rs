@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use deno_core::v8;
 
-use super::engine::text;
+use super::replies::text;
 use crate::compile::{Position, Positions};
 
 thread_local! {

@@ -155,3 +155,37 @@ pub fn close_inherited_descriptors() {
         unsafe { libc::close(descriptor) };
     }
 }
+
+/// Raises a cell's limit on data to the most that it was given. rustix cannot read another
+/// process's limits without setting them.
+#[cfg(target_os = "linux")]
+pub fn lift_ceiling(cell: Pid) -> std::io::Result<()> {
+    let cell = cell.as_raw_nonzero().get();
+    let mut limit = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
+    // SAFETY: each pointer is null or to a live `rlimit`.
+    let has_failed = unsafe {
+        libc::prlimit(cell, libc::RLIMIT_DATA, std::ptr::null(), &raw mut limit) != 0 || {
+            limit.rlim_cur = limit.rlim_max;
+            libc::prlimit(
+                cell,
+                libc::RLIMIT_DATA,
+                &raw const limit,
+                std::ptr::null_mut(),
+            ) != 0
+        }
+    };
+    if has_failed {
+        Err(std::io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
+
+/// Only Linux has that limit.
+#[cfg(not(target_os = "linux"))]
+pub fn lift_ceiling(_: Pid) -> std::io::Result<()> {
+    Ok(())
+}

@@ -12,6 +12,9 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::system;
 
+/// In an order, in place of a signal.
+pub const LIFT_CEILING: i32 = 0xff;
+
 /// Returns only in a new cell, with that cell's socket.
 pub fn fork_cells(orders: UnixStream) -> io::Result<UnixStream> {
     system::set_name(c"runcell-zygote");
@@ -32,6 +35,11 @@ pub fn fork_cells(orders: UnixStream) -> io::Result<UnixStream> {
                 // Closing the socket tells the server.
                 Err(error) => eprintln!("fork failed: {error}"),
             },
+            Ok(Some((order, None))) if order & 0xff == LIFT_CEILING as u64 => {
+                if let Some(&pid) = cells.get(&(order >> 8)) {
+                    let _ = system::lift_ceiling(pid);
+                }
+            }
             Ok(Some((order, None))) => {
                 let (id, signal) = (order >> 8, Signal::from_named_raw((order & 0xff) as i32));
                 if let Some((&pid, signal)) = cells.get(&id).zip(signal) {

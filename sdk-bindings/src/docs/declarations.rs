@@ -9,7 +9,9 @@ use crate::schema::{Names, Style, Writer, comment, property_name};
 use crate::{Effect, Operation, View};
 
 const PRELUDE: &str = "\
-type Whole_<Body> = { status: number; headers: { [name: string]: string }; body: Body };
+type Whole_<Body> = { status: number; headers: { [name: string]: string }; body: Body; content?: any[] };
+type Options_ = { confirm?: boolean; query?: { [name: string]: any }; content_type?: string };
+type Paging_<Args, Page, Item> = Options_ & { items?: (page: Page) => Item[]; next?: (page: Page, args: Args) => Args | undefined };
 type Item_<Page> = 0 extends 1 & Page ? any
   : Page extends (infer Item)[] ? Item
   : { [Key in keyof Page]-?: NonNullable<Page[Key]> extends (infer Item)[] ? Item : never }[keyof Page];
@@ -17,6 +19,8 @@ type Item_<Page> = 0 extends 1 & Page ? any
 
 const PAGINATE: &str = "  /** Yields the items of every page of a list operation. */
   paginate<Args extends any[], Page>(operation: (...args: Args) => Promise<Page>, ...args: Args): AsyncGenerator<Item_<Page>>;
+  /** The same, told where a page has its items and what the next page's arguments are. */
+  paginate<Args, Page, Item = Item_<Page>>(operation: (args: Args, options?: any) => Promise<Page>, args: Args, paging: Paging_<Args, Page, Item>): AsyncGenerator<Item>;
 ";
 
 #[derive(Default)]
@@ -95,10 +99,25 @@ fn members(
                 ""
             };
             let arguments = writer.write(&shape.input, level);
-            let _ = writeln!(
-                out,
-                "{indent}(args: {arguments}, options: {{ {confirm}response: true }}): Promise<Whole_<{returns}>>;"
-            );
+            let mut overloads = vec![
+                (
+                    arguments.as_str(),
+                    "response: true",
+                    format!("Whole_<{returns}>"),
+                ),
+                ("any", "validate: false", "any".to_owned()),
+            ];
+            if operation.route.is_some() {
+                overloads.push((&arguments, "raw: true", "Uint8Array".to_owned()));
+                overloads.push((&arguments, "", returns.clone()));
+            }
+            for (arguments, option, returns) in overloads {
+                let options = format!("Options_ & {{ {confirm}{option} }}");
+                let _ = writeln!(
+                    out,
+                    "{indent}(args: {arguments}, options: {options}): Promise<{returns}>;"
+                );
+            }
         }
         let _ = writeln!(out, "{indent}({takes}): Promise<{returns}>;");
     }

@@ -51,24 +51,49 @@ impl Words {
 
     fn stems(&mut self, text: &str) -> Vec<String> {
         let mut stems = Vec::new();
-        for word in text
-            .split(|c: char| !c.is_alphanumeric())
-            .filter(|word| !word.is_empty())
-        {
+        let is_break = |c: char| !c.is_alphanumeric() && !is_unspaced(c);
+        for word in text.split(is_break).filter(|word| !word.is_empty()) {
             if !self.1.contains_key(word) {
-                let split = word.to_snake_case();
-                let parts = split
-                    .split('_')
-                    .filter(|part| !STOP_WORDS.split(' ').any(|stop| stop == *part));
-                self.1.insert(
-                    word.to_owned(),
-                    parts.map(|part| self.0.stem(part).into_owned()).collect(),
-                );
+                self.1.insert(word.to_owned(), self.split(word));
             }
             stems.extend_from_slice(&self.1[word]);
         }
         stems
     }
+
+    /// Text without spaces is indexed by each character and each pair of them, which finds a word
+    /// anywhere inside it without a dictionary.
+    fn split(&self, word: &str) -> Vec<String> {
+        let characters: Vec<char> = word.chars().collect();
+        let mut stems = Vec::new();
+        for run in characters.chunk_by(|a, b| is_unspaced(*a) == is_unspaced(*b)) {
+            if is_unspaced(run[0]) {
+                stems.extend(run.windows(2).map(String::from_iter));
+                let ideographs = run.iter().filter(|c| **c >= '\u{3400}' || run.len() == 1);
+                stems.extend(ideographs.map(char::to_string));
+                continue;
+            }
+            let parts = String::from_iter(run).to_snake_case();
+            let parts = parts
+                .split('_')
+                .filter(|part| !STOP_WORDS.split(' ').any(|stop| stop == *part));
+            stems.extend(parts.map(|part| self.0.stem(part).into_owned()));
+        }
+        stems
+    }
+}
+
+/// Whether it is of a script that puts no spaces between words, or none before their endings.
+fn is_unspaced(character: char) -> bool {
+    matches!(
+        character,
+        '\u{0e00}'..='\u{0eff}' // Thai and Lao
+        | '\u{3040}'..='\u{30ff}' // Hiragana and Katakana
+        | '\u{3400}'..='\u{9fff}' // Han
+        | '\u{ac00}'..='\u{d7af}' // Hangul
+        | '\u{ff66}'..='\u{ff9f}' // Half-width Katakana
+        | '\u{20000}'..='\u{3ffff}' // Rare Han
+    )
 }
 
 impl Index {
@@ -80,10 +105,13 @@ impl Index {
                 &operation.summary
             };
             let lead = &operation.description[..operation.description.floor_char_boundary(240)];
-            let route = operation.route.as_deref().unwrap_or_default();
+            let route = operation.route.as_ref();
+            let (method, route) =
+                route.map_or(("", ""), |route| (route.method.as_str(), &route.path));
             let fields = vec![
                 (operation.path.as_str(), 2.0),
                 (operation.summary.as_str(), 3.0),
+                (method, 0.7),
                 (route, 0.7),
                 (lead, 0.4),
             ];

@@ -45,8 +45,8 @@ pub fn effect(view: &View<'_>, operation: &Operation) -> String {
 fn heading(view: &View<'_>, operation: &Operation) -> String {
     let route = operation
         .route
-        .as_deref()
-        .map(|route| format!(" {}.", text::one_line(route)))
+        .as_ref()
+        .map(|route| format!(" {}.", text::one_line(&route.to_string())))
         .unwrap_or_default();
     let summary = escape_line(operation.summary.trim_end_matches('.'));
     format!(

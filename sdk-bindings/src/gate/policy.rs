@@ -4,11 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use globset::{Glob, GlobMatcher};
 
-use crate::{Catalog, Failure, Listing, Operation, config, text};
+use crate::{Catalog, Failure, Listing, Operation, Patience, config, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
     Read,
+    Destructive,
     Deny,
     Ask,
     Secret,
@@ -27,6 +28,7 @@ impl Policy {
     pub fn new(config: &config::Policy, catalog: &Catalog) -> Result<Self, Failure> {
         let rules = [
             (Rule::Read, &config.read),
+            (Rule::Destructive, &config.destructive),
             (Rule::Deny, &config.deny),
             (Rule::Ask, &config.ask),
             (Rule::Secret, &config.secret),
@@ -43,9 +45,14 @@ impl Policy {
                 glob: glob.compile_matcher(),
                 proven: AtomicBool::new(false),
             };
-            if !line.prove(&catalog.built_in)
-                && !catalog.names(None).any(|name| line.may_match(name))
-            {
+            let is_for_sources = catalog.names(None).any(|name| line.may_match(name));
+            if rule == Rule::Destructive && !is_for_sources {
+                return Err(Failure::invalid_config(format!(
+                    "[policy] destructive: `{pattern}` matches no source. For the built-in platform, use `ask`."
+                )));
+            }
+            let is_built_in = rule != Rule::Destructive && line.prove(&catalog.built_in);
+            if !is_built_in && !is_for_sources {
                 return Err(line.unmatched(&[&catalog.built_in]));
             }
             lines.push(line);
@@ -57,6 +64,12 @@ impl Policy {
         self.0
             .iter()
             .any(|line| line.rule == rule && line.covers(operation))
+    }
+
+    /// Whether a line spells out the operation's path, with no wildcard.
+    pub fn names(&self, rule: Rule, operation: &Operation) -> bool {
+        let mut lines = self.0.iter().filter(|line| line.rule == rule);
+        lines.any(|line| line.glob.glob().glob() == globset::escape(&operation.path))
     }
 
     /// Checks the globs that could match something of `source`, or all of them. A source that is down proves nothing
@@ -74,6 +87,7 @@ impl Policy {
                         .names(None)
                         .filter(|name| line.may_match(name))
                         .collect(),
+                    Patience::Little,
                 )
                 .await;
             let listings: Vec<&Listing> = states

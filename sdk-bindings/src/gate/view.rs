@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::Gate;
-use crate::{Caller, Failure, Listing, Operation, SourceState, text};
+use crate::{Caller, Failure, Listing, Operation, Patience, SourceState, Writes, text};
 
 /// Every source that a caller may use, the built-in one last.
 pub struct View<'a> {
@@ -28,27 +28,56 @@ impl View<'_> {
             .filter(|op| self.gate.is_visible(self.caller, op))
     }
 
+    /// Why `operation` is hidden and what would show it, if that is because writes are off.
+    pub fn hidden_as_write(&self, operation: &Operation) -> Option<String> {
+        if !self.is_hidden_as_write(operation) {
+            return None;
+        }
+        let path = &operation.path;
+        let mut note = format!(
+            "The best match, `{path}`, is hidden as a write. {}.",
+            self.remedy("it")
+        );
+        let is_post = operation
+            .route
+            .as_ref()
+            .is_none_or(|route| route.method == "POST");
+        if is_post && !operation.is_built_in() && !operation.sounds_destructive {
+            let line = serde_json::Value::from(globset::escape(path));
+            note += &format!(
+                " If it only reads, the user can say so in runcell.toml: [policy] read = [{line}]"
+            );
+        }
+        Some(note)
+    }
+
+    fn is_hidden_as_write(&self, operation: &Operation) -> bool {
+        let verdict = self
+            .gate
+            .admit(self.caller, operation, self.gate.weakest_effect(operation));
+        Gate::exists_for(self.caller, operation)
+            && verdict.is_err_and(|refusal| refusal.code == "WRITE_NOT_ALLOWED")
+    }
+
+    fn remedy(&self, what: &str) -> String {
+        match self.caller.writes {
+            Writes::None if self.caller.remote => {
+                format!("An admin's token shows {what}, with --allow-writes beside --server")
+            }
+            Writes::None => {
+                format!("Starting runcell with --allow-writes in place of --read-only shows {what}")
+            }
+            _ => format!("Starting runcell with --allow-writes shows {what}"),
+        }
+    }
+
     /// How many operations are hidden because writes are off, and what would show them.
     pub fn hidden_writes(&self) -> Option<String> {
         let operations = self.listings().flat_map(|listing| &listing.operations);
-        let operations = operations.filter(|op| Gate::exists_for(self.caller, op));
-        let refusals = operations.filter_map(|op| {
-            self.gate
-                .admit(self.caller, op, self.gate.weakest_effect(op))
-                .err()
-        });
-        let count = refusals
-            .filter(|refusal| refusal.code == "WRITE_NOT_ALLOWED")
+        let count = operations
+            .filter(|operation| self.is_hidden_as_write(operation))
             .count();
-        let remedy = match self.caller.writes {
-            crate::Writes::None if self.caller.remote => {
-                "An admin's token shows them, with --allow-writes beside --server"
-            }
-            crate::Writes::None => {
-                "Starting runcell with --allow-writes in place of --read-only shows them"
-            }
-            _ => "Starting runcell with --allow-writes shows them",
-        };
+        let remedy = self.remedy("them");
         let operations = if count == 1 {
             "operation that writes is"
         } else {
@@ -60,21 +89,23 @@ impl View<'_> {
 
 impl Gate {
     /// Loads the caller's sources that `wanted` picks by name.
-    pub async fn view<'a>(&'a self, caller: &'a Caller, wanted: impl Fn(&str) -> bool) -> View<'a> {
-        let names = self
-            .catalog
-            .names(Some(caller))
-            .filter(|name| wanted(name))
-            .collect();
+    pub async fn view<'a>(
+        &'a self,
+        caller: &'a Caller,
+        patience: Patience,
+        wanted: impl Fn(&str) -> bool,
+    ) -> View<'a> {
+        let names = self.catalog.names(Some(caller)).filter(|name| wanted(name));
+        let sources = self.catalog.survey(names.collect(), patience).await;
         View {
             gate: self,
             caller,
-            sources: self.catalog.survey(names).await,
+            sources,
         }
     }
 
     /// The listing that `path` leads into, and the rest of the path. Another org's source does not exist.
-    async fn enter<'p>(
+    pub(super) async fn enter<'p>(
         &self,
         caller: &Caller,
         path: &'p [String],
@@ -106,14 +137,18 @@ impl Gate {
                 .or_else(|| listing.find(&[&["projects".to_owned()], rest].concat()));
             found.filter(|operation| operation.takes_project())
         };
-        match listing
-            .find(name)
-            .or_else(bound)
-            .filter(|operation| Self::exists_for(caller, operation))
-        {
-            Some(operation) => Ok(Arc::clone(operation)),
-            None => Err(self.unknown(caller, path, &listing).await),
+        let found = listing.find(name).or_else(bound);
+        if let Some(operation) = found.filter(|operation| Self::exists_for(caller, operation)) {
+            return Ok(Arc::clone(operation));
         }
+        let entry = path.first().and_then(|source| self.catalog.entry(source));
+        if let Some(entry) = entry.filter(|entry| entry.admits(caller))
+            && let Some(newer) = entry.relisting().await
+            && let Some(operation) = newer.find(name)
+        {
+            return Ok(Arc::clone(operation));
+        }
+        Err(self.unknown(caller, path, &listing).await)
     }
 
     pub async fn resolve_dotted(
@@ -136,7 +171,9 @@ impl Gate {
         let near = misspelt
             .map(|first| text::nearest(first, self.catalog.names(Some(caller))))
             .unwrap_or_default();
-        let view = self.view(caller, |name| near.contains(&name)).await;
+        let view = self
+            .view(caller, Patience::Little, |name| near.contains(&name))
+            .await;
         let others = view
             .operations()
             .filter(|operation| !operation.is_built_in());

@@ -13,6 +13,10 @@ use crate::lock;
 
 pub const MAX_BYTES: usize = 256 << 20;
 const MAX_REFERENCE_CHAIN: usize = 16;
+/// The member of the root that holds a document's other files, by their paths.
+pub const FILES: &str = "x-runcell-files";
+/// The member that says, for each file that could not be read, why.
+pub const MISSING_FILES: &str = "x-runcell-missing-files";
 
 /// Where a value stands in the text.
 pub type Place = Range<usize>;
@@ -20,41 +24,42 @@ pub type Members = Arc<IndexMap<String, Place>>;
 
 pub struct Document {
     json: String,
+    is_swagger: bool,
     /// The members of each object or array that has been opened, by where it starts.
     opened: Mutex<HashMap<usize, Members>>,
 }
 
 impl Document {
-    pub fn new(text: String) -> Result<Self, String> {
-        let json = match text.trim_start().chars().next() {
-            None => return Err("it is empty".to_owned()),
-            Some('{') => text,
-            Some('<') => {
-                return Err(
-                    "it is HTML or XML. Give the address of the JSON or YAML document itself"
-                        .to_owned(),
-                );
-            }
-            Some(_) => from_yaml(&text)?,
-        };
-        let document = Self {
+    pub fn new(json: String) -> Result<Self, String> {
+        let mut document = Self {
             json,
+            is_swagger: false,
             opened: Mutex::default(),
         };
         let root = document
             .open(document.root())
             .map_err(|error| format!("it is not a JSON object: {error}"))?;
+        document.is_swagger = root.contains_key("swagger");
+        if !document.is_swagger && !root.contains_key("openapi") {
+            return Err(
+                "it has no `openapi` or `swagger` field, so it is not an API document".to_owned(),
+            );
+        }
         lock(&document.opened).insert(0, root);
         Ok(document)
     }
 
-    pub fn root(&self) -> Place {
+    fn root(&self) -> Place {
         0..self.json.len()
     }
 
-    pub fn has(&self, field: &str) -> bool {
-        self.children(self.root())
-            .is_some_and(|root| root.contains_key(field))
+    pub fn is_swagger(&self) -> bool {
+        self.is_swagger
+    }
+
+    /// The value at a path such as `info/title`, or null.
+    pub fn field(&self, path: &str) -> Value {
+        self.follow(&format!("#/{path}")).unwrap_or_default()
     }
 
     fn open(&self, place: Place) -> serde_json::Result<Members> {
@@ -96,15 +101,35 @@ impl Document {
         serde_json::from_str(&self.json[place])
     }
 
-    fn locate(&self, reference: &str) -> Option<Place> {
+    pub fn locate(&self, reference: &str) -> Option<Place> {
+        self.locate_within(reference, &mut { MAX_REFERENCE_CHAIN })
+    }
+
+    /// A step of the way may be a reference itself, as `components` is when it has its own file.
+    fn locate_within(&self, reference: &str, hops_left: &mut usize) -> Option<Place> {
         let pointer = crate::schema::pointer_of(reference)?;
-        let mut keys = pointer
-            .split('/')
-            .skip(1)
-            .map(|key| key.replace("~1", "/").replace("~0", "~"));
-        keys.try_fold(self.root(), |place, key| {
-            self.children(place)?.get(&key).cloned()
-        })
+        if !pointer.is_empty() && !pointer.starts_with('/') {
+            return None;
+        }
+        let mut place = self.root();
+        for key in pointer.split('/').skip(1) {
+            let key = key.replace("~1", "/").replace("~0", "~");
+            place = loop {
+                let members = self.children(place)?;
+                match members.get(&key) {
+                    Some(member) => break member.clone(),
+                    None => place = self.target(&members, hops_left)?,
+                }
+            };
+        }
+        Some(place)
+    }
+
+    /// What an object with a `$ref` refers to.
+    fn target(&self, members: &Members, hops_left: &mut usize) -> Option<Place> {
+        *hops_left = hops_left.checked_sub(1)?;
+        let reference = self.value(members.get("$ref")?.clone()).ok()?;
+        self.locate_within(reference.as_str()?, hops_left)
     }
 
     /// What a reference into this document points at.
@@ -118,47 +143,45 @@ impl Document {
             let Some(reference) = value["$ref"].as_str() else {
                 return Ok(value);
             };
-            let advice = if reference.starts_with('#') {
-                ""
-            } else {
-                ". Bundle the document into one file"
-            };
             value = self
                 .follow(reference)
-                .ok_or_else(|| format!("`$ref` {reference} is not in the document{advice}"))?;
+                .ok_or_else(|| self.why_missing(reference))?;
         }
         Err("its `$ref`s go round in a circle".to_owned())
     }
 
-    /// The members of a path item, which may be a reference to one.
-    pub fn path_item(&self, mut place: Place) -> Option<(Place, Members)> {
-        for _ in 0..MAX_REFERENCE_CHAIN {
+    /// The object at `place`, or the one that it refers to: where that is, and its members.
+    pub fn members(&self, mut place: Place) -> Option<(Place, Members)> {
+        let mut hops_left = MAX_REFERENCE_CHAIN;
+        loop {
             let members = self.children(place.clone())?;
-            let Some(reference) = members.get("$ref") else {
+            if !members.contains_key("$ref") {
                 return Some((place, members));
-            };
-            place = self.locate(self.value(reference.clone()).ok()?.as_str()?)?;
+            }
+            place = self.target(&members, &mut hops_left)?;
         }
-        None
     }
-}
 
-fn from_yaml(text: &str) -> Result<String, String> {
-    // The parser's own limits suit small configs. These grow with the text, and still stop aliases that multiply.
-    let nodes = text.len() * 4 + 100_000;
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_events: 2 * nodes, max_nodes: nodes, max_aliases: nodes, max_anchors: nodes, max_depth: 120,
-            max_total_scalar_bytes: 4 * nodes, enforce_alias_anchor_ratio: false,
-        },
-        // As YAML 1.2 has it, `no` and `on` are strings.
-        strict_booleans: true,
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
-        with_snippet: false,
-    };
-    match serde_saphyr::from_str_with_options::<Value>(text, options) {
-        Ok(value @ Value::Object(_)) => Ok(value.to_string()),
-        Ok(_) => Err("it is neither a JSON object nor a YAML mapping".to_owned()),
-        Err(error) => Err(format!("it is not valid YAML: {error}")),
+    pub fn why_missing(&self, reference: &str) -> String {
+        let pointer = crate::schema::pointer_of(reference).unwrap_or_default();
+        let Some(inside) = pointer.strip_prefix(&format!("/{FILES}/")) else {
+            return format!("`$ref` {reference} is not in the document");
+        };
+        let (file, rest) = inside.split_once('/').unwrap_or((inside, ""));
+        let file = file.replace("~1", "/").replace("~0", "~");
+        match self.field(MISSING_FILES)[&file].as_str() {
+            Some(cause) => format!("{file} could not be read: {cause}"),
+            None => format!("`$ref` {file}#/{rest} is not in that file"),
+        }
+    }
+
+    /// What is wrong with each of the files that could not be read.
+    pub fn missing_files(&self) -> Vec<String> {
+        let missing: IndexMap<String, String> =
+            serde_json::from_value(self.field(MISSING_FILES)).unwrap_or_default();
+        let problems = missing
+            .iter()
+            .map(|(file, cause)| format!("{file} could not be read: {cause}"));
+        problems.collect()
     }
 }

@@ -12,6 +12,22 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'_')
     .remove(b'~');
 
+/// What `allowReserved` still encodes: that which would end the value, or change its meaning.
+const STRUCTURAL: &AsciiSet = &RESERVED
+    .remove(b':')
+    .remove(b'/')
+    .remove(b'?')
+    .remove(b'@')
+    .remove(b'!')
+    .remove(b'$')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')')
+    .remove(b'*')
+    .remove(b',')
+    .remove(b';')
+    .remove(b'=');
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Location {
     Path,
@@ -28,6 +44,10 @@ enum Kind {
     Form,
     DeepObject,
     Json,
+    /// OpenAPI 3.2's `in: querystring`, whose value is all of the query.
+    WholeQuery,
+    /// The same, as JSON.
+    WholeQueryJson,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -35,25 +55,39 @@ pub struct Style {
     kind: Kind,
     explode: bool,
     delimiter: &'static str,
+    escape: fn(&str) -> String,
 }
 
 impl Style {
+    pub const FORM: Self = Self {
+        kind: Kind::Form,
+        explode: true,
+        delimiter: ",",
+        escape: encode,
+    };
+    pub const DEEP_OBJECT: Self = Self {
+        kind: Kind::DeepObject,
+        ..Self::FORM
+    };
+    pub const JSON: Self = Self {
+        kind: Kind::Json,
+        ..Self::FORM
+    };
+
     /// `declared` is a parameter, or a form field's encoding.
     pub fn new(declared: &Value, location: Location, is_swagger: bool) -> Self {
-        let named = declared[if is_swagger {
+        let keyword = if is_swagger {
             "collectionFormat"
         } else {
             "style"
-        }]
-        .as_str()
-        .unwrap_or_default();
+        };
+        let named = declared[keyword].as_str().unwrap_or_default();
+        let mut media_types = declared["content"].as_object().into_iter().flatten();
+        let is_json = media_types.any(|(name, _)| name.contains("json"));
         let kind = match (named, location) {
-            _ if declared["content"]
-                .as_object()
-                .is_some_and(|types| types.keys().any(|t| t.contains("json"))) =>
-            {
-                Kind::Json
-            }
+            _ if declared["in"] == "querystring" && is_json => Kind::WholeQueryJson,
+            _ if declared["in"] == "querystring" => Kind::WholeQuery,
+            _ if is_json => Kind::Json,
             ("label", Location::Path) => Kind::Label,
             ("matrix", Location::Path) => Kind::Matrix,
             ("deepObject", Location::Query) => Kind::DeepObject,
@@ -66,15 +100,20 @@ impl Style {
             "tsv" => "%09",
             _ => ",",
         };
-        let usual = if is_swagger {
-            named == "multi"
-        } else {
-            kind == Kind::Form && delimiter == ","
+        let is_exploded = match is_swagger {
+            true => named == "multi",
+            false => kind == Kind::Form && delimiter == ",",
+        };
+        let escape = match location {
+            Location::Query if declared["allowReserved"] == true => encode_structural,
+            Location::Cookie if named == "cookie" => encode_in_cookie,
+            _ => encode,
         };
         Self {
             kind,
-            explode: declared["explode"].as_bool().unwrap_or(usual),
+            explode: declared["explode"].as_bool().unwrap_or(is_exploded),
             delimiter,
+            escape,
         }
     }
 
@@ -104,25 +143,55 @@ impl Style {
 
     /// Encoded `name=value` pairs, for a query, a form or a cookie.
     pub fn pairs(self, name: &str, value: &Value) -> Vec<String> {
-        let pair =
-            |name: &str, value: &Value| format!("{}={}", encode(name), encode(&scalar(value)));
+        let name = encode(name);
+        let pair = |text: String| format!("{name}={text}");
+        match (self.kind, value) {
+            (_, Value::Null) => Vec::new(),
+            (Kind::Json, _) => vec![pair(encode(&value.to_string()))],
+            (Kind::WholeQueryJson, _) => vec![encode(&value.to_string())],
+            (Kind::WholeQuery, Value::String(query)) => {
+                query.split('&').map(encode_structural).collect()
+            }
+            (Kind::DeepObject, _) => self.nested(&name, value),
+            (_, Value::Object(fields)) if self.explode || self.kind == Kind::WholeQuery => {
+                let fields = fields.iter();
+                fields
+                    .flat_map(|(key, field)| self.nested_or_repeated(&encode(key), field))
+                    .collect()
+            }
+            (_, Value::Array(items)) if self.explode || items.is_empty() => items
+                .iter()
+                .map(|item| pair((self.escape)(&scalar(item))))
+                .collect(),
+            _ => vec![pair(self.joined(value, self.delimiter, self.escape))],
+        }
+    }
+
+    fn nested_or_repeated(self, name: &str, value: &Value) -> Vec<String> {
+        match value {
+            Value::Array(items) if !items.iter().any(Value::is_object) => items
+                .iter()
+                .flat_map(|item| self.nested(name, item))
+                .collect(),
+            _ => self.nested(name, value),
+        }
+    }
+
+    /// `filter[eq]=x`, to any depth.
+    fn nested(self, name: &str, value: &Value) -> Vec<String> {
+        let inner = |key: String, value| self.nested(&format!("{name}[{key}]"), value);
         match value {
             Value::Null => Vec::new(),
-            _ if self.kind == Kind::DeepObject => nested(&encode(name), value),
-            Value::Array(items)
-                if self.kind != Kind::Json && (self.explode || items.is_empty()) =>
-            {
-                items.iter().map(|item| pair(name, item)).collect()
-            }
-            Value::Object(fields) if self.kind != Kind::Json && self.explode => fields
+            Value::Object(fields) => fields
                 .iter()
-                .flat_map(|(key, field)| nested_or_repeated(&encode(key), field))
+                .flat_map(|(key, field)| inner(encode(key), field))
                 .collect(),
-            _ => vec![format!(
-                "{}={}",
-                encode(name),
-                self.joined(value, self.delimiter, encode)
-            )],
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .flat_map(|(at, item)| inner(at.to_string(), item))
+                .collect(),
+            _ => vec![format!("{name}={}", (self.escape)(&scalar(value)))],
         }
     }
 
@@ -173,32 +242,6 @@ pub fn check_size(name: &str, value: &Value, limit: usize) -> Result<(), Failure
     Ok(())
 }
 
-fn nested_or_repeated(name: &str, value: &Value) -> Vec<String> {
-    match value {
-        Value::Array(items) if !items.iter().any(Value::is_object) => {
-            items.iter().flat_map(|item| nested(name, item)).collect()
-        }
-        _ => nested(name, value),
-    }
-}
-
-/// `filter[eq]=x`, to any depth.
-fn nested(name: &str, value: &Value) -> Vec<String> {
-    match value {
-        Value::Null => Vec::new(),
-        Value::Object(fields) => fields
-            .iter()
-            .flat_map(|(key, field)| nested(&format!("{name}[{}]", encode(key)), field))
-            .collect(),
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .flat_map(|(at, item)| nested(&format!("{name}[{at}]"), item))
-            .collect(),
-        _ => vec![format!("{name}={}", encode(&scalar(value)))],
-    }
-}
-
 pub fn scalar(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
@@ -209,6 +252,31 @@ pub fn scalar(value: &Value) -> String {
 
 fn encode(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Leaves the reserved characters that can stay, and what is encoded already.
+fn encode_structural(text: &str) -> String {
+    let mut pieces = text.split('%');
+    let mut out = utf8_percent_encode(pieces.next().unwrap_or_default(), STRUCTURAL).to_string();
+    for piece in pieces {
+        let is_escape = piece.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2;
+        out += if is_escape { "%" } else { "%25" };
+        out.extend(utf8_percent_encode(piece, STRUCTURAL));
+    }
+    out
+}
+
+/// Encodes only what would end a cookie.
+fn encode_in_cookie(text: &str) -> String {
+    utf8_percent_encode(text, &const { percent_encoding::CONTROLS.add(b';') }).to_string()
+}
+
+/// The decoded names in a query. Older servers also split it at `;`.
+pub fn names_in_query(query: &str) -> impl Iterator<Item = String> {
+    let pairs = query
+        .split(';')
+        .flat_map(|part| url::form_urlencoded::parse(part.as_bytes()));
+    pairs.map(|(name, _)| name.into_owned())
 }
 
 #[cfg(test)]

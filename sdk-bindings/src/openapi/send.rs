@@ -1,261 +1,193 @@
 //! Sends a request with its credentials, through redirects and retries, and reads the reply.
 
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
 
-use reqwest::header::{
-    AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, LINK, RETRY_AFTER,
-};
-use reqwest::{Method, Response, StatusCode};
-use serde_json::Value;
-use tokio::time::Instant;
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
+use reqwest::{Request, Response, StatusCode};
+use serde_json::{Map, Value};
+
 use url::Url;
 
-use super::Service;
-use crate::operation::Request;
-use crate::{Context, Failure, Format, Reply, http, text};
+use super::security::Placement;
+use super::service::Service;
+use crate::http::{self, MovedWrite, Redirects};
 
-const MAX_REDIRECTS: u32 = 5;
-const MAX_RETRIES: u32 = 5;
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+use crate::{Context, Failure, Format, Head, Reply, operation, text};
+
+const MAX_REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 64 << 10;
 
-impl Service {
-    pub(super) async fn send(
-        &self,
-        mut request: reqwest::Request,
-        call: Request,
-        context: &Context,
-    ) -> Result<Reply, Failure> {
-        if let Some(page) = call.page {
-            if page.origin() != request.url().origin() {
-                let origin = page.origin().ascii_serialization();
-                return Err(Failure::upstream(format!(
-                    "The next page is on {origin}, which is not the source's origin."
-                )));
-            }
-            *request.url_mut() = page;
+pub struct Exchange<'a> {
+    pub service: &'a Service,
+    pub placement: &'a Placement,
+    pub call: &'a operation::Request,
+    pub context: &'a Context,
+}
+
+impl Exchange<'_> {
+    pub async fn send(&self, request: Request) -> Result<Reply, Failure> {
+        let mut retries = 0;
+        loop {
+            let failure = match self.attempt(http::copy(&request)?).await {
+                Ok(reply) => return Ok(reply),
+                Err(failure) => failure,
+            };
+            let Some(wait) = http::backoff(&failure, retries, self.call, self.context) else {
+                return Err(failure);
+            };
+            retries += 1;
+            tokio::time::sleep(wait).await;
         }
-        let mut response = self.exchange(request, call.repeatable, context).await?;
-        let body = http::read(&mut response, context.buffer(), self.shared.reply_bytes).await;
-        let body = body.map_err(|failure| {
-            if call.repeatable {
-                failure
-            } else {
-                failure.may_have_landed()
-            }
-        })?;
-        let mut reply = Reply::typed(
-            response
-                .headers()
-                .get(CONTENT_TYPE)
-                .and_then(|value| value.to_str().ok()),
-            body,
-        );
+    }
+
+    async fn attempt(&self, request: Request) -> Result<Reply, Failure> {
+        let options = &self.call.options;
+        let redirects = Redirects {
+            most: MAX_REDIRECTS,
+            moved_write: MovedWrite::Stops,
+            allows: &|from, to| self.may_follow(from, to),
+        };
+        let mut response = redirects
+            .follow(request, |request| self.hop(request))
+            .await?;
+        let limit = self.service.shared.reply_bytes;
+        let body = match http::read(&mut response, self.context.buffer(), limit).await {
+            Err(failure) if !self.call.repeatable => return Err(failure.may_have_landed()),
+            body => body?,
+        };
+        let content_type = response
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|value| value.to_str().ok());
         let status = response.status();
         if !status.is_success() && status != StatusCode::NOT_MODIFIED {
-            return Err(self.refusal(&response, reply));
+            return Err(self.refusal(&response, Reply::typed(content_type, body)));
         }
-        reply.next = next_link(&response);
-        reply.has_more = reply.next.is_some() || response.headers().iter().any(says_more);
-        if call.whole_response {
-            let fields = [
-                ("status", status.as_u16().into()),
-                ("headers", http::header_object(response.headers()).into()),
-            ];
-            reply.envelope = Some(
-                fields
-                    .into_iter()
-                    .map(|(key, value)| (key.to_owned(), value))
-                    .collect(),
+        let mut reply = match options.raw {
+            true => Reply::new(Format::Bytes, body),
+            false => Reply::typed(content_type, body),
+        };
+        if options.response {
+            let mut envelope = Map::new();
+            envelope.insert("status".into(), status.as_u16().into());
+            envelope.insert(
+                "headers".into(),
+                http::header_object(response.headers()).into(),
             );
+            reply.envelope = Some(envelope);
         }
+        reply.head = Some(Arc::new(Head {
+            headers: std::mem::take(response.headers_mut()),
+            url: response.url().clone(),
+        }));
         Ok(reply)
     }
 
-    async fn exchange(
-        &self,
-        mut request: reqwest::Request,
-        repeatable: bool,
-        context: &Context,
-    ) -> Result<Response, Failure> {
-        let (mut redirects, mut retries, mut refused_token) = (0, 0, None);
+    /// Sends one request with its credentials.
+    async fn hop(&self, request: Request) -> Result<Response, Failure> {
+        let Service {
+            credentials,
+            shared,
+            ..
+        } = self.service;
+        let url = request.url();
+        let mut was_dropped = false;
+        let mut refused_token = None;
         loop {
-            let mut attempt = request
-                .try_clone()
-                .ok_or_else(|| Failure::internal("a request body is a stream"))?;
-            self.credentials
-                .apply(&mut attempt, &self.shared.redactor, refused_token.as_ref())
+            let mut attempt = http::copy(&request)?;
+            credentials
+                .apply(
+                    &mut attempt,
+                    self.placement,
+                    &shared.redactor,
+                    refused_token.as_ref(),
+                )
                 .await?;
             let token = attempt
                 .headers()
                 .get(AUTHORIZATION)
-                .filter(|_| self.credentials.is_oauth())
+                .filter(|_| credentials.is_oauth())
                 .cloned();
-            let response = match http::client(request.url())?.execute(attempt).await {
+            let response = match http::client(url)?.execute(attempt).await {
                 Ok(response) => response,
+                Err(error) if error.is_connect() || error.is_builder() => {
+                    return Err(http::unreachable(url, error));
+                }
+                Err(error) if !self.call.repeatable => {
+                    return Err(http::unreachable(url, error).may_have_landed());
+                }
                 // The server may have closed an idle connection just as it was reused.
-                Err(error) if repeatable && retries == 0 && !error.is_connect() => {
-                    retries += 1;
+                Err(_) if !was_dropped => {
+                    was_dropped = true;
                     continue;
                 }
-                Err(error) if !repeatable && !error.is_connect() && !error.is_builder() => {
-                    return Err(http::unreachable(request.url(), error).may_have_landed());
-                }
-                Err(error) => return Err(http::unreachable(request.url(), error)),
+                Err(error) => return Err(http::unreachable(url, error)),
             };
-            match response.status().as_u16() {
-                // A 401 did nothing, so even a write may go again with a fresh token.
-                401 if token.is_some() && refused_token.is_none() => refused_token = token,
-                429 | 503 if repeatable && retries < MAX_RETRIES => {
-                    let wait = retry_after(&response).unwrap_or(FIRST_BACKOFF * 2u32.pow(retries));
-                    if wait >= context.deadline().saturating_duration_since(Instant::now()) {
-                        return Ok(response);
-                    }
-                    retries += 1;
-                    drop(response);
-                    tokio::time::sleep(wait).await;
-                }
-                status @ (301..=303 | 307 | 308) if redirects < MAX_REDIRECTS => {
-                    let Some(to) =
-                        http::location(&response).filter(|to| self.may_follow(request.url(), to))
-                    else {
-                        return Ok(response);
-                    };
-                    // After a 301 or 302, a GET in place of a write would succeed without having written.
-                    if status == 303 && request.method() != Method::HEAD {
-                        *request.method_mut() = Method::GET;
-                        *request.body_mut() = None;
-                        request.headers_mut().remove(CONTENT_TYPE);
-                        request.headers_mut().remove(CONTENT_LENGTH);
-                    } else if status < 303 && !request.method().is_safe() {
-                        return Ok(response);
-                    }
-                    *request.url_mut() = to;
-                    redirects += 1;
-                }
-                _ => return Ok(response),
+            // A 401 did nothing, so even a write may go again with a fresh token.
+            if response.status() != StatusCode::UNAUTHORIZED
+                || token.is_none()
+                || refused_token.is_some()
+            {
+                return Ok(response);
             }
+            refused_token = token;
         }
     }
 
     fn may_follow(&self, from: &Url, to: &Url) -> bool {
-        let host = to.host_str().unwrap_or_default();
-        let with_port = format!("{host}:{}", to.port_or_known_default().unwrap_or_default());
-        let listed = self.config.redirect_hosts.iter().any(|listed| {
-            [host, &with_port]
-                .iter()
-                .any(|h| listed.eq_ignore_ascii_case(h))
-        });
-        from.origin() == to.origin() || (listed && http::is_http(to))
+        from.origin() == to.origin() || http::is_listed(&self.service.config.redirect_hosts, to)
     }
 
     fn refusal(&self, response: &Response, reply: Reply) -> Failure {
+        let Service {
+            name,
+            credentials,
+            shared,
+            ..
+        } = self.service;
         let status = response.status();
         // Before any cut, which could leave the start of a credential that no longer matches.
-        let Reply {
-            format,
-            body: bytes,
-            ..
-        } = self.shared.redactor.reply(reply);
-        let text = if format == Format::Bytes {
-            format!("({} bytes)", bytes.len())
-        } else {
-            String::from_utf8_lossy(&bytes).into()
+        let reply = shared.redactor.reply(reply);
+        let text = match reply.format {
+            Format::Bytes => format!("({} bytes)", reply.body.len()),
+            _ => String::from_utf8_lossy(&reply.body).into(),
         };
-        let parsed = (format == Format::Json && text.len() <= ERROR_BODY_BYTES)
-            .then(|| serde_json::from_str(&text).ok());
-        let body: Value = parsed
-            .flatten()
-            .unwrap_or_else(|| text::clipped(&text, ERROR_BODY_BYTES).into());
+        let is_json = reply.format == Format::Json && text.len() <= ERROR_BODY_BYTES;
+        let parsed = is_json.then(|| serde_json::from_str(&text).ok()).flatten();
+        let body: Value = parsed.unwrap_or_else(|| text::clipped(&text, ERROR_BODY_BYTES).into());
 
-        let mut message = format!("`{}` answered {status}", self.name);
-        message += &if body.is_null() {
-            ".".to_owned()
-        } else {
-            format!(": {}", text::one_line(&text::clipped(&text, 400)))
+        let mut message = match body {
+            Value::Null => format!("`{name}` answered {status}."),
+            _ => format!(
+                "`{name}` answered {status}: {}",
+                text::one_line(&text::clipped(&text, 400))
+            ),
         };
-        if let Some(to) = http::location(response)
-            .filter(|to| status.is_redirection() && !self.may_follow(response.url(), to))
+        if let Some(to) = http::location(response).filter(|to| !self.may_follow(response.url(), to))
         {
             let host = to.host_str().unwrap_or_default();
             message += &format!(
-                " To follow redirects to {host}, add it to `redirect_hosts` under [api.{}].",
-                self.name
+                " To follow redirects to {host}, add it to `redirect_hosts` under [api.{name}]."
             );
         }
-        if let Some(advice) = self
-            .credentials
-            .withheld(self, response.url())
-            .filter(|_| status.is_client_error())
+        if status.is_client_error()
+            && let Some(advice) = credentials.withheld(response.url())
         {
             message = format!("{message} {advice}");
         }
+        let is_public = *self.placement == Placement::Nowhere && self.service.config.auth.is_some();
+        if status == StatusCode::UNAUTHORIZED && is_public {
+            message += " The document says that this operation takes no credential. \
+                To send it all the same, set `scheme` in the source's `auth`.";
+        }
         let failure = Failure::new(format!("HTTP_{}", status.as_u16()), message)
             .with("status", status.as_u16())
-            .with("body", body);
+            .with("body", body)
+            .with_retry_after(http::retry_after(response));
         match status.as_u16() {
             401 => failure.retry("The user must correct this source's credentials in the config, and restart runcell."),
             408 | 429 | 500.. => failure.retry("The source may recover. Check first whether a write took effect."),
             _ => failure.edit("`body` holds the source's reason."),
         }
-    }
-}
-
-fn retry_after(response: &Response) -> Option<Duration> {
-    let value = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let until = || {
-        Some(
-            httpdate::parse_http_date(value)
-                .ok()?
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
-        )
-    };
-    value.parse().ok().map(Duration::from_secs).or_else(until)
-}
-
-fn next_link(response: &Response) -> Option<Url> {
-    let links = response
-        .headers()
-        .get_all(LINK)
-        .into_iter()
-        .filter_map(|value| value.to_str().ok());
-    links
-        .flat_map(|links| links.split('<').skip(1))
-        .find_map(|link| {
-            let (target, attributes) = link.split_once('>')?;
-            let relation = attributes
-                .split([';', ','])
-                .find_map(|pair| {
-                    pair.split_once('=')
-                        .filter(|(key, _)| key.trim().eq_ignore_ascii_case("rel"))
-                })?
-                .1;
-            let is_next = relation
-                .split(['"', ' '])
-                .any(|word| word.eq_ignore_ascii_case("next"));
-            // Sentry links past its last page, and marks that so.
-            let is_next = is_next && !attributes.contains(r#"results="false""#);
-            response
-                .url()
-                .join(target)
-                .ok()
-                .filter(|next| is_next && next != response.url())
-        })
-}
-
-fn says_more((name, value): (&HeaderName, &HeaderValue)) -> bool {
-    let ends_early = || {
-        let (last, total) = value.to_str().ok()?.split_once('-')?.1.split_once('/')?;
-        Some(last.parse::<u64>().ok()?.saturating_add(1) < total.parse().ok()?)
-    };
-    match name.as_str() {
-        "x-next-page"
-        | "x-next-cursor"
-        | "x-next-token"
-        | "x-continuation-token"
-        | "x-ms-continuation" => !value.is_empty(),
-        "content-range" => ends_early() == Some(true),
-        _ => false,
     }
 }

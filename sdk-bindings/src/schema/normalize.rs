@@ -79,6 +79,7 @@ pub fn normalize(schema: &Value) -> Value {
             }
             ("minimum" | "maximum" | "exclusiveMinimum" | "exclusiveMaximum", Value::Number(_))
             | ("$ref" | "description" | "format" | "pattern", Value::String(_))
+            | ("contentMediaType" | "contentEncoding", Value::String(_))
             | ("uniqueItems", Value::Bool(_))
             | ("const" | "default", _) => (keyword.as_str(), value.clone()),
             _ => continue,

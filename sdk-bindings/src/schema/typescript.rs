@@ -57,6 +57,12 @@ impl Names {
                 .next()
                 .unwrap_or_default()
                 .replace(|c: char| !c.is_ascii(), " ");
+            // A reference to a whole file is named for the file.
+            let last = last.rsplit("~1").next().unwrap_or_default();
+            let mut extensions = [".yaml", ".yml", ".json"].into_iter();
+            let last = extensions
+                .find_map(|extension| last.strip_suffix(extension))
+                .unwrap_or(last);
             let mut base = last.to_upper_camel_case();
             // The declarations use these built-in types, so nothing may hide them.
             if !is_identifier(&base)

@@ -5,23 +5,33 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use reqwest::Method;
+use reqwest::header::{HeaderMap, HeaderName};
+use reqwest::{Request, Response};
 use runcell_runtime::{Host, limits};
+use runcell_sdk::http::{MovedWrite, Redirects};
 use runcell_sdk::{Arguments, Call, Context, Format, Reply, http};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use url::Url;
 
 use crate::app::App;
 use crate::results::parse_arguments;
-use crate::run::encode;
+use crate::run::{CallList, GateHost, Recorder, encode};
 use crate::{Failure, Result};
 
 const MAX_REDIRECTS: usize = 5;
+const OWN_HEADERS: [&str; 5] = [
+    "host",
+    "content-length",
+    "transfer-encoding",
+    "connection",
+    "accept-encoding",
+];
 
 pub struct FunctionHost<'a> {
     app: &'a App,
     context: &'a Arc<Context>,
+    gate: GateHost,
 }
 
 #[derive(Deserialize)]
@@ -41,9 +51,53 @@ fn bound(mut path: Vec<String>) -> Vec<String> {
     path
 }
 
+impl Fetch {
+    fn into_request(self) -> Result<Request> {
+        let method = self
+            .method
+            .parse()
+            .map_err(|error| Failure::invalid_argument("method", error))?;
+        let mut request = Request::new(method, self.url);
+        for (name, value) in self.headers {
+            let header = name.parse::<HeaderName>().ok().zip(value.parse().ok());
+            let (name, value) = header
+                .ok_or_else(|| Failure::invalid_argument("headers", "one is not valid in HTTP."))?;
+            if !OWN_HEADERS.contains(&name.as_str()) {
+                request.headers_mut().append(name, value);
+            }
+        }
+        http::accept_gzip(request.headers_mut());
+        if let Some(body) = self.body {
+            let bytes = BASE64_STANDARD
+                .decode(body)
+                .map_err(|error| Failure::invalid_argument("body", error))?;
+            *request.body_mut() = Some(bytes.into());
+        }
+        Ok(request)
+    }
+}
+
+/// The headers that may go along to another origin.
+fn harmless(headers: &HeaderMap) -> HeaderMap {
+    let is_harmless =
+        |name: &HeaderName| name.as_str().starts_with("accept") || name == "content-type";
+    let kept = headers.iter().filter(|(name, _)| is_harmless(name));
+    kept.map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
 impl<'a> FunctionHost<'a> {
-    pub fn new(app: &'a App, context: &'a Arc<Context>) -> Self {
-        Self { app, context }
+    pub fn new(app: &'a Arc<App>, context: &'a Arc<Context>) -> Self {
+        let recorder = Recorder {
+            app: Arc::clone(app),
+            context: Arc::clone(context),
+            calls: CallList::default(),
+        };
+        Self {
+            app,
+            context,
+            gate: GateHost::new(recorder),
+        }
     }
 
     async fn answer(&self, request: Bytes) -> Result<Reply> {
@@ -65,7 +119,7 @@ impl<'a> FunctionHost<'a> {
             values.remove(0);
         }
         call.path = bound(call.path);
-        self.app.gate.call(self.context, call).await
+        self.gate.pass(call).await
     }
 
     fn is_listed(&self, url: &Url) -> bool {
@@ -88,80 +142,48 @@ impl<'a> FunctionHost<'a> {
         runcell_sdk::http::is_http(url) && self.app.config.functions.fetch_hosts.iter().any(matches)
     }
 
-    async fn fetch(
-        &self,
-        Fetch {
-            mut url,
-            method,
-            mut headers,
-            follow,
-            body,
-        }: Fetch,
-    ) -> Result<Reply> {
-        let mut method: Method = method
-            .parse()
-            .map_err(|error| Failure::invalid_argument("method", error))?;
-        let mut body = body
-            .map(|body| BASE64_STANDARD.decode(body))
-            .transpose()
-            .map_err(|error| Failure::invalid_argument("body", error))?
-            .map(Bytes::from);
-        headers.retain(|(name, _)| {
-            !["host", "content-length", "transfer-encoding", "connection"]
-                .contains(&name.to_lowercase().as_str())
-        });
-        for _ in 0..=MAX_REDIRECTS {
-            if !self.is_listed(&url) {
-                let message = format!(
-                    "fetch may not reach {}. The operator can add it to `fetch_hosts` under [functions].",
-                    url.authority().rsplit('@').next().unwrap_or_default()
-                );
-                return Err(Failure::new("POLICY_DENIED", message));
+    async fn fetch(&self, fetch: Fetch) -> Result<Reply> {
+        let origin = fetch.url.origin();
+        let follows = fetch.follow;
+        let redirects = Redirects {
+            most: MAX_REDIRECTS,
+            moved_write: MovedWrite::BecomesGet,
+            allows: &|_, _| follows,
+        };
+        let send = |mut request: Request| {
+            if request.url().origin() != origin {
+                *request.headers_mut() = harmless(request.headers());
             }
-            let request = headers.iter().fold(
-                http::client(&url)?.request(method.clone(), url.clone()),
-                |request, (name, value)| request.header(name, value),
-            );
-            let request = body
-                .iter()
-                .fold(request, |request, body| request.body(body.clone()));
-            let mut response = request
-                .send()
-                .await
-                .map_err(|error| http::unreachable(&url, error))?;
-            let status = response.status();
-            let moved_to = response
-                .headers()
-                .get("location")
-                .and_then(|to| url.join(to.to_str().ok()?).ok());
-            if let Some(next) = moved_to.filter(|_| follow && status.is_redirection()) {
-                if status == 303 || (status.as_u16() < 303 && method == Method::POST) {
-                    (method, body) = (Method::GET, None);
-                }
-                headers.retain(|(name, _)| {
-                    next.origin() == url.origin()
-                        || name.starts_with("accept")
-                        || name == "content-type"
-                });
-                url = next;
-                continue;
-            }
-            let bytes =
-                http::read(&mut response, self.context.buffer(), limits::ARGUMENT_BYTES).await?;
-            let headers: Vec<Value> = response
-                .headers()
-                .iter()
-                .map(|(name, value)| json!([name.as_str(), value.to_str().unwrap_or_default()]))
-                .collect();
-            let envelope = json!({ "status": status.as_u16(), "headers": headers, "url": url })
-                .as_object()
-                .cloned();
-            return Ok(Reply {
-                envelope,
-                ..Reply::new(Format::Bytes, bytes)
-            });
+            self.send(request)
+        };
+        let mut response = redirects.follow(fetch.into_request()?, send).await?;
+        if follows && http::location(&response).is_some() {
+            return Err(Failure::upstream("fetch was redirected too many times."));
         }
-        Err(Failure::upstream("fetch was redirected too many times."))
+        let bytes =
+            http::read(&mut response, self.context.buffer(), limits::ARGUMENT_BYTES).await?;
+        let headers = response.headers().iter();
+        let headers: Vec<_> = headers
+            .map(|(name, value)| [name.as_str(), value.to_str().unwrap_or_default()])
+            .collect();
+        let envelope = json!({ "status": response.status().as_u16(), "headers": headers, "url": response.url() });
+        Ok(Reply {
+            envelope: Some(crate::object(envelope)),
+            ..Reply::new(Format::Bytes, bytes)
+        })
+    }
+
+    async fn send(&self, request: Request) -> Result<Response> {
+        let url = request.url().clone();
+        if !self.is_listed(&url) {
+            let host = url.authority().rsplit('@').next().unwrap_or_default();
+            let message = format!(
+                "fetch may not reach {host}. The operator can add it to `fetch_hosts` under [functions]."
+            );
+            return Err(Failure::new("POLICY_DENIED", message));
+        }
+        let response = http::client(&url)?.execute(request).await;
+        response.map_err(|error| http::unreachable(&url, error))
     }
 }
 

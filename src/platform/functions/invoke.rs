@@ -30,7 +30,7 @@ const CONNECTION_HEADERS: [&str; 6] = [
 
 /// `ours` are the `x-run402-*` headers that the platform vouches for. The client's own are dropped.
 pub async fn invoke(
-    app: &App,
+    app: &Arc<App>,
     site: &Site,
     name: &str,
     url: String,

@@ -105,7 +105,7 @@ fn is_navigation(head: &Parts) -> bool {
 }
 
 async fn route(
-    app: &App,
+    app: &Arc<App>,
     platform: &Platform,
     site: &Site,
     origin: &str,
@@ -238,7 +238,7 @@ async fn asset(
 }
 
 async fn call(
-    app: &App,
+    app: &Arc<App>,
     site: &Site,
     name: &str,
     origin: &str,

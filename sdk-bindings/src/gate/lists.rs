@@ -1,0 +1,143 @@
+//! The gate's half of `r.paginate`. Each page is a call, and passes the gate like any other.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use url::Url;
+
+use super::{Arguments, Call, Gate, Options};
+use crate::paging::{Description, Position, Timing};
+use crate::{Caller, Effect, Failure, Operation};
+
+/// What `r.paginate` asks for. The cell numbers its lists.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ListStep {
+    /// The first page. `items` is where the list is in it, if the snippet has said.
+    Open {
+        id: u32,
+        items: Option<Vec<String>>,
+    },
+    Next(u32),
+    Close(u32),
+    /// One page of a list that the snippet steps through itself.
+    Page,
+    /// A page that the server has worked out. No cell can ask for this.
+    #[serde(skip)]
+    Found {
+        link: Option<Url>,
+        timing: Timing,
+    },
+}
+
+/// A call that is made again for each page.
+pub struct ListCall {
+    pub path: Vec<String>,
+    /// `{ arguments, query }`, which is what a position is set in.
+    values: Value,
+    options: Options,
+}
+
+impl ListCall {
+    pub fn at(&self, position: Position, timing: Timing) -> Call {
+        let mut values = self.values.clone();
+        let link = match position {
+            Position::Link(link) => Some(link),
+            Position::Values(changes) => {
+                for (path, value) in changes {
+                    set(&mut values, &path, value);
+                }
+                None
+            }
+        };
+        let mut take = |key| {
+            values[key]
+                .as_object_mut()
+                .map(std::mem::take)
+                .unwrap_or_default()
+        };
+        let arguments = take("arguments");
+        let options = Options {
+            query: take("query"),
+            response: false,
+            ..self.options.clone()
+        };
+        Call {
+            arguments: Arguments::Sorted(arguments, Box::new(options)),
+            list: Some(ListStep::Found { link, timing }),
+            ..Call::to(self.path.clone(), Map::new())
+        }
+    }
+}
+
+fn set(mut place: &mut Value, path: &[String], value: Value) {
+    for key in path {
+        if !place.is_object() {
+            *place = Map::new().into();
+        }
+        place = &mut place[key];
+    }
+    *place = value;
+}
+
+impl Gate {
+    /// Prepares the calls of a list. It sends nothing, and decides nothing.
+    pub async fn describe_list(
+        &self,
+        caller: &Caller,
+        call: Call,
+    ) -> Result<(Description, ListCall), Failure> {
+        let operation = self.resolve(caller, &call.path).await?;
+        let project = call.bound_project();
+        let (arguments, mut options) = call.arguments.sort(&operation, project)?;
+        let query = std::mem::take(&mut options.query);
+        let values = Value::from_iter([("arguments", arguments), ("query", query)]);
+        let mut description = Description::new(&operation, &values)?;
+        description.may_fetch_ahead = !self.needs_approval(&operation);
+        let path = operation.segments.clone();
+        Ok((
+            description,
+            ListCall {
+                path,
+                values,
+                options,
+            },
+        ))
+    }
+
+    /// Refuses a link to another operation's path, if that is one which a snippet may not just read.
+    pub(super) async fn check_link(
+        &self,
+        caller: &Caller,
+        operation: &Operation,
+        link: &Url,
+    ) -> Result<(), Failure> {
+        let (listing, _) = self.enter(caller, &operation.segments).await?;
+        let Some(own) = &operation.route else {
+            return Ok(());
+        };
+        let is_restricted = |other: &Operation| {
+            let is_read = self.effect(other) == Effect::Read && self.is_visible(caller, other);
+            !is_read || self.is_secret(other) || self.needs_approval(other)
+        };
+        let own_fit = own.fit(link.path());
+        let fits_better = |other: &Operation| {
+            let route = other
+                .route
+                .as_ref()
+                .filter(|route| route.method == own.method);
+            route.and_then(|route| route.fit(link.path())) > own_fit
+        };
+        let mut others = listing.operations.iter();
+        match others.find(|other| fits_better(other) && is_restricted(other)) {
+            None => Ok(()),
+            Some(other) => {
+                let message = format!(
+                    "The next page is a call of {}, which r.paginate may not make.",
+                    other.path
+                );
+                Err(Failure::new("POLICY_DENIED", message)
+                    .edit("Page the list by its own parameters."))
+            }
+        }
+    }
+}
