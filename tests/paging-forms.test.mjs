@@ -56,6 +56,18 @@ const api = await httpServer(({ path, query, send, body: sent }) => {
     "/open": () => open.slice(at, at + 10),
     "/close": () => (open = open.filter(({ id }) => id !== +query.get("id"))),
     "/stored": () => ({ items: [1], next: query.get("next") }),
+    "/events": () => ({ events: rows(0), total: 35, next_page: "/events/next?seek=10" }),
+    "/events/next": () => ({
+      events: rows(at),
+      total: 35,
+      next_page: at < 30 ? `/events/next?seek=${at + 10}` : null,
+    }),
+    "/tasks": () => {
+      const from = Number(query.get("from") ?? 3);
+      return { results: [{ uid: from }], total: 4, from, next: from > 0 ? from - 1 : null };
+    },
+    "/either": () => ({ hits: rows((page - 1) * 10), page, totalPages: 4 }),
+    "/pending": () => ({ status: "pending" }),
     "/plain": () => ({ items: rows(+query.get("page") * 10) }),
   };
   return routes[path]?.();
@@ -71,6 +83,9 @@ const lists = {
   timed: ["before", "limit"],
   open: ["offset"],
   plain: [],
+  tasks: ["from"],
+  either: ["offset", "page"],
+  pending: [],
 };
 const paths = {
   ...Object.fromEntries(
@@ -86,6 +101,8 @@ const paths = {
       body({ properties: { q: {}, paging: { properties: { offset: { type: "integer" } } } } }),
     ),
   },
+  "/events": { post: operation("events", [], body({})) },
+  "/events/next": { get: operation("moreEvents", numbers("seek")) },
   "/close": { post: operation("close", numbers("id")) },
   "/stored": {
     get: operation("stored", [parameter("next", "query", { enum: ["/keys", "/stored/1"] })]),
@@ -97,8 +114,10 @@ const tools = await mcpServer({
     readTool("byCursor", { cursor: { type: "string" } }),
     readTool("byBlocks", { offset: { type: "integer" } }),
     readTool("byUrl", { page: { type: "integer" } }),
+    readTool("users", { content: {}, structuredContent: {} }),
   ],
-  call: ({ name, arguments: { cursor = "c0", offset = 0, page = 1 } }) => {
+  call: ({ name, arguments: { cursor = "c0", offset = 0, page = 1, ...result } }) => {
+    if (name === "users") return { content: [], ...result };
     if (name === "byBlocks")
       return { content: rows(offset, 10, 31).map((item) => text(JSON.stringify(item))) };
     const from = name === "byUrl" ? (page - 1) * 10 : +cursor.slice(1);
@@ -111,7 +130,7 @@ const tools = await mcpServer({
 });
 const { value, error, run } = await connect([], {
   home: folder({ "a.json": openapi(api.origin, paths) }),
-  config: `[api.a]\nspec = "a.json"\nwrites = true\n[mcp.m]\nurl = "${tools.origin}"\n[policy]\nread = ["a.search"]\ndeny = ["a.hidden"]`,
+  config: `[api.a]\nspec = "a.json"\nwrites = true\n[mcp.m]\nurl = "${tools.origin}"\n[policy]\nread = ["a.search", "a.events"]\ndeny = ["a.hidden"]`,
 });
 const ids = (list) => `(await Array.fromAsync(r.paginate(${list}))).map((item) => item.id)`;
 
@@ -151,7 +170,7 @@ test("a mistake in the explicit form is an error, and no endless loop", async ()
     message: /The page has: found, tags/,
   });
   like(await error(ids("r.a.close, {}, { items: (page) => page, next() {} }")), {
-    message: /only reads.*read = \["a\.close"\]/,
+    message: /takes only reads\.$/,
   });
 });
 
@@ -172,6 +191,45 @@ test("a tool's list is paged as an operation's is", async () => {
   assert.deepEqual(await value(ids("r.m.byCursor")), range(0, 35));
   assert.deepEqual(await value(ids("r.m.byBlocks")), range(0, 31));
   assert.deepEqual(await value(ids("r.m.byUrl")), range(0, 35));
+});
+
+test("a tool's list of one is that item, or an error, and never an array inside it", async () => {
+  const lone = (item) => `r.m.users, ${JSON.stringify({ content: [text(JSON.stringify(item))] })}`;
+  assert.deepEqual(await value(ids(lone({ id: 7 }))), [7]);
+  assert.deepEqual(await value(ids(lone({ id: 7, name: "ann" }))), [7]);
+  for (const item of [
+    { id: 7, items: [{ id: 1 }] },
+    { name: "ann", tags: ["a"] },
+    { id: 7, tags: [] },
+  ]) {
+    like(await error(ids(lone(item))), { message: /may be a list's only item/ });
+  }
+  assert.deepEqual(await value(ids(lone({ id: 7, users: [{ id: 1 }] }))), [1]);
+});
+
+test("a tool's JSON is paged where it comes as text under `result`", async () => {
+  const structuredContent = { result: JSON.stringify(rows(0, 3)) };
+  assert.deepEqual(
+    await value(ids(`r.m.users, ${JSON.stringify({ structuredContent })}`)),
+    [0, 1, 2],
+  );
+});
+
+test("a reply that shows no sign of a list is no empty list", async () => {
+  like(await error(ids("r.a.pending")), { message: /returned no list/ });
+});
+
+test("a POST's later pages may be a GET of their own", async () => {
+  assert.deepEqual(await value(ids("r.a.events, { body: { kind: 'x' } }")), range(0, 35));
+  like(api.requests.at(-1), { method: "GET", body: "" });
+});
+
+test("a `next` that counts down is an id, and the reply picks between offset and page", async () => {
+  assert.deepEqual(
+    await value("(await Array.fromAsync(r.paginate(r.a.tasks))).map((task) => task.uid)"),
+    [3, 2, 1, 0],
+  );
+  assert.deepEqual(await value(ids("r.a.either")), range(0, 35));
 });
 
 test("with a total it fetches up to eight pages at once, each once, and gives them in order", async () => {

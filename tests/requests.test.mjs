@@ -31,6 +31,20 @@ const document = openapi(
     ...secured("open", []),
     "/newer": { servers: [{ url: `${api.origin}/v2` }], get: operation("newer") },
     "/files": { post: operation("upload", [], { servers: [{ url: uploads.origin }] }) },
+    "/django": {
+      post: operation(
+        "django",
+        [],
+        offering(
+          Object.fromEntries(
+            ["application/x-www-form-urlencoded", "multipart/form-data"].map((type) => [
+              type,
+              { schema: { properties: { scan: { type: "string", format: "uri" } } } },
+            ]),
+          ),
+        ),
+      ),
+    },
     "/any": {
       put: operation(
         "any",
@@ -187,6 +201,13 @@ test("the media type is the one that fits the body", async () => {
     headers: { "content-type": /merge-patch/ },
   });
   like(await sent("r.old.patch({ body: [] })"), { headers: { "content-type": /json-patch/ } });
+});
+
+test("bytes go as a file where the document describes the field as the file's URL", async () => {
+  like((await parts(`r.a.django({ body: { scan: ${PNG} } })`)).get("scan"), { size: 8 });
+  const named = await parts(`r.a.django({ body: { scan: { filename: "a.png", data: ${PNG} } } })`);
+  like(named.get("scan"), { name: "a.png" });
+  like(await sent("r.a.django({ body: { scan: 'a:b' } })"), { body: "scan=a%3Ab" });
 });
 
 test("a form's fields are written as their encodings say", async () => {

@@ -22,6 +22,9 @@ const MANNERS: &str = "bulk batch mass force hard soft permanently immediately c
     irreversibly recursively this will post put patch api endpoint operation method";
 /// Verbs that take the loss back, or only look at it: `undoDelete`, `previewPurge`.
 const HARMLESS: &str = "undo restore recover preview estimate validate check count list search";
+/// Verbs that change something when they lead.
+const CHANGES: &str = "create add insert update upsert edit modify set send upload start stop cancel \
+    pause resume submit publish assign approve register schedule write save move rename close";
 /// "Delete" in other languages. Chinese and Japanese have no spaces to find a word by.
 const ELSEWHERE: [&str; 12] = [
     "删除", "刪除", "清空", "销毁", "削除", "消去", "삭제", "löschen", "löscht", "supprime",
@@ -37,6 +40,14 @@ pub fn sounds_destructive(names: &[&str], summary: &str, claimed: Effect) -> boo
         .iter()
         .chain([&summary])
         .any(|text| says_so(text, claimed))
+}
+
+/// Whether an operation's name says that it changes something.
+pub fn sounds_like_write(name: &str) -> bool {
+    let snake = name.to_snake_case();
+    let mut words = snake.split('_');
+    let verb = words.find(|word| !has(MANNERS, word)).unwrap_or_default();
+    is_verb(CHANGES, verb)
 }
 
 fn says_so(text: &str, claimed: Effect) -> bool {

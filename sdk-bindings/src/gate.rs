@@ -156,7 +156,13 @@ impl Gate {
         if operation.secrecy == Secrecy::Takes {
             context.mark_secret();
         }
-        self.admit(caller, operation, self.weakest_effect(operation))?;
+        let weakest = self.weakest_effect(operation);
+        // Allowing writes would not help.
+        if call.list.is_some() && weakest != Effect::Read {
+            self.admit(caller, operation, Effect::Read)?;
+            return Err(lists::not_a_read(operation));
+        }
+        self.admit(caller, operation, weakest)?;
 
         let is_function = caller.channel == Channel::Function;
         let project = call.bound_project().or(is_function.then_some(Value::Null));
@@ -222,12 +228,7 @@ impl Gate {
                 return Err(Failure::invalid_argument(field, problem));
             }
             if call.list.is_some() {
-                let problem = format!(
-                    "r.paginate repeats a call, so it takes only reads. If this one only reads, \
-                     the user can say so under [policy]: read = [{}]",
-                    Value::from(path.as_str())
-                );
-                return Err(Failure::invalid_argument("operation", problem));
+                return Err(lists::not_a_read(operation));
             }
         }
         // A dry run changes nothing, so there is nothing to approve.
@@ -240,9 +241,10 @@ impl Gate {
             Some(ListStep::Found { link, timing }) => (link, timing),
             _ => (None, Timing::InTurn),
         };
-        if let Some(link) = &link {
-            self.check_link(caller, operation, link).await?;
-        }
+        let link = match link {
+            Some(url) => Some(self.check_link(caller, operation, url).await?),
+            None => None,
+        };
         if !is_read {
             context.count_write(&operation.segments[0]);
         }

@@ -49,14 +49,20 @@ impl Default for Options {
     }
 }
 
+/// A later page, to fetch in place of the URL that the arguments make.
+pub struct Link {
+    pub url: url::Url,
+    /// It leads to a GET of its own, which takes none of the first page's body.
+    pub is_get: bool,
+}
+
 /// A call that has passed the gate.
 pub struct Request {
     pub arguments: Map<String, Value>,
     pub options: Options,
     /// Whether the effect of this call is to read, so that it may be sent again.
     pub repeatable: bool,
-    /// A later page, to fetch in place of the URL that the arguments make.
-    pub link: Option<url::Url>,
+    pub link: Option<Link>,
     pub timing: Timing,
 }
 
@@ -116,6 +122,23 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// How the user can mark this write as a read, unless it plainly is none.
+    pub(crate) fn read_line_advice(&self) -> Option<String> {
+        let is_post = self
+            .route
+            .as_ref()
+            .is_none_or(|route| route.method == "POST");
+        let says_it_writes =
+            self.sounds_destructive || crate::effect::sounds_like_write(self.segments.last()?);
+        if !is_post || says_it_writes || self.is_built_in() {
+            return None;
+        }
+        let line = Value::from(globset::escape(&self.path));
+        Some(format!(
+            " If it only reads, the user can say so in runcell.toml: [policy] read = [{line}]"
+        ))
+    }
+
     /// The listing that takes the operation gives it its path.
     pub(crate) fn new(original: String, effect: Effect, handler: impl Handler + 'static) -> Self {
         Self {

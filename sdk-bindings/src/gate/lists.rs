@@ -1,10 +1,14 @@
 //! The gate's half of `r.paginate`. Each page is a call, and passes the gate like any other.
 
+use std::sync::Arc;
+
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use url::Url;
 
 use super::{Arguments, Call, Gate, Options};
+use crate::operation::Link;
 use crate::paging::{Description, Position, Timing};
 use crate::{Caller, Effect, Failure, Operation};
 
@@ -42,6 +46,10 @@ impl ListCall {
         let mut values = self.values.clone();
         let link = match position {
             Position::Link(link) => Some(link),
+            Position::Id(path, id) => {
+                set(&mut values, &path, id);
+                None
+            }
             Position::Values(changes) => {
                 for (path, value) in changes {
                     set(&mut values, &path, value);
@@ -109,35 +117,46 @@ impl Gate {
         &self,
         caller: &Caller,
         operation: &Operation,
-        link: &Url,
-    ) -> Result<(), Failure> {
+        url: Url,
+    ) -> Result<Link, Failure> {
         let (listing, _) = self.enter(caller, &operation.segments).await?;
         let Some(own) = &operation.route else {
-            return Ok(());
+            return Ok(Link { url, is_get: false });
         };
+        let own_fit = own.fit(url.path());
+        let fitting_better = |method: &Method| {
+            let fits_better = |other: &&Arc<Operation>| {
+                let route = other.route.as_ref().filter(|route| route.method == method);
+                route.and_then(|route| route.fit(url.path())) > own_fit
+            };
+            Vec::from_iter(listing.operations.iter().filter(fits_better))
+        };
+        let mut others = fitting_better(&own.method);
+        let mut is_get = false;
+        if others.is_empty() && own_fit.is_none() {
+            others = fitting_better(&Method::GET);
+            is_get = !others.is_empty();
+        }
         let is_restricted = |other: &Operation| {
             let is_read = self.effect(other) == Effect::Read && self.is_visible(caller, other);
             !is_read || self.is_secret(other) || self.needs_approval(other)
         };
-        let own_fit = own.fit(link.path());
-        let fits_better = |other: &Operation| {
-            let route = other
-                .route
-                .as_ref()
-                .filter(|route| route.method == own.method);
-            route.and_then(|route| route.fit(link.path())) > own_fit
-        };
-        let mut others = listing.operations.iter();
-        match others.find(|other| fits_better(other) && is_restricted(other)) {
-            None => Ok(()),
-            Some(other) => {
-                let message = format!(
-                    "The next page is a call of {}, which r.paginate may not make.",
-                    other.path
-                );
-                Err(Failure::new("POLICY_DENIED", message)
-                    .edit("Page the list by its own parameters."))
-            }
+        if let Some(other) = others.into_iter().find(|other| is_restricted(other)) {
+            let message = format!(
+                "The next page is a call of {}, which r.paginate may not make.",
+                other.path
+            );
+            return Err(
+                Failure::new("POLICY_DENIED", message).edit("Page the list by its own parameters.")
+            );
         }
+        Ok(Link { url, is_get })
     }
+}
+
+/// The refusal of `r.paginate` on a write.
+pub(super) fn not_a_read(operation: &Operation) -> Failure {
+    let mut problem = "r.paginate repeats a call, so it takes only reads.".to_owned();
+    problem += &operation.read_line_advice().unwrap_or_default();
+    Failure::invalid_argument("operation", problem)
 }

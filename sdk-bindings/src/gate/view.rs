@@ -38,16 +38,7 @@ impl View<'_> {
             "The best match, `{path}`, is hidden as a write. {}.",
             self.remedy("it")
         );
-        let is_post = operation
-            .route
-            .as_ref()
-            .is_none_or(|route| route.method == "POST");
-        if is_post && !operation.is_built_in() && !operation.sounds_destructive {
-            let line = serde_json::Value::from(globset::escape(path));
-            note += &format!(
-                " If it only reads, the user can say so in runcell.toml: [policy] read = [{line}]"
-            );
-        }
+        note += &operation.read_line_advice().unwrap_or_default();
         Some(note)
     }
 

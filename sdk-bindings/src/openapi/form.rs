@@ -14,6 +14,17 @@ use crate::schema::{self, Definitions};
 const MAX_FORM_BYTES: usize = 32 << 20;
 const OCTETS: &str = "application/octet-stream";
 
+/// Words in the name of a field of text that may take a file, whatever its schema says.
+const FILE_WORDS: [&str; 7] = [
+    "file",
+    "image",
+    "photo",
+    "avatar",
+    "attachment",
+    "upload",
+    "document",
+];
+
 pub struct Fields {
     encodings: Value,
     is_swagger: bool,
@@ -70,8 +81,19 @@ impl Fields {
         let is_plain = |property: &Value| {
             property["format"] == "binary" || property["items"]["format"] == "binary"
         };
-        if self.files.keys().all(|name| is_plain(&properties[name])) {
+        let may_be_files: Vec<String> = properties
+            .iter()
+            .filter(|(name, property)| {
+                !self.files.contains_key(*name) && may_be_file(name, property)
+            })
+            .map(|(name, _)| name.clone())
+            .collect();
+        if may_be_files.is_empty() && self.files.keys().all(|name| is_plain(&properties[name])) {
             return schema;
+        }
+        for name in &may_be_files {
+            let text = properties[name].take();
+            properties[name] = json!({ "anyOf": [text, { "format": "binary" }] });
         }
         for (name, files) in &self.files {
             let mut file = json!({ "format": "binary" });
@@ -206,6 +228,15 @@ impl Fields {
         part.mime_str(media_type)
             .map_err(|_| Failure::invalid_argument(&format!("body.{name}"), problem))
     }
+}
+
+/// Django describes a file field by what it gives back, which is a URL.
+fn may_be_file(name: &str, property: &Value) -> bool {
+    let is_named_so = FILE_WORDS
+        .iter()
+        .any(|word| name.to_lowercase().ends_with(word));
+    let is_unencoded = property["format"].is_null() && property["contentEncoding"].is_null();
+    property["type"] == "string" && (property["format"] == "uri" || (is_named_so && is_unencoded))
 }
 
 /// The one of the `offered` types, such as `image/png, image/jpeg` or `image/*`, that `data` is.

@@ -10,6 +10,7 @@ use super::overrides;
 use super::parameters::{Location, Style, check_size, names_in_query};
 use super::plan::{Parameter, Plan};
 use super::service::Service;
+use crate::operation::Link;
 use crate::{Failure, Options, Route, http, schema};
 
 const MAX_PARAMETER_BYTES: usize = 1 << 20;
@@ -43,12 +44,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// `link` is a later page, to fetch in place of the URL that the arguments make.
     pub async fn finish(
         mut self,
         mut arguments: Map<String, Value>,
         options: &Options,
-        link: Option<Url>,
+        link: Option<Link>,
     ) -> Result<reqwest::Request, Failure> {
         for (key, parameter) in &self.plan.parameters {
             match arguments.swap_remove(key) {
@@ -67,7 +67,11 @@ impl<'a> Draft<'a> {
         for (name, value) in &options.query {
             self.add_undeclared(name, value.clone())?;
         }
-        let body = self.encode_body(body, options).await?;
+        let is_get = link.as_ref().is_some_and(|link| link.is_get);
+        let (method, body) = match is_get {
+            true => (Method::GET, None),
+            false => (self.method.clone(), self.encode_body(body, options).await?),
+        };
         if !self.cookies.is_empty() {
             self.headers.extend(
                 self.cookies
@@ -81,10 +85,10 @@ impl<'a> Draft<'a> {
 
         let own_url = self.url()?;
         let url = match link {
-            Some(link) => self.checked_link(link, &own_url)?,
+            Some(link) => self.checked_link(link.url, &own_url)?,
             None => own_url,
         };
-        let mut request = reqwest::Request::new(self.method.clone(), url);
+        let mut request = reqwest::Request::new(method, url);
         *request.headers_mut() = self.headers;
         *request.body_mut() = body.map(Into::into);
         Ok(request)

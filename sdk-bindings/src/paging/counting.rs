@@ -15,10 +15,14 @@ pub async fn count(list: &mut List, first: &Arc<Page>) -> Result<bool, Halt> {
         counts && (slot.given.is_none() || slot.given_number().is_some())
     };
     let mut slots: Vec<Slot> = list.slots.iter().filter(is_count).cloned().collect();
+    // A service that takes both an offset and a page says which one it went by.
+    let is_by_page = first.number(Says::Page).is_some() && first.number(Says::Offset).is_none();
     slots.sort_by_key(|slot| {
+        let is_unused = is_by_page && slot.takes != Some(Takes::Page);
         (
             slot.takes == Some(Takes::Start),
             slot.given.is_none(),
+            is_unused,
             slot.takes,
         )
     });

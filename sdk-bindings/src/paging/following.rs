@@ -7,12 +7,12 @@ use serde_json::Value;
 use url::Url;
 
 use super::fields::Field;
-use super::link;
 use super::list::{Halt, List};
 use super::names::{self, Name, Says, Takes};
 use super::page::{Page, is_sentinel};
 use super::position::Position;
 use super::slots::{Slot, Slots};
+use super::{items, link};
 
 /// How many leads are tried. A document may declare a token twice, where only one is read.
 const MOST_LEADS: usize = 3;
@@ -26,6 +26,8 @@ pub enum Lead {
     Query(Vec<String>, Slot),
     /// Fields whose values go into parameters.
     Tokens(Vec<(Vec<String>, Slot)>),
+    /// A field with the id of the item that the next page starts at.
+    FirstId(Vec<String>, Slot),
 }
 
 impl Lead {
@@ -47,6 +49,11 @@ impl Lead {
         });
         let leads = link
             .chain(by_name(&tokens, slots))
+            .chain(
+                tokens
+                    .iter()
+                    .filter_map(|field| by_first_id(field, page, slots)),
+            )
             .chain(tokens.iter().flat_map(|field| by_kind(field, slots)))
             .chain(in_query)
             .chain(page.fields.iter().filter_map(|field| by_echo(field, slots)));
@@ -76,6 +83,10 @@ impl Lead {
                     pairs.find(|(key, _)| Name::of(&[key]).plain() == slot.name.plain())?;
                 slot.at(&Value::from(value))
             }
+            Self::FirstId(path, slot) => {
+                let (path, id) = slot.fitted(&field(path)?.value)?;
+                Some(Position::Id(path, id))
+            }
             Self::Tokens(tokens) => {
                 let values = tokens
                     .iter()
@@ -88,7 +99,7 @@ impl Lead {
 
     fn field<'a>(&self, page: &'a Page) -> Option<&'a Field> {
         match self {
-            Self::Link(path) | Self::Query(path, _) => page.field(path),
+            Self::Link(path) | Self::Query(path, _) | Self::FirstId(path, _) => page.field(path),
             Self::Tokens(tokens) => {
                 let mut fields = tokens.iter().filter_map(|(path, _)| page.field(path));
                 fields.find(|field| field.is_set())
@@ -126,6 +137,19 @@ fn by_name(fields: &[&Field], slots: &Slots) -> Option<Lead> {
             .map(|count| Lead::Tokens(vec![count]));
     }
     Some(Lead::Tokens(tokens))
+}
+
+/// Meilisearch echoes `from`, which is the first item's id, and `next` is another such id.
+fn by_first_id(field: &Field, page: &Page, slots: &Slots) -> Option<Lead> {
+    let id = items::id(page.item(0)?)?;
+    let is_echoed = |slot: &&Slot| {
+        let mut echoes = page.saying(Says::Offset);
+        echoes.any(|echo| echo.name.plain() == slot.name.plain() && echo.value == id)
+    };
+    let slot = slots.taking(Takes::Start).find(is_echoed)?;
+    // It runs backwards, which no count does.
+    let is_id = field.name.plain() == "next" && field.number()? < id.as_u64()?;
+    is_id.then(|| Lead::FirstId(field.path.clone(), slot.clone()))
 }
 
 /// `next_offset` goes into `skip`, and `endCursor` into `after`.

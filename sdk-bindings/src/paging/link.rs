@@ -7,6 +7,9 @@ use url::Url;
 
 const QUOTED: &str = r#""(?:[^"\\]|\\.)*""#;
 
+/// Steps under a list's path where some services serve its later pages.
+const ONWARD_STEPS: [&str; 5] = ["next", "continue", "more", "page", "scroll"];
+
 /// Each relation in a `Link` header, in lower case, with its target.
 ///
 /// The crates for this grammar refuse a whole header for what servers really send, such as
@@ -83,6 +86,7 @@ pub fn is_near(page: &Url, link: &Url) -> bool {
     let is_plain = |step: &String| !step.contains(['%', ';', '\\']);
     let stays = match &other[shared..] {
         [] => own.len() - shared <= 1,
+        [word] if own.len() == shared && ONWARD_STEPS.contains(&word.as_str()) => true,
         [step] => is_plain(step) && has_digit(step) && own.len() - shared <= 1,
         [word, step] => word == "page" && is_plain(step) && own.len() == shared,
         _ => false,

@@ -228,11 +228,17 @@ impl List {
         reply: Result<Reply, Failure>,
     ) -> Result<Arc<Page>, Failure> {
         let reply = reply?;
-        let is_declared = !self.slots.declared_lists.is_empty() && self.pages == 0;
+        let is_declared = !self.slots.declared_lists.is_empty();
+        let is_echo = |field: &Field| self.slots.iter().any(|slot| slot.name == field.name);
+        let belongs = |field: &Field| match self.pages {
+            0 => is_declared || is_echo(field),
+            _ => self.seen_fields.contains(&field.path),
+        };
         let expected = Expected {
             operation: &format!("{} {}", self.name, self.route),
             list: self.path.as_deref(),
-            belongs: &|field| is_declared || self.seen_fields.contains(&field.path),
+            belongs: &belongs,
+            is_declared,
         };
         let name = &self.name;
         Page::read(position, reply.clone(), &expected)
@@ -247,7 +253,10 @@ impl List {
                             names.join(", ")
                         )
                     }
-                    Unreadable::Error => "returned an error in place of a page.".to_owned(),
+                    Unreadable::ItemOrPage(key) => format!(
+ "returned an object that may be a list's only item, or a page of `{key}`. {EXPLICIT_FORM}"
+ ),
+ Unreadable::Error => "returned an error in place of a page.".to_owned(),
                 };
                 let body = serde_json::from_str(&start).unwrap_or(Value::from(start));
                 Failure::new("UPSTREAM_ERROR", format!("{name} {problem}")).with("body", body)

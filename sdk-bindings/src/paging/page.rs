@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use serde::Deserialize;
 use url::Url;
 
 use super::fields::{Array, Field, Parts};
@@ -25,6 +26,8 @@ pub struct Page {
 pub enum Unreadable {
     NoList,
     SeveralLists(Vec<String>),
+    /// A tool's reply that may be a list of one item, which has this array inside it.
+    ItemOrPage(String),
     Error,
 }
 
@@ -36,6 +39,8 @@ pub struct Expected<'a> {
     pub list: Option<&'a [String]>,
     /// Whether a field is one that a page may have when it leaves its empty list out.
     pub belongs: &'a dyn Fn(&Field) -> bool,
+    /// Whether the schema of the reply has a list.
+    pub is_declared: bool,
 }
 
 impl Page {
@@ -44,12 +49,15 @@ impl Page {
         mut reply: Reply,
         expected: &Expected<'_>,
     ) -> Result<Self, Unreadable> {
-        // A tool that sends a block for each item sends a list of one as a lone object.
-        let is_bare_list = expected.list.is_some_and(<[_]>::is_empty);
-        if is_bare_list && reply.head.is_none() && reply.body.starts_with(b"{") {
-            reply.body = [b"[", &*reply.body, b"]"].concat().into();
+        let is_from_tool = reply.head.is_none();
+        if is_from_tool {
+            unwrap_text(&mut reply);
         }
         let mut parts = parts_of(&reply).ok_or(Unreadable::NoList)?;
+        if is_from_tool && reply.body.starts_with(b"{") && is_lone_item(&parts, expected)? {
+            reply.body = [b"[", &*reply.body, b"]"].concat().into();
+            parts = parts_of(&reply).ok_or(Unreadable::NoList)?;
+        }
         let (list, items) = match take_list(&mut parts, expected)? {
             Some(array) => (Some(array.path), array.items),
             None => (None, Vec::new()),
@@ -129,6 +137,22 @@ impl Page {
         is(Says::Cut, true) || is(Says::Done, false) || has_next
     }
 
+    /// Whether the page says where it is, and that is before the end of its total.
+    fn is_short_of_total(&self) -> bool {
+        let length = self.len() as u64;
+        let by_offset = self
+            .number(Says::Offset)
+            .map(|offset| offset.saturating_add(length));
+        let by_page = self
+            .number(Says::Page)
+            .map(|page| page.max(1).saturating_mul(length));
+        let total = self.number(Says::Total).or(self.number(Says::Count));
+        match (self.number(Says::Page), self.page_count()) {
+            (Some(page), Some(count)) => page.max(1) < count,
+            _ => length > 0 && by_offset.or(by_page).is_some_and(|end| Some(end) < total),
+        }
+    }
+
     /// The number of pages, or of the last one, which is one less where they count from 0.
     pub fn page_count(&self) -> Option<u64> {
         let from_link = |field: &Field| {
@@ -162,6 +186,47 @@ fn parts_of(reply: &Reply) -> Option<Parts> {
     Some(parts)
 }
 
+/// Python's SDK sends what a tool returns as text under `result`, though the text may be JSON.
+fn unwrap_text(reply: &mut Reply) {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Wrapped {
+        result: String,
+    }
+    if let Ok(Wrapped { result }) = serde_json::from_slice(&reply.body) {
+        reply.body = result.into();
+    }
+}
+
+/// Whether a tool's object is an item and not a page. A tool that sends a block for each item
+/// sends a list of one as a lone object.
+fn is_lone_item(parts: &Parts, expected: &Expected<'_>) -> Result<bool, Unreadable> {
+    if let Some(list) = expected.list {
+        return Ok(list.is_empty());
+    }
+    let is_about_paging = |field: &Field| field.says.is_some_and(|says| says != Says::Nothing);
+    if expected.is_declared || parts.fields.iter().any(is_about_paging) || reports_error(parts) {
+        return Ok(false);
+    }
+    let mut own_fields = parts.fields.iter().filter(|field| field.path.len() == 1);
+    let is_id = |field: &Field| names::ID_FIELDS.contains(&field.path[0].as_str());
+    let has_id = own_fields.clone().any(is_id);
+    if parts.arrays.is_empty() {
+        return Ok(has_id);
+    }
+    let list = items::choose(parts, expected.operation).ok().flatten();
+    let key = list.as_ref().unwrap_or(&parts.arrays[0].path).last();
+    let key = key.map_or("", String::as_str);
+    let is_named = names::plain(expected.operation).contains(&names::plain(key));
+    let is_counted = parts.fields.iter().any(|field| field.name.counts(key));
+    let has_data = own_fields.any(|field| field.says.is_none() && !(expected.belongs)(field));
+    let could_be_item = has_id || (has_data && !names::is_usual_list(key));
+    if could_be_item && !is_named && !is_counted {
+        return Err(Unreadable::ItemOrPage(key.to_owned()));
+    }
+    Ok(false)
+}
+
 /// The list, or `None` for a page that leaves its empty list out.
 fn take_list(parts: &mut Parts, expected: &Expected<'_>) -> Result<Option<Array>, Unreadable> {
     let path = match expected.list {
@@ -182,13 +247,24 @@ fn take_list(parts: &mut Parts, expected: &Expected<'_>) -> Result<Option<Array>
         !is_null_list && field.says.is_none() && !(expected.belongs)(field)
     };
     let is_something_else = match parts.arrays.as_slice() {
-        [] => parts.fields.iter().any(is_strange),
+        [] => parts.fields.iter().any(is_strange) || is_mute(parts, expected),
         arrays => arrays.iter().any(|array| !array.items.is_empty()),
     };
     if is_something_else {
         return Err(Unreadable::NoList);
     }
     Ok(None)
+}
+
+/// Whether a reply has fields, and none that shows it to be a page: `{ "status": "pending" }`.
+fn is_mute(parts: &Parts, expected: &Expected<'_>) -> bool {
+    let is_of_page = |field: &Field| field.says != Some(Says::Nothing) || (expected.belongs)(field);
+    let mut fields = parts
+        .fields
+        .iter()
+        .filter(|field| !field.is_header)
+        .peekable();
+    expected.list.is_none() && fields.peek().is_some() && !fields.any(is_of_page)
 }
 
 /// Slack, GraphQL and others report a failure with the status 200.
@@ -213,7 +289,32 @@ pub fn says_more(reply: &Reply) -> bool {
         operation: "",
         list: None,
         belongs: &|_| true,
+        is_declared: true,
     };
     let page = Page::read(Position::FIRST, reply.clone(), &expected);
-    page.is_ok_and(|page| page.states_more().unwrap_or_else(|| page.hints_at_more()))
+    let suggests_more = |page: &Page| page.hints_at_more() || page.is_short_of_total();
+    page.is_ok_and(|page| page.states_more().unwrap_or_else(|| suggests_more(&page)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_page_that_is_short_of_its_total_says_that_there_is_more() {
+        let cases = [
+            (r#"{"items":[1],"total":3,"page":1,"pages":3}"#, true),
+            (r#"{"items":[1],"total":3,"page":3,"pages":3}"#, false),
+            (r#"{"items":[1,2],"total":5,"offset":2}"#, true),
+            (r#"{"items":[1],"total":5,"offset":4}"#, false),
+            (r#"{"items":[1,2],"total":2}"#, false),
+        ];
+        for (body, has_more) in cases {
+            assert_eq!(
+                says_more(&Reply::new(Format::Json, body)),
+                has_more,
+                "{body}"
+            );
+        }
+    }
 }

@@ -9,6 +9,8 @@ use super::names::{Name, Takes};
 pub enum Position {
     /// Values to set, each at a path into `{ arguments, query }`. The first page has none.
     Values(Vec<(Vec<String>, Value)>),
+    /// An item's id at such a path. It may look like a count.
+    Id(Vec<String>, Value),
     /// A URL to fetch in place of the one that the arguments make.
     Link(Url),
 }
@@ -30,6 +32,7 @@ impl Position {
                 [(path, value)] => unit_of(&Name::of(path)).zip(whole_number(value)),
                 _ => None,
             },
+            Self::Id(..) => None,
             Self::Link(url) => counter_in(url).map(|(_, unit, count)| (unit, count)),
         }
     }
@@ -45,6 +48,7 @@ impl Position {
                 };
                 Some(Self::Values(vec![(path.clone(), new)]))
             }
+            Self::Id(..) => None,
             // The query is edited as text, so that it equals the link that the source will give.
             Self::Link(url) => {
                 let (index, ..) = counter_in(url)?;

@@ -173,6 +173,7 @@ impl Service {
         let (name, _) = self.parameter();
         let given = match position {
             Position::Link(url) => url.query_pairs().map(|(_, value)| value.into()).next(),
+            Position::Id(_, id) => Some(id.clone()),
             Position::Values(values) => values
                 .iter()
                 .find(|(path, _)| path[1] == name)
