@@ -12,7 +12,6 @@ use runcell_sdk::{Call, Caller, Catalog, Channel, Context, Gate, Redactor, Reply
 use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::audit::AuditLog;
 use crate::config::Config;
 use crate::gateway::{self, Gateway};
 use crate::platform::store::Store;
@@ -130,17 +129,17 @@ impl App {
         };
         let mut catalog = Catalog::new(built_in.collect(), Arc::new(shared));
         for (name, api) in &config.api {
-            catalog.add_api(name, api.clone())?;
+            runcell_sdk::sources::add_api(&mut catalog, name, api)?;
         }
         for (name, server) in &config.mcp {
-            catalog.add_mcp(name, server.clone())?;
+            runcell_sdk::sources::add_mcp(&mut catalog, name, server)?;
         }
-        let audit = Arc::new(AuditLog::new(&home));
+
         let app = Arc::new(Self {
             gate: Gate::new(
                 catalog,
                 &config.policy,
-                Box::new(move |caller, path, outcome| audit.record(caller, path, outcome)),
+                crate::authority::Authority::new(&home),
             )?,
             function_cells: Cells::new(launch, limits.concurrent_functions.get(), spares),
             paused_runs: Arc::new(Semaphore::new(config.approvals.paused_runs.get())),
@@ -204,7 +203,7 @@ impl App {
             channel,
         );
         Arc::new(Caller {
-            project: self.project.clone(),
+            scope: self.project.clone(),
             named_org: self.org.clone(),
             ..caller
         })
@@ -213,7 +212,10 @@ impl App {
     /// The wallet that `caller` acts as.
     pub fn wallet(&self, caller: &Caller) -> Option<WalletName> {
         match &caller.authenticator {
-            Some(("wallet", address)) => Some(WalletName {
+            Some(runcell_sdk::Authenticator {
+                proof: runcell_sdk::Proof::Wallet,
+                id: address,
+            }) => Some(WalletName {
                 local_label: "remote".to_owned(),
                 address: address.clone(),
             }),
@@ -239,13 +241,8 @@ impl App {
         })
     }
 
-    /// Calls through the gate, within the context's deadline.
     pub async fn call(&self, context: &Arc<Context>, call: Call) -> Result<Reply> {
-        tokio::select! {
-            biased;
-            result = self.gate.call(context, call) => result,
-            () = context.expired() => Err(Failure::new("OUTCOME_UNKNOWN", "The call had no answer by its deadline.").retry("Check first whether it took effect.")),
-        }
+        self.gate.call(context, call).await
     }
 
     /// Arguments that are null are left out.

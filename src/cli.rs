@@ -206,7 +206,8 @@ impl Global {
                 "Add the source to the server's config, or use --gateway to run snippets here.",
             ));
         }
-        let (home, redactor) = (home::open()?, Redactor::default());
+        let home = home::open()?;
+        let redactor = Redactor::default();
         let mut config = Config::load(self.config.as_deref(), &home, &redactor)?;
         let mut names = std::collections::HashSet::new();
         if let Some((name, _)) = self
@@ -228,7 +229,7 @@ impl Global {
         let writes = match (self.read_only, self.allow_writes) {
             (true, _) => Writes::None,
             (_, true) => Writes::All,
-            _ => Writes::Platform,
+            _ => Writes::BuiltIn,
         };
         config.server.database = self
             .database

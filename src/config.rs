@@ -262,7 +262,9 @@ impl Config {
                 .ok_or_else(|| invalid("a quote is not closed".into()))?
                 .into_iter();
             (server.url, server.headers) = Default::default();
-            (server.command, server.args, server.cwd) = (words.next(), words.collect(), None);
+            server.command = words.next();
+            server.args = words.collect();
+            server.cwd = None;
         }
         Ok(())
     }
@@ -300,10 +302,12 @@ fn expand(
     let offset = value.span().start;
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            let (mut expanded, mut rest) = (String::new(), &**text);
+            let mut expanded = String::new();
+            let mut rest = &**text;
             while let Some((before, after)) = rest.split_once("${") {
                 if let Some(before) = before.strip_suffix('$') {
-                    (expanded, rest) = (expanded + before + "${", after);
+                    expanded = expanded + before + "${";
+                    rest = after;
                     continue;
                 }
                 let (name, after) = after
@@ -321,7 +325,8 @@ fn expand(
                 if is_credential {
                     redactor.add(&found);
                 }
-                (expanded, rest) = (expanded + before + &found, after);
+                expanded = expanded + before + &found;
+                rest = after;
             }
             *text = (expanded + rest).into();
         }

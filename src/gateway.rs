@@ -7,8 +7,9 @@ pub mod login;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+pub use forward::forwarded;
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
-use runcell_sdk::{Caller, Channel, Context, NextAction, Reply, Writes, http, text};
+use runcell_sdk::{Caller, Channel, Code, Context, NextAction, Reply, Writes, http, text};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -20,7 +21,6 @@ use crate::wallet::{self, Wallet};
 use crate::wire::routes::Route;
 use crate::wire::{AGENT_HEADER, FAILURE_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER};
 use crate::{Failure, Result};
-pub use forward::forwarded;
 
 const REPLY_BYTES: usize = 128 << 20;
 
@@ -209,7 +209,7 @@ impl Gateway {
         let is_refused = self.token.is_none()
             && outcome
                 .as_ref()
-                .is_err_and(|failure| failure.code == "NOT_SIGNED_IN");
+                .is_err_and(|failure| failure.code == Code::NotSignedIn);
         match project {
             Some(id) if is_refused && self.known()?.keys.contains_key(id) => {
                 self.remember(|known| drop(known.keys.remove(id)))?;
@@ -315,7 +315,7 @@ impl Gateway {
             self.aim(&mut ours.next_actions);
             return if status == StatusCode::UNAUTHORIZED {
                 Failure {
-                    code: "NOT_SIGNED_IN".to_owned(),
+                    code: Code::NotSignedIn,
                     ..ours
                 }
             } else {
@@ -332,7 +332,7 @@ impl Gateway {
                 "{} does not have this operation. Run402 has no dry runs of it and no read-only SQL.",
                 self.url
             );
-            return Failure::new("UNSUPPORTED_FEATURE", message)
+            return Failure::new(Code::UnsupportedFeature, message)
                 .edit("Use another operation, or a runcell server.");
         }
         let field = |name: &str| {
@@ -346,7 +346,7 @@ impl Gateway {
             .unwrap_or_default();
         let code = field("code").map_or_else(|| format!("HTTP_{}", status.as_u16()), str::to_owned);
         Failure::new(
-            code,
+            code.into(),
             format!(
                 "The gateway answered {status}. {}",
                 text::clipped(message, 1000)
@@ -390,7 +390,7 @@ fn payment_required(body: &Value, header: Option<&str>) -> Failure {
     });
     let price = usd.map_or_else(|| "a payment".to_owned(), |usd| format!("${usd:.2}"));
     Failure::new(
-        "PAYMENT_REQUIRED",
+        Code::PaymentRequired,
         format!("The gateway asks for {price}. runcell moves no money, and paid nothing."),
     )
     .with("amount", amount)

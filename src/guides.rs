@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use runcell_sdk::docs::{Docs, Guide};
-use runcell_sdk::{Context, Declaration, Effect, Operation, text};
+use runcell_sdk::{Code, Context, Declaration, Effect, Operation, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -135,10 +135,8 @@ fn read_skill(path: &Path) -> Result<Guide, String> {
             .trim_start_matches(['#', ' '])
             .to_owned()
     };
-    let (name, description) = (
-        front.name.unwrap_or_else(folder),
-        front.description.unwrap_or_else(first_line),
-    );
+    let name = front.name.unwrap_or_else(folder);
+    let description = front.description.unwrap_or_else(first_line);
     Ok(Guide {
         name: text::one_line(&name),
         description: text::one_line(&description),
@@ -195,7 +193,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             .ok_or_else(|| {
                 let names: Vec<_> = skills(&app).map(|(_, skill)| skill.name).collect();
                 Failure::new(
-                    "NOT_FOUND",
+                    Code::NotFound,
                     format!("There is no such skill. There are: {}.", names.join(", ")),
                 )
                 .edit("Use one of these.")

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use runcell_runtime::{Job, Probe};
-use runcell_sdk::{Context, Declaration, Effect, Listing, NextAction, Operation, Writes, text};
+use runcell_sdk::{
+    Code, Context, Declaration, Effect, Listing, NextAction, Operation, Writes, text,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -54,8 +56,12 @@ async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Stat
             .call_json(&context, path, json!({}))
             .await
             .or_else(|failure| {
-                if ["PROJECT_REQUIRED", "PROJECT_NOT_FOUND", "POLICY_DENIED"]
-                    .contains(&failure.code.as_str())
+                if [
+                    Code::ProjectRequired,
+                    Code::ProjectNotFound,
+                    Code::PolicyDenied,
+                ]
+                .contains(&failure.code)
                 {
                     Ok(Value::Null)
                 } else {
@@ -104,7 +110,7 @@ async fn status(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Stat
             .collect(),
         writes: match caller.writes {
             Writes::None => "none",
-            Writes::Platform => "platform",
+            Writes::BuiltIn => "platform",
             Writes::All => "all",
         },
         time_zone: json!({ "name": now.time_zone().iana_name(), "utc_offset": now.strftime("%:z").to_string() }),
@@ -291,12 +297,12 @@ async fn project(app: &App, context: &Arc<Context>, named: Option<String>) -> Op
         Err(failure)
             if named.is_none()
                 && [
-                    "PROJECT_REQUIRED",
-                    "ORG_REQUIRED",
-                    "POLICY_DENIED",
-                    "UNSUPPORTED_FEATURE",
+                    Code::ProjectRequired,
+                    Code::OrgRequired,
+                    Code::PolicyDenied,
+                    Code::UnsupportedFeature,
                 ]
-                .contains(&failure.code.as_str()) =>
+                .contains(&failure.code) =>
         {
             return None;
         }
@@ -311,7 +317,7 @@ async fn project(app: &App, context: &Arc<Context>, named: Option<String>) -> Op
         .filter_map(Value::as_str)
         .collect();
     let mut failure = Failure::new(
-        "MISSING_REQUIRED_SECRET",
+        Code::MissingRequiredSecret,
         format!(
             "The live release of {id} requires secrets that have no value: {}.",
             missing.join(", ")

@@ -4,6 +4,7 @@
 
 mod app;
 mod audit;
+mod authority;
 pub mod cli;
 mod config;
 #[doc(hidden)]

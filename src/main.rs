@@ -1,5 +1,5 @@
 fn main() -> std::process::ExitCode {
     runcell_runtime::serve_if_cell();
-    runcell_sdk::mcp::serve_if_keeper();
+    runcell_sdk::sources::mcp::serve_if_keeper();
     runcell::cli::main()
 }

@@ -14,7 +14,7 @@ use rmcp::model::{
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use runcell_sdk::mcp::message::mend_surrogates;
+use runcell_sdk::sources::mcp::message::mend_surrogates;
 use runcell_sdk::{Caller, Progress, text};
 
 use crate::run::Extent;
@@ -161,7 +161,8 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let (app, caller) = (&self.tools.app, &self.caller);
+        let app = &self.tools.app;
+        let caller = &self.caller;
         let elicits = elicit::is_possible(&context);
         let by_retry = context
             .protocol_version()
@@ -239,7 +240,8 @@ fn cancelled() -> ErrorData {
 
 /// Sends progress in order, if the request asked for it.
 fn progress(context: &RequestContext<RoleServer>) -> Option<Progress> {
-    let (token, peer) = (context.meta.get_progress_token()?, context.peer.clone());
+    let token = context.meta.get_progress_token()?;
+    let peer = context.peer.clone();
     let (sender, mut messages) = tokio::sync::mpsc::channel::<String>(64);
     tokio::spawn(async move {
         // The protocol wants a number that only grows, which steps with their own totals are not.

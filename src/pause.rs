@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use runcell_sdk::{Approver, Ask, Caller, NextAction};
+use runcell_sdk::{Approver, Ask, Caller, Code, NextAction};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
@@ -82,7 +82,7 @@ fn paused(approval: Approval, caller: &Caller, calls: Value) -> Output {
     }
 }
 
-fn ended(code: &str, message: &str, calls: Value) -> Output {
+fn ended(code: Code, message: &str, calls: Value) -> Output {
     let error =
         Failure::new(code, message).edit("`calls` has what was done, but a call that is PENDING there may not have been sent. Check it, then start a new run for the rest.");
     Output {
@@ -116,12 +116,11 @@ impl Work {
                 output = &mut self.output => return Ok(output),
                 Some(question) = self.questions.recv() => question,
             };
-            let (caller, seconds, calls) = (
-                Arc::clone(&self.caller),
-                self.app.config.approvals.expire_seconds.0,
-                self.calls.so_far().to_string(),
-            );
-            let (app, held) = (Arc::clone(&self.app), place.take());
+            let caller = Arc::clone(&self.caller);
+            let seconds = self.app.config.approvals.expire_seconds.0;
+            let calls = self.calls.so_far().to_string();
+            let app = Arc::clone(&self.app);
+            let held = place.take();
             let record = async move {
                 let place = held
                     .or_else(|| Arc::clone(&app.paused_runs).try_acquire_owned().ok())
@@ -146,7 +145,8 @@ impl Work {
         mut answer: oneshot::Sender<Result<()>>,
         mut place: OwnedSemaphorePermit,
     ) -> Result<()> {
-        let (store, calls) = (self.app.platform().await?.store.clone(), self.calls.clone());
+        let store = self.app.platform().await?.store.clone();
+        let calls = self.calls.clone();
         loop {
             let id = approval.id.clone();
             let beat = async || {
@@ -182,7 +182,7 @@ impl Work {
                     status = decided => match status {
                         Status::Approved => Ok(()),
                         Status::Rejected => Err(approvals::rejected(&approval.operation)),
-                        _ => return Ok(ended("APPROVAL_EXPIRED", "Nobody approved the call and resumed the run in time. It was not sent.", calls.so_far())),
+                        _ => return Ok(ended(Code::ApprovalExpired, "Nobody approved the call and resumed the run in time. It was not sent.", calls.so_far())),
                     },
                 };
                 let _ = answer.send(verdict);
@@ -249,10 +249,13 @@ pub async fn resume(
     id: &str,
     mut decision: Option<Status>,
 ) -> Result<Output> {
-    let (platform, seconds) = (app.platform().await?, app.config.approvals.expire_seconds.0);
+    let platform = app.platform().await?;
+    let seconds = app.config.approvals.expire_seconds.0;
     loop {
         let keys = platform.keys.clone();
-        let (id, caller, decision) = (id.to_owned(), Arc::clone(caller), decision.take());
+        let id = id.to_owned();
+        let caller = Arc::clone(caller);
+        let decision = decision.take();
         let look = move |db: Db<'_>| {
             let is_own = |row: &Row| {
                 row.principal_id == caller.principal
@@ -290,7 +293,7 @@ pub async fn resume(
                     params![id],
                 )?;
                 return Ok(Some(ended(
-                    "RUN_LOST",
+                    Code::RunLost,
                     "The server that held this run has stopped.",
                     calls,
                 )));

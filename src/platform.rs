@@ -24,15 +24,20 @@ pub mod upkeep;
 
 use std::path::Path;
 
-use runcell_sdk::Operation;
-
-use crate::app::Handle;
-use crate::config;
-use crate::{Failure, Result};
 use content::Blobs;
 use database::Databases;
 use keys::Keys;
+use runcell_sdk::Operation;
 use store::Store;
+
+use crate::app::Handle;
+use crate::{Failure, Result, config};
+
+pub static PROJECT: runcell_sdk::Scope = runcell_sdk::Scope {
+    name: "project",
+    argument: "project_id",
+    namespace: "projects",
+};
 
 pub struct Platform {
     pub store: Store,
@@ -84,6 +89,6 @@ pub fn built_in(app: &Handle) -> Vec<Operation> {
 pub fn not_found(kind: &str, id: &str, listed_by: &str) -> Failure {
     let code = format!("{}_NOT_FOUND", kind.to_uppercase());
     let id = runcell_sdk::text::clipped(id, 200);
-    Failure::new(code, format!("There is no {kind} `{id}`."))
+    Failure::new(code.into(), format!("There is no {kind} `{id}`."))
         .edit(format!("{listed_by} shows what there is."))
 }

@@ -1,7 +1,5 @@
 //! Results that are kept by ref, so that a tool can show a window and lose nothing.
 
-mod budget;
-mod json;
 pub mod media;
 mod paged;
 mod shared;
@@ -10,16 +8,14 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use runcell_sdk::{Caller, Context, Declaration, Effect, Format, Operation, Reply, lock};
+pub use paged::{Page, Paged, Shown};
+use runcell_sdk::{Caller, Code, Context, Declaration, Effect, Format, Operation, Reply, lock};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::app::{App, Handle};
 use crate::platform::store::Store;
 use crate::{Failure, Result};
-pub use budget::{bounded, fitting};
-pub use json::parse_arguments;
-pub use paged::{Page, Paged, Shown};
 
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
 const KEPT_PER_PRINCIPAL: usize = 32;
@@ -61,14 +57,15 @@ impl Results {
     }
 
     pub async fn keep(&self, caller: &Caller, value: Arc<Paged>) -> Result<String> {
-        let (reference, now) = (crate::new_id("res"), Instant::now());
+        let reference = crate::new_id("res");
+        let now = Instant::now();
         if value.bytes() > self.max_bytes {
             let message = format!(
                 "The value is larger than all refs may be together: {} MB.",
                 self.max_bytes >> 20
             );
             return Err(
-                Failure::new("RUN_VALUE_TOO_LARGE", message).edit("Ask for less at a time.")
+                Failure::new(Code::RunValueTooLarge, message).edit("Ask for less at a time.")
             );
         }
         if let Some(store) = self.shared.get() {
@@ -130,7 +127,7 @@ impl Results {
         found.ok_or_else(|| {
             let message =
                 "No result has that ref. A ref lasts 30 minutes, and only your latest 32 are kept.";
-            Failure::new("RESULT_NOT_FOUND", message)
+            Failure::new(Code::ResultNotFound, message)
                 .edit("Make the result again, and use its new ref.")
         })
     }
@@ -180,7 +177,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_ref_ends_with_its_lifetime_and_a_full_store_drops_the_callers_own_first() {
-        let (ann, bob) = (caller("ann"), caller("bob"));
+        let ann = caller("ann");
+        let bob = caller("bob");
         let value = Arc::new(Paged::new(b"[1,2,3]", true).unwrap());
         let results = Results::new(2 * value.bytes());
         let mut refs = Vec::new();
@@ -194,7 +192,7 @@ mod tests {
         lock(&results.entries)[0].expires = Instant::now();
         assert_eq!(
             results.get(&ann, &refs[0]).await.err().unwrap().code,
-            "RESULT_NOT_FOUND"
+            Code::ResultNotFound
         );
     }
 }

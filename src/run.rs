@@ -7,20 +7,19 @@ mod lists;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use calls::{CallList, CallRecord, Recorder};
+pub use host::{GateHost, encode};
 use rmcp::model::ContentBlock;
 use runcell_runtime::{Fault, Job, Log, limits};
-use runcell_sdk::Context;
+use runcell_sdk::{Code, Context};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::app::App;
-use crate::results::{Paged, Shown, bounded, fitting, media};
+use crate::results::{Paged, Shown, media};
 use crate::{Failure, Result};
-
-pub use calls::{CallList, CallRecord, Recorder};
-pub use host::{GateHost, encode};
 
 pub const CODE_BYTES: usize = 64 << 10;
 const INLINE_LOGS: (usize, usize) = (50, 8 << 10);
@@ -113,7 +112,7 @@ pub async fn run(
     let started = Instant::now();
     let busy = |_| {
         Failure::new(
-            "RUN_BUSY",
+            Code::RunBusy,
             "Your share of the slots stayed taken for five seconds, so nothing ran.",
         )
         .retry("Your other runs will finish.")
@@ -152,7 +151,7 @@ pub async fn run(
         status: Status::Ok,
         error: None,
         wallet,
-        ..RunResult::failed(Failure::new("", ""))
+        ..RunResult::failed(Failure::internal(""))
     };
     let value = match finished.outcome {
         Ok(Some(json)) => show(app, &context, json, true, extent)
@@ -165,24 +164,22 @@ pub async fn run(
         Err(fault) => Err(failure_of(fault)),
     };
     if let Err(failure) = value {
-        (result.status, result.error) = (
-            Status::Error,
-            Some(
-                context
-                    .secrets
-                    .failure(app.gate.catalog.shared.redactor.failure(failure)),
-            ),
+        result.status = Status::Error;
+        result.error = Some(
+            context
+                .secrets
+                .failure(app.gate.redactor().failure(failure)),
         );
     }
 
     let mut logs_dropped = finished.logs_dropped;
-    for redactor in [&app.gate.catalog.shared.redactor, &context.secrets] {
+    for redactor in [app.gate.redactor(), &context.secrets] {
         logs.iter_mut()
             .for_each(|log| redactor.cut_text(&mut log.line));
     }
     if extent == Extent::Windowed {
-        let (inline_logs, inline_calls) =
-            (fitting(&logs, INLINE_LOGS), fitting(&calls, INLINE_CALLS));
+        let inline_logs = runcell_sdk::text::fitting(&logs, INLINE_LOGS.0, INLINE_LOGS.1);
+        let inline_calls = runcell_sdk::text::fitting(&calls, INLINE_CALLS.0, INLINE_CALLS.1);
         if !context.passed_secret() {
             // The calls have been made, so a store that fails must not take the result with it.
             let keep =
@@ -202,8 +199,9 @@ pub async fn run(
     }
     result.logs_dropped = (logs_dropped > 0).then_some(logs_dropped);
     result.calls_total = (calls_total > calls.len()).then_some(calls_total);
-    (result.logs, result.calls, result.duration_ms) =
-        (logs, calls, started.elapsed().as_millis() as u64);
+    result.logs = logs;
+    result.calls = calls;
+    result.duration_ms = started.elapsed().as_millis() as u64;
     Ok(result)
 }
 
@@ -215,9 +213,7 @@ pub async fn show(
     from_snippet: bool,
     extent: Extent,
 ) -> Result<(Shown, Vec<ContentBlock>)> {
-    let json = context
-        .secrets
-        .json(app.gate.catalog.shared.redactor.json(json));
+    let json = context.secrets.json(app.gate.redactor().json(json));
     let is_large = json.len() > 256 << 10;
     let lift = move || media::lift(&json, from_snippet);
     let lifted = if is_large {
@@ -229,7 +225,7 @@ pub async fn show(
         .map_err(|error| Failure::upstream(format!("The value is not valid JSON: {error}.")))?;
     if from_snippet && paged.shown_bytes() > limits::VALUE_BYTES + (64 << 10) {
         return Err(
-            Failure::new("RUN_VALUE_TOO_LARGE", "The value is over 4 MB of JSON.")
+            Failure::new(Code::RunValueTooLarge, "The value is over 4 MB of JSON.")
                 .edit("Return less."),
         );
     }
@@ -254,18 +250,18 @@ pub fn failure_of(
     let next_actions = details
         .shift_remove("next_actions")
         .and_then(|actions| serde_json::from_value(actions).ok());
-    let failure = bounded(Failure {
-        code,
+    let failure = Failure::bounded(Failure {
+        code: code.into(),
         message,
         next_actions: next_actions.unwrap_or_default(),
         details,
     });
-    match failure.code.as_str() {
+    match failure.code {
         _ if !failure.next_actions.is_empty() => failure,
-        "RUN_BUSY" => failure.retry("Other runs will finish."),
-        "RUN_CRASHED" => failure.retry("A new run gets a new sandbox."),
-        "SANDBOX_UNAVAILABLE" => failure.run("runcell doctor", "It tests the sandbox."),
-        "RUN_SYNTAX_ERROR" => failure.edit("Correct the code. None of it ran."),
+        Code::RunBusy => failure.retry("Other runs will finish."),
+        Code::RunCrashed => failure.retry("A new run gets a new sandbox."),
+        Code::SandboxUnavailable => failure.run("runcell doctor", "It tests the sandbox."),
+        Code::RunSyntaxError => failure.edit("Correct the code. None of it ran."),
         _ => {
             failure.edit("Change the code. The calls listed in `calls` have been made, so do not repeat their writes.")
         }

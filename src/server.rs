@@ -15,17 +15,14 @@ use std::time::Instant;
 
 use axum::body::Body;
 use axum::http::{HeaderValue, Method, Request, Response, StatusCode, header};
-
-use runcell_sdk::{Caller, Channel};
+use runcell_sdk::{Caller, Channel, Code};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
 use crate::platform::deploy::UPLOAD_PATH;
 use crate::platform::hosting::{self, Origins};
-use crate::platform::identity;
-use crate::platform::upkeep;
-
+use crate::platform::{identity, upkeep};
 use crate::tools::Mode;
 use crate::wire::{FAILURE_HEADER, read_body, status_of, text_of};
 use crate::{Failure, Result};
@@ -150,8 +147,10 @@ impl Server {
         request: Request<Body>,
     ) -> Result<Response<Body>> {
         let Some(mode) = self.mode else {
-            return Err(Failure::new("NOT_FOUND", "This process hosts sites alone.")
-                .run("runcell serve", "It also serves MCP and the REST API."));
+            return Err(
+                Failure::new(Code::NotFound, "This process hosts sites alone.")
+                    .run("runcell serve", "It also serves MCP and the REST API."),
+            );
         };
         self.check_place(host, local, request.headers())?;
         let origin = self.app.config.server.url.as_ref().map_or_else(
@@ -211,7 +210,7 @@ fn json_response(status: StatusCode, json: impl Into<Body>) -> Response<Body> {
 /// The failure's own fields, and its message again as `error`, where Run402's clients look.
 fn refusal(failure: &Failure) -> Response<Body> {
     let status = status_of(failure);
-    if status == StatusCode::INTERNAL_SERVER_ERROR && failure.code != "FUNCTION_ERROR" {
+    if status == StatusCode::INTERNAL_SERVER_ERROR && failure.code != Code::FunctionError {
         tracing::error!("{failure}");
     }
     let mut body = json!(failure);

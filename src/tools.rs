@@ -8,6 +8,8 @@ mod reference;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use direct::pins;
+pub use list::instructions;
 use rmcp::model::ContentBlock;
 use runcell_sdk::{Approver, Caller, Context, Progress, schema};
 use schemars::JsonSchema;
@@ -20,8 +22,6 @@ use crate::pause::{self, Work};
 use crate::platform::approvals::{Approval, Ticket};
 use crate::run::{self, CallList, Extent, RunResult};
 use crate::{Failure, Result};
-pub use direct::pins;
-pub use list::instructions;
 
 /// The deadline of a tool that has no timeout of its own.
 pub const CALL_TIME: Duration = Duration::from_secs(300);
@@ -103,8 +103,7 @@ impl Output {
 
     pub fn failed(error: Failure) -> Self {
         let json =
-            serde_json::json!({ "status": "error", "error": crate::results::bounded(error) })
-                .to_string();
+            serde_json::json!({ "status": "error", "error": Failure::bounded(error) }).to_string();
         Self {
             json,
             is_error: true,
@@ -174,14 +173,14 @@ impl Tools {
         if operation.is_none() && !self.has_own(name) {
             return None;
         }
-        let (tools, mut session, name) = (self.clone(), session.clone(), name.to_owned());
+        let tools = self.clone();
+        let mut session = session.clone();
+        let name = name.to_owned();
         let (pauser, questions) = pause::channel();
         session.approver.get_or_insert_with(|| Arc::new(pauser));
-        let (app, caller, calls) = (
-            Arc::clone(&self.app),
-            Arc::clone(&session.caller),
-            session.calls.clone(),
-        );
+        let app = Arc::clone(&self.app);
+        let caller = Arc::clone(&session.caller);
+        let calls = session.calls.clone();
         let output = async move {
             let output = match (
                 operation,

@@ -13,6 +13,9 @@ mod verify;
 
 use std::sync::Arc;
 
+pub use manifest::BuildMode;
+use report::{Done, Status};
+pub use report::{Report, Summary};
 use runcell_sdk::{Context, Declaration, Effect, Operation};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,9 +26,6 @@ use crate::app::{App, Handle};
 use crate::platform::functions;
 use crate::platform::spec::Resolved;
 use crate::platform::tier::Tier;
-pub use manifest::BuildMode;
-use report::{Done, Status};
-pub use report::{Report, Summary};
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]

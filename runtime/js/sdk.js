@@ -6,7 +6,7 @@ import { CUSTOM_INSPECT } from "./inspect.js";
 import { ops } from "./native.js";
 import { everyItem } from "./paging.js";
 
-/** @typedef {{ path: string[], project?: string | null }} Place */
+/** @typedef {{ path: string[], bound?: string | null }} Place */
 /** @typedef {import("./paging.js").Step} Step */
 
 /** As `Outcome` in src/cell/replies.rs. */
@@ -90,7 +90,7 @@ async function* paginate(operation, ...args) {
 
 /** @param {Place} place @returns {any} */
 function member(place) {
-  const { path, project } = place;
+  const { path, bound } = place;
   const name = () => ["r", ...path].join(".");
   const members = () => ops.op_members(stringify(path));
   /** @param {string | symbol} key */
@@ -107,7 +107,7 @@ function member(place) {
     // `await` and `JSON.stringify` look for these on any object, so they exist only where a source has them.
     if ((key === "then" || key === "toJSON") && !has(key)) return undefined;
     if (path.length === 0 && key === "paginate") return paginate;
-    const child = member({ path: [...path, key.toWellFormed()], project });
+    const child = member({ path: [...path, key.toWellFormed()], bound });
     children.set(key, child);
     return child;
   }
@@ -122,7 +122,7 @@ function member(place) {
         : undefined,
     apply: (_, __, args) =>
       bindsProject
-        ? member({ path, project: args[0] ?? null })
+        ? member({ path, bound: args[0] ?? null })
         : call((head ||= headOf(place)), args),
     set: () => false,
   });

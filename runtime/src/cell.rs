@@ -15,15 +15,15 @@ mod zygote;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use crate::frame::Kind;
-use crate::{Fault, Profile, pages};
 use confine::Confinement;
 #[cfg(target_os = "linux")]
 pub(crate) use confine::{drop_privileges, lower};
-
 use engine::Engine;
 pub(crate) use system::{close_inherited_descriptors, lift_ceiling};
 pub(crate) use zygote::LIFT_CEILING;
+
+use crate::frame::Kind;
+use crate::{Fault, Profile, pages};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {

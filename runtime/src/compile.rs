@@ -8,6 +8,7 @@ mod shape;
 
 use std::borrow::Cow;
 
+pub use positions::{Position, Positions};
 use swc_common::sync::Lrc;
 use swc_common::{BytePos, GLOBALS, Globals, Mark, SourceMap, Spanned};
 use swc_ecma_ast::{EsVersion, Expr, ExprStmt, Module, Program};
@@ -15,13 +16,13 @@ use swc_ecma_codegen::text_writer::JsWriter;
 use swc_ecma_codegen::{Config, Emitter};
 use swc_ecma_parser::error::{Error, SyntaxError};
 use swc_ecma_parser::{Lexer, Parser, StringInput, Syntax, TsSyntax};
+use swc_ecma_transforms_base::fixer::fixer;
 use swc_ecma_transforms_base::helpers::{HELPERS, Helpers, inject_helpers};
-use swc_ecma_transforms_base::{fixer::fixer, hygiene, resolver};
+use swc_ecma_transforms_base::{hygiene, resolver};
 use swc_ecma_transforms_proposal::decorator_2022_03::decorator_2022_03;
 use swc_ecma_transforms_typescript::typescript;
 
 use crate::{Fault, limits};
-pub use positions::{Position, Positions};
 
 pub(crate) const NO_IMPORTS: &str = "A snippet cannot import. Everything outside the sandbox is reached through `r`; the `docs` tool lists it.";
 
@@ -138,7 +139,8 @@ fn parse(text: &str) -> Result<Module, (BytePos, Fault)> {
 }
 
 fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module)) -> Program {
-    let (unresolved, top_level) = (Mark::new(), Mark::new());
+    let unresolved = Mark::new();
+    let top_level = Mark::new();
     let config = swc_ecma_transforms_typescript::Config {
         no_empty_export: true,
         native_class_properties: true,
@@ -172,7 +174,8 @@ fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module)) ->
 }
 
 fn emit(program: &Program, source: &str, as_function: bool) -> Compiled {
-    let (mut code, mut mappings) = (Vec::with_capacity(source.len() + 64), Vec::new());
+    let mut code = Vec::with_capacity(source.len() + 64);
+    let mut mappings = Vec::new();
     // The body is printed from its tree, so no input can close the wrapper.
     if as_function {
         code.extend(

@@ -15,7 +15,8 @@ pub fn snippet(source: &str) {
 
 /// The frames that are read are exactly the bytes that were sent.
 pub fn frames(sent: &[u8]) {
-    let (mut inbox, mut at) = (BytesMut::from(sent), 0);
+    let mut inbox = BytesMut::from(sent);
+    let mut at = 0;
     while let Ok(Some((header, payload))) = supervise::take_frame(&mut inbox) {
         at += HEADER_BYTES;
         assert_eq!(payload, sent[at..][..header.length as usize]);

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 /// Answers a cell. Whatever arrives here was written by untrusted code.
 pub trait Host: Sync {
-    /// Answers a call on `r`. `request` is JSON: `{path, args, project?, list?}`.
+    /// Answers a call on `r`. `request` is JSON: `{path, args, bound?, list?}`.
     fn call(&self, request: Bytes) -> impl Future<Output = Reply> + Send;
 
     /// Lists the members of a namespace of `r`.

@@ -62,7 +62,8 @@ mod linux {
                     {
                         let is_program =
                             matches!(access, "r--p" | "r-xp" | "rw-p") && line.contains('/');
-                        let (is_writable, is_executable) = (access == "rw-p", access == "r-xp");
+                        let is_writable = access == "rw-p";
+                        let is_executable = access == "r-xp";
                         all.push(Mapping {
                             start,
                             length: end - start,
@@ -92,7 +93,8 @@ mod linux {
     /// As [`map_code_exactly`], and the same for the data that the loader has written, of which a run reads little.
     /// That is moved to a file first. The process must have one thread.
     pub fn map_all_exactly() -> Option<OwnedFd> {
-        let (watcher, mut all) = (watcher()?, mappings().ok()?);
+        let watcher = watcher()?;
+        let mut all = mappings().ok()?;
         move_to_a_file(
             all.iter_mut()
                 .filter(|data| data.is_program && data.is_changed && !data.is_executable),

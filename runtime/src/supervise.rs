@@ -138,13 +138,17 @@ pub async fn run(
     mut deadline: Instant,
     host: &impl Host,
 ) -> Result<Finished, NeverStarted> {
-    let (mut logs, mut logs_dropped) = (Vec::new(), 0);
+    let mut logs = Vec::new();
+    let mut logs_dropped = 0;
     let mut calls = FuturesUnordered::new();
-    let (mut argument_bytes, mut stirred) = (0, Instant::now());
+    let mut argument_bytes = 0;
+    let mut stirred = Instant::now();
     let mut inbox = BytesMut::new();
     let mut ceiling = Ceiling::default();
-    let (began, mut heard) = (Instant::now(), false);
-    let (mut pauses, mut paused_at) = (host.pauses(), None);
+    let began = Instant::now();
+    let mut heard = false;
+    let mut pauses = host.pauses();
+    let mut paused_at = None;
     let mut expiry = std::pin::pin!(tokio::time::sleep_until(deadline));
 
     let outcome = loop {
@@ -159,7 +163,8 @@ pub async fn run(
                     Some(paused) = next_pause(&mut pauses) => match (paused, paused_at.take()) {
                         (true, since) => {
                             process.signal(Signal::STOP);
-                            (slot.held, paused_at) = (None, since.or_else(|| Some(Instant::now())));
+                            slot.held = None;
+                            paused_at = since.or_else(|| Some(Instant::now()));
                         }
                         (false, since) => {
                             deadline += since.map(|since| since.elapsed()).unwrap_or_default();

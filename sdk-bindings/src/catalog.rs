@@ -9,9 +9,10 @@ use indexmap::IndexMap;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::config::{self, Shared};
-use crate::operation::is_identifier;
-use crate::{Caller, Failure, Listing, Operation, lock, mcp, openapi};
+use crate::config::Shared;
+use crate::source::Source;
+use crate::text::is_identifier;
+use crate::{Caller, Failure, Listing, Operation, lock};
 
 /// How long a look at the catalog waits for a source, counted from when that began to load.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,31 +27,9 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// How long such a look leaves a failed source alone. A call on the source always tries again.
 const COOL_OFF: Duration = Duration::from_secs(30);
 /// Members of `r` that the runtime or JavaScript itself gives a meaning.
-const RESERVED: [&str; 5] = ["paginate", "project", "then", "toJSON", "runcell"];
+const RESERVED: [&str; 4] = ["paginate", "then", "toJSON", "runcell"];
 
 type Loaded = Result<Arc<Listing>, Failure>;
-
-pub(crate) trait Source: Send + Sync {
-    fn load(self: Arc<Self>) -> BoxFuture<'static, Result<Listing, Failure>>;
-
-    /// Whether the last listing no longer holds.
-    fn is_stale(&self) -> bool {
-        false
-    }
-
-    /// Told that a name was not in the last listing. Returns whether that makes it stale.
-    fn doubt(&self) -> bool {
-        false
-    }
-
-    /// Whether loading it waits for someone else, as reading a file does not.
-    fn may_be_silent(&self) -> bool {
-        true
-    }
-
-    /// Checks that the source answers now.
-    fn ping(&self) -> BoxFuture<'_, Result<(), Failure>>;
-}
 
 pub(crate) struct Entry {
     pub kind: &'static str,
@@ -86,42 +65,7 @@ impl Catalog {
         }
     }
 
-    pub fn add_api(&mut self, name: &str, config: config::Api) -> Result<(), Failure> {
-        let (writes, orgs) = (config.writes, config.orgs.clone());
-        let source = Arc::new(openapi::Api::new(name, config, Arc::clone(&self.shared))?);
-        self.add(
-            name,
-            Entry {
-                kind: "openapi",
-                writes,
-                orgs,
-                source,
-                attempt: Mutex::default(),
-            },
-        )
-    }
-
-    pub fn add_mcp(&mut self, name: &str, config: config::Mcp) -> Result<(), Failure> {
-        let (writes, orgs) = (config.writes, config.orgs.clone());
-        let source = Arc::new(mcp::Server::new(
-            name,
-            config,
-            Arc::clone(&self.shared),
-            self.changes.clone(),
-        )?);
-        self.add(
-            name,
-            Entry {
-                kind: "mcp",
-                writes,
-                orgs,
-                source,
-                attempt: Mutex::default(),
-            },
-        )
-    }
-
-    fn add(&mut self, name: &str, entry: Entry) -> Result<(), Failure> {
+    pub(crate) fn add(&mut self, name: &str, entry: Entry) -> Result<(), Failure> {
         let problem = if !is_identifier(&name.replace('-', "_")) || name.len() > 40 {
             "must be up to 40 letters, digits, `_` or `-`, and not start with a digit"
         } else if RESERVED.contains(&name)
@@ -148,6 +92,11 @@ impl Catalog {
             .values()
             .filter(|entry| entry.kind == "openapi")
             .for_each(|entry| drop(entry.attempt(COOL_OFF)));
+    }
+
+    /// What a source ticks to say that its operations have changed.
+    pub(crate) fn announcer(&self) -> watch::Sender<()> {
+        self.changes.clone()
     }
 
     /// Ticks when an MCP source says that its tools have changed.
@@ -233,6 +182,21 @@ impl Catalog {
 }
 
 impl Entry {
+    pub fn new(
+        kind: &'static str,
+        source: impl Source + 'static,
+        writes: bool,
+        orgs: Option<Vec<String>>,
+    ) -> Self {
+        Self {
+            kind,
+            writes,
+            orgs,
+            source: Arc::new(source),
+            attempt: Mutex::default(),
+        }
+    }
+
     pub fn admits(&self, caller: &Caller) -> bool {
         match (&self.orgs, &caller.org) {
             _ if !caller.remote => true,

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{Failure, lock};
+use crate::{Code, Failure, lock};
 
 /// What a caller may change. The variants are in order of freedom.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Writes {
     None,
-    /// The built-in platform, and the sources that the config marks `writes = true`.
-    Platform,
+    /// The built-in operations, and the sources that the config marks `writes = true`.
+    BuiltIn,
     All,
 }
 
@@ -33,8 +33,15 @@ pub enum Channel {
     Api,
     /// The REST API, used by a runcell for its agent.
     Proxy,
-    /// A hosted function, which the platform binds to its own project.
+    /// A hosted function.
     Function,
+}
+
+impl Channel {
+    /// Whether a person, or a program of theirs, is at the other end.
+    pub fn is_person(self) -> bool {
+        matches!(self, Self::Terminal | Self::Api)
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -50,14 +57,28 @@ pub struct Caller {
     pub channel: Channel,
     /// Whether the caller is on another machine, and so may not name this one's files.
     pub remote: bool,
-    /// The project that a call means when it names none.
-    pub project: Option<String>,
-    /// Whether the caller holds the key of `project`, and may reach no other.
+    /// The id that a call in a [`Scope`](crate::Scope) means when it names none.
+    pub scope: Option<String>,
+    /// Whether the caller holds the key of `scope`, and may reach no other.
     pub confined: bool,
     /// The address by which a remote caller reached the server.
     pub origin: Option<String>,
-    /// The kind and id of what the caller signed in with.
-    pub authenticator: Option<(&'static str, String)>,
+    pub authenticator: Option<Authenticator>,
+}
+
+/// What a remote caller signed in with.
+#[derive(Debug, Clone)]
+pub struct Authenticator {
+    pub proof: Proof,
+    pub id: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Proof {
+    Token,
+    Wallet,
+    Key,
 }
 
 impl Caller {
@@ -71,7 +92,7 @@ impl Caller {
             writes,
             channel,
             remote: false,
-            project: None,
+            scope: None,
             confined: false,
             origin: None,
             authenticator: None,
@@ -195,7 +216,7 @@ impl Context {
         match &self.approver {
             Some(approver) => self.untimed(approver.ask(ask)).await,
             None => Err(Failure::new(
-                "APPROVAL_REQUIRED",
+                Code::ApprovalRequired,
                 format!(
                     "{} needs a person's approval, and nobody can be asked here. {}",
                     ask.operation, ask.reason
@@ -267,7 +288,9 @@ impl Buffer {
                 "The replies that this run has in flight are over {} MB together.",
                 REPLY_BUDGET >> 20
             );
-            return Err(Failure::new("REPLY_TOO_LARGE", message).edit("Make fewer calls at once."));
+            return Err(
+                Failure::new(Code::ReplyTooLarge, message).edit("Make fewer calls at once.")
+            );
         }
         Ok(())
     }
@@ -275,7 +298,7 @@ impl Buffer {
 
 pub(crate) fn reply_too_large(limit: usize) -> Failure {
     let message = format!("The reply is over {} MB.", limit >> 20);
-    Failure::new("REPLY_TOO_LARGE", message)
+    Failure::new(Code::ReplyTooLarge, message)
         .edit("Ask for less at a time: a page, a range or a filter.")
 }
 

@@ -1,17 +1,17 @@
 //! The reference that an agent reads: an index, sections by topic, and search. It is Markdown, and never fetches.
 
 mod declarations;
-mod search;
+
 mod section;
 
 use std::fmt::Write;
 use std::sync::{Arc, OnceLock};
 
+pub use declarations::declarations;
 use indexmap::IndexMap;
 
-use crate::{Failure, Operation, View, text};
-pub use declarations::declarations;
-pub(crate) use search::Index;
+use crate::search::{self, Index};
+use crate::{Code, Failure, Operation, View, text};
 
 const SEARCH_RESULTS: usize = 8;
 /// A namespace with more operations than this is shown as its inner namespaces.
@@ -127,7 +127,7 @@ impl Docs {
             .map_or(advice.clone(), |hidden| format!("{advice} {hidden}"));
         let all = text::clipped(&Vec::from_iter(topics.iter().copied()).join(", "), 3000);
         Failure::new(
-            "UNKNOWN_TOPIC",
+            Code::UnknownTopic,
             format!(
                 "There is no topic `{}`.{advice} Topics: {all}.",
                 text::clipped(topic, 200)
@@ -200,6 +200,17 @@ impl Docs {
         out
     }
 
+    fn index_guides(&self) -> Index {
+        Index::new(self.guides.iter().map(|guide| {
+            let fields = vec![
+                (guide.name.as_str(), 3.0),
+                (guide.description.as_str(), 2.0),
+                (guide.text.as_str(), 0.03),
+            ];
+            (guide.name.as_str(), fields, 0.9)
+        }))
+    }
+
     pub fn search(&self, view: &View<'_>, words: &str) -> Found {
         let listings: Vec<_> = view.listings().collect();
         let mut indexes: Vec<_> = listings
@@ -210,7 +221,7 @@ impl Docs {
                     .get_or_init(|| Index::of_operations(&listing.operations))
             })
             .collect();
-        indexes.push(self.index.get_or_init(|| Index::of_guides(&self.guides)));
+        indexes.push(self.index.get_or_init(|| self.index_guides()));
         let ranked = search::rank(&indexes, words);
         let best = ranked
             .first()
@@ -252,11 +263,11 @@ impl Docs {
 
 /// A topic as a canonical path, however it was written: `r.mail["send-mail"]` is `mail.send-mail`.
 fn dotted(topic: &str) -> String {
-    let topic = topic
-        .trim()
-        .trim_end_matches("()")
-        .replace("(project_id)", "")
-        .replace("(id)", "");
+    let topic = topic.trim();
+    let topic = match topic.split_once('(').zip(topic.split_once(')')) {
+        Some(((before, _), (_, after))) => format!("{before}{}", after.trim_end_matches("()")),
+        None => topic.to_owned(),
+    };
     let topic = topic.replace("[\"", ".").replace("\"]", "");
     topic.strip_prefix("r.").unwrap_or(&topic).to_owned()
 }

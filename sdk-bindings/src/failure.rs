@@ -6,10 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::{Code, text};
+
+const PART_BYTES: usize = 4 << 10;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
-    pub code: String,
+    pub code: Code,
     pub message: String,
     #[serde(default)]
     pub next_actions: Vec<NextAction>,
@@ -27,9 +31,9 @@ pub enum NextAction {
 }
 
 impl Failure {
-    pub fn new(code: impl Into<String>, message: impl Into<String>) -> Self {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
-            code: code.into(),
+            code,
             message: message.into(),
             next_actions: Vec::new(),
             details: Map::new(),
@@ -37,23 +41,23 @@ impl Failure {
     }
 
     pub fn invalid_argument(field: &str, problem: impl std::fmt::Display) -> Self {
-        Self::new("INVALID_ARGUMENT", format!("`{field}`: {problem}"))
+        Self::new(Code::InvalidArgument, format!("`{field}`: {problem}"))
             .with("field", field)
             .edit("Nothing was sent. `docs` shows the operation's signature.")
     }
 
     /// For the input of a tool, a command or a route.
     pub fn invalid_request(message: impl Into<String>) -> Self {
-        Self::new("INVALID_REQUEST", message).edit("Correct the request.")
+        Self::new(Code::InvalidRequest, message).edit("Correct the request.")
     }
 
     pub fn upstream(message: impl Into<String>) -> Self {
-        Self::new("UPSTREAM_ERROR", message)
+        Self::new(Code::UpstreamError, message)
             .run("runcell doctor", "It checks that each source answers.")
     }
 
     pub fn invalid_config(message: impl Into<String>) -> Self {
-        Self::new("INVALID_CONFIG", message).run(
+        Self::new(Code::InvalidConfig, message).run(
             "runcell doctor",
             "Fix the config, check it, and restart the server.",
         )
@@ -61,8 +65,32 @@ impl Failure {
 
     /// A fault of runcell or its machine, not of the request.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
-        Self::new("INTERNAL_ERROR", cause.to_string())
+        Self::new(Code::InternalError, cause.to_string())
             .run("runcell doctor", "It checks this installation.")
+    }
+
+    /// Also the answer for another org's object, which must look as if it did not exist.
+    pub fn not_found(code: Code, kind: &str, id: &str, listed_by: &str) -> Self {
+        let message = format!("There is no {kind} `{}`.", text::clipped(id, 200));
+        Self::new(code, message).edit(format!("{listed_by} shows what there is."))
+    }
+
+    /// Cut down to what a result has room for.
+    pub fn bounded(mut self) -> Self {
+        self.message = cut(&self.message);
+        self.next_actions
+            .truncate(text::fitting(&self.next_actions, 4, PART_BYTES));
+        let mut room = 2 * PART_BYTES;
+        self.details.retain(|key, detail| {
+            let json = detail.to_string();
+            if json.len() > PART_BYTES {
+                *detail = cut(detail.as_str().unwrap_or(&json)).into();
+            }
+            let left = room.checked_sub(key.len() + json.len().min(PART_BYTES));
+            room = left.unwrap_or(room);
+            left.is_some()
+        });
+        self
     }
 
     /// For a write that was sent, and whose answer was lost.
@@ -94,14 +122,12 @@ impl Failure {
     pub fn is_refusal(&self) -> bool {
         let is_from_tool = self.details.contains_key("from_tool");
         let is_by_status = matches!(self.status(), Some(400 | 404 | 410 | 416 | 422 | 500));
-        self.code == "INVALID_ARGUMENT" || is_by_status || is_from_tool
+        self.code == Code::InvalidArgument || is_by_status || is_from_tool
     }
 
     pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
-        self.details.insert(
-            key.to_owned(),
-            serde_json::to_value(value).unwrap_or_default(),
-        );
+        let value = serde_json::to_value(value).unwrap_or_default();
+        self.details.insert(key.to_owned(), value);
         self
     }
 
@@ -136,6 +162,15 @@ impl Failure {
         });
         self
     }
+}
+
+/// As much of `text` as fits one part of a failure, once it is escaped.
+fn cut(text: &str) -> String {
+    let mut bytes = PART_BYTES;
+    while Value::from(text::clipped(text, bytes)).to_string().len() > PART_BYTES + 2 {
+        bytes = bytes * 3 / 4;
+    }
+    text::clipped(text, bytes)
 }
 
 impl From<std::io::Error> for Failure {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::config;
-use crate::openapi::{Api, to_json};
 use crate::schema::{Names, Style, Writer};
+use crate::sources::openapi::{Api, to_json};
 
 /// Reads an API document, and writes the types of each of its operations.
 pub fn document(text: &str) -> Option<()> {

@@ -1,93 +1,63 @@
 //! The one place where a call is allowed or refused, whichever interface it came by.
 
+mod admission;
 mod arguments;
+mod authority;
+mod call;
+mod handle;
 mod lists;
 mod policy;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::{Map, Value};
-
-use crate::operation::{Options, Request};
-use crate::paging::Timing;
-use crate::{
-    Ask, Caller, Catalog, Channel, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy,
-    Writes,
-};
-use crate::{config, text};
 pub use arguments::Arguments;
 use arguments::Check;
+pub use authority::Authority;
+use authority::Record;
+pub use call::Call;
+pub use handle::GateHandle;
 pub use lists::{ListCall, ListStep};
-use policy::{Policy, Rule};
+use policy::Policy;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+use tracing::Instrument;
 pub use view::View;
 
-/// All that a hosted function may call, and then only on its own project.
-const FOR_FUNCTIONS: [&str; 6] = [
-    "projects.sql",
-    "projects.getSchema",
-    "assets.put",
-    "assets.get",
-    "assets.ls",
-    "assets.rm",
-];
+use crate::operation::{Options, Request, Timing};
+use crate::{
+    Ask, Catalog, Code, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy, config, text,
+};
 
 /// A run's result is searched for each secret that it has set.
 const SECRET_BYTES_PER_RUN: usize = 4 << 20;
 
-#[derive(Debug, Deserialize)]
-pub struct Call {
-    pub path: Vec<String>,
-    #[serde(rename = "args")]
-    pub arguments: Arguments,
-    /// The id given to `r.project(id)`.
-    #[serde(default)]
-    pub project: Value,
-    /// Set for the calls of `r.paginate`.
-    pub list: Option<ListStep>,
-}
-
-impl Call {
-    /// A call by a dotted path, with every argument by name.
-    pub fn named(path: &str, arguments: Map<String, Value>) -> Self {
-        Self::to(crate::listing::segments(path), arguments)
-    }
-
-    pub fn to(path: Vec<String>, arguments: Map<String, Value>) -> Self {
-        Self::with(path, Arguments::Named(arguments))
-    }
-
-    pub fn with(path: Vec<String>, arguments: Arguments) -> Self {
-        Self {
-            path,
-            arguments,
-            project: Value::Null,
-            list: None,
-        }
-    }
-
-    fn bound_project(&self) -> Option<Value> {
-        (self.path[0] == "project").then(|| self.project.clone())
-    }
-}
-
-/// Records who called what, and the outcome: `ok` or an error code.
-pub type Audit = Box<dyn Fn(&Caller, &str, &str) + Send + Sync>;
+type Fields = Map<String, Value>;
 
 pub struct Gate {
     pub catalog: Catalog,
     policy: Policy,
-    audit: Audit,
+    authority: Box<dyn Authority>,
 }
 
 impl Gate {
-    pub fn new(catalog: Catalog, policy: &config::Policy, audit: Audit) -> Result<Self, Failure> {
+    pub fn new(
+        catalog: Catalog,
+        policy: &config::Policy,
+        authority: impl Authority + 'static,
+    ) -> Result<Self, Failure> {
         Ok(Self {
             policy: Policy::new(policy, &catalog)?,
             catalog,
-            audit,
+            authority: Box::new(authority),
         })
+    }
+
+    /// Knows every credential of the sources.
+    pub fn redactor(&self) -> &Redactor {
+        &self.catalog.shared.redactor
     }
 
     /// Fails if a policy glob matches no operation. This loads the sources that the globs name.
@@ -95,51 +65,69 @@ impl Gate {
         self.policy.check(&self.catalog, None).await
     }
 
-    /// A built-in operation that the policy denies, keeps secret or has a person approve.
-    pub fn restricted_built_in(&self) -> Option<&Arc<Operation>> {
-        let rules = [Rule::Deny, Rule::Ask, Rule::Secret];
-        self.catalog
-            .built_in
-            .operations
-            .iter()
-            .find(|operation| rules.iter().any(|&rule| self.policy.has(rule, operation)))
-    }
-
+    /// Makes a call within the context's deadline.
     pub async fn call(&self, context: &Arc<Context>, call: Call) -> Result<Reply, Failure> {
-        self.call_noting(context, call, |_| {}).await
+        tokio::select! {
+            biased;
+            result = self.call_noting(context, call, |_| {}) => result,
+            () = context.expired() => Err(overdue()),
+        }
     }
 
-    /// As [`call`](Self::call), and tells `note` the canonical path as soon as it is known.
+    /// As [`call`](Self::call), and reads the reply.
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        context: &Arc<Context>,
+        call: Call,
+    ) -> Result<T, Failure> {
+        self.call(context, call).await?.parse()
+    }
+
+    /// Makes a call for someone who keeps the deadline. Tells `note` the canonical path as soon as
+    /// it is known.
     pub async fn call_noting(
         &self,
         context: &Arc<Context>,
         call: Call,
         note: impl FnOnce(&str),
     ) -> Result<Reply, Failure> {
-        let path = text::clipped(&call.path.join("."), 200);
-        let mut record = Record {
-            audit: &self.audit,
-            caller: &context.caller,
-            path,
-            outcome: None,
-        };
+        let typed = text::clipped(&call.path.join("."), 200);
+        let span = tracing::debug_span!("call", path = ?typed);
+        let mut record = Record::begin(&*self.authority, &context.caller, typed);
         let result = async {
             let operation = self.resolve(&context.caller, &call.path).await?;
             note(&operation.path);
             record.path.clone_from(&operation.path);
             self.pass(context, &operation, call).await
         };
-        let result = result.await;
-        record.outcome = Some(
-            result
-                .as_ref()
-                .err()
-                .map_or_else(|| "ok".to_owned(), |failure| failure.code.clone()),
-        );
-        let redactor = &self.catalog.shared.redactor;
-        result
-            .map(|reply| redactor.reply(reply))
-            .map_err(|failure| redactor.failure(failure))
+        let result = result.instrument(span.clone()).await;
+        span.in_scope(|| record.end(&result, "ok"));
+        match result {
+            Ok(reply) => Ok(self.redactor().reply(reply)),
+            Err(failure) => Err(self.redactor().failure(failure)),
+        }
+    }
+
+    /// Passes a built-in operation whose arguments are files, and so cannot come as a [`Call`]. The
+    /// caller then carries it out. `detail` is what a person is shown if the policy asks one.
+    pub async fn authorize(
+        &self,
+        context: &Context,
+        path: &str,
+        detail: Value,
+    ) -> Result<(), Failure> {
+        let record = Record::begin(&*self.authority, &context.caller, path.to_owned());
+        let verdict = async {
+            let operation = self.resolve_dotted(&context.caller, path).await?;
+            self.admit(&context.caller, &operation, self.effect(&operation))?;
+            if self.needs_approval(&operation) {
+                self.ask(context, &operation, detail).await?;
+            }
+            Ok(())
+        };
+        let verdict = verdict.await;
+        record.end(&verdict, "allowed");
+        verdict
     }
 
     async fn pass(
@@ -149,11 +137,9 @@ impl Gate {
         call: Call,
     ) -> Result<Reply, Failure> {
         let caller = &*context.caller;
-        let path = &operation.path;
-        self.policy
-            .check(&self.catalog, Some(&operation.segments[0]))
-            .await?;
-        if operation.secrecy == Secrecy::Takes {
+        let source = &operation.segments[0];
+        self.policy.check(&self.catalog, Some(source)).await?;
+        if let Secrecy::Takes(_) = operation.secrecy {
             context.mark_secret();
         }
         let weakest = self.weakest_effect(operation);
@@ -164,41 +150,10 @@ impl Gate {
         }
         self.admit(caller, operation, weakest)?;
 
-        let is_function = caller.channel == Channel::Function;
-        let project = call.bound_project().or(is_function.then_some(Value::Null));
+        let bound = call.bound_for(operation);
         let has_options = call.arguments.has_options();
-        let (mut arguments, options) = call.arguments.sort(operation, project)?;
-        if is_function {
-            arguments.insert("project_id".into(), caller.project.clone().into());
-        }
-        if let Some(secret) = arguments
-            .get("value")
-            .and_then(Value::as_str)
-            .filter(|_| operation.secrecy == Secrecy::Takes)
-        {
-            if context.secrets.size() + secret.len() > SECRET_BYTES_PER_RUN {
-                return Err(Failure::invalid_argument(
-                    "value",
-                    "a run may set 4 MB of secrets. Go on in another.",
-                ));
-            }
-            context.secrets.add(secret);
-        }
-        if self.is_secret(operation)
-            && matches!(
-                caller.channel,
-                Channel::Agent | Channel::Proxy | Channel::Function
-            )
-        {
-            let arguments = Value::from(arguments).to_string();
-            let message = format!(
-                "{path} returns a secret, which must not pass through an agent. Nothing was sent."
-            );
-            return Err(Failure::new("SECRET_REQUIRES_CLI", message).run(
-                text::command(["runcell", "call", path, &arguments]),
-                "A person runs this in a terminal.",
-            ));
-        }
+        let (arguments, options) = call.arguments.sort(operation, bound)?;
+        self.guard_secrets(context, operation, &arguments)?;
         let effect = self.effect_with(operation, &arguments);
         let is_read = effect == Effect::Read;
         let check = Check {
@@ -210,31 +165,19 @@ impl Gate {
         let arguments = check.apply(arguments)?;
 
         self.admit(caller, operation, effect)?;
-        if effect == Effect::Destructive && !options.confirm {
-            let message = format!(
-                "{path} is destructive, and needs `confirm: true` in its options. Nothing was sent."
-            );
-            return Err(Failure::new("CONFIRM_REQUIRED", message).edit(
-                "Make sure that the user wants this, then repeat the call with { confirm: true }.",
-            ));
-        }
         if !is_read {
-            let mut values = arguments.iter().chain(&options.query);
-            if let Some((field, _)) = values.find(|(_, value)| holds_marker(value)) {
-                let problem = format!(
-                    "it holds {}, and writing that would destroy the real value.",
-                    Redactor::MARKER
-                );
-                return Err(Failure::invalid_argument(field, problem));
-            }
+            check_write(operation, effect, &arguments, &options)?;
             if call.list.is_some() {
                 return Err(lists::not_a_read(operation));
             }
         }
         // A dry run changes nothing, so there is nothing to approve.
-        let rehearsal = effect < self.effect(operation);
-        if self.needs_approval(operation) && !rehearsal {
-            self.ask(context, operation, &arguments).await?;
+        let is_dry_run = effect < self.effect(operation);
+        if self.needs_approval(operation) && !is_dry_run {
+            let previewed = Box::pin(self.approve(context, operation, &arguments)).await?;
+            if let Some(reply) = previewed {
+                return Ok(reply);
+            }
         }
 
         let (link, timing) = match call.list {
@@ -246,7 +189,7 @@ impl Gate {
             None => None,
         };
         if !is_read {
-            context.count_write(&operation.segments[0]);
+            context.count_write(source);
         }
         let request = Request {
             arguments,
@@ -258,221 +201,104 @@ impl Gate {
         operation.handler.call(request, context).await
     }
 
-    async fn ask(
+    /// Learns a secret that goes in, and keeps one from coming out to anyone but a person.
+    fn guard_secrets(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        arguments: &Fields,
+    ) -> Result<(), Failure> {
+        if let Secrecy::Takes(name) = operation.secrecy
+            && let Some(secret) = arguments.get(name).and_then(Value::as_str)
+        {
+            if context.secrets.size() + secret.len() > SECRET_BYTES_PER_RUN {
+                let problem = "a run may set 4 MB of secrets. Go on in another.";
+                return Err(Failure::invalid_argument(name, problem));
+            }
+            context.secrets.add(secret);
+        }
+        if !self.is_secret(operation) || context.caller.channel.is_person() {
+            return Ok(());
+        }
+        let path = &operation.path;
+        let command = self.authority.command(path, &arguments.clone().into());
+        let message = format!(
+            "{path} returns a secret, which must not pass through an agent. Nothing was sent."
+        );
+        Err(Failure::new(Code::SecretRequiresCli, message)
+            .run(command, "A person runs this in a terminal."))
+    }
+
+    /// Has a person approve a call. An operation with a preview then does what that showed, and
+    /// this returns its reply.
+    async fn approve(
         &self,
         context: &Arc<Context>,
         operation: &Operation,
-        arguments: &Map<String, Value>,
-    ) -> Result<(), Failure> {
-        let mut detail = match operation.handler.preview(arguments, context) {
-            Some(preview) => preview.await?,
-            None => arguments.clone().into(),
-        };
-        if operation.secrecy == Secrecy::Takes {
-            detail["value"] = Redactor::MARKER.into();
+        arguments: &Fields,
+    ) -> Result<Option<Reply>, Failure> {
+        while let Some(preview) = operation.handler.preview(arguments, context) {
+            let preview = preview.await?;
+            self.ask(context, operation, preview.detail).await?;
+            context.count_write(&operation.segments[0]);
+            if let Some(reply) = preview.proceed.await? {
+                return Ok(Some(reply));
+            }
         }
-        self.ask_about(context, operation, detail).await
+        let mut detail = arguments.clone();
+        if let Secrecy::Takes(name) = operation.secrecy {
+            detail.insert(name.to_owned(), Redactor::MARKER.into());
+        }
+        self.ask(context, operation, detail.into()).await?;
+        Ok(None)
     }
 
-    async fn ask_about(
+    async fn ask(
         &self,
         context: &Context,
         operation: &Operation,
         mut detail: Value,
     ) -> Result<(), Failure> {
-        self.catalog.shared.redactor.value(&mut detail);
-        let reason = "The policy has a person approve each call of it.".to_owned();
-        context
-            .approve(Ask {
-                operation: operation.step_of.unwrap_or(&operation.path).to_owned(),
-                reason,
-                detail,
-            })
-            .await
-    }
-
-    /// Passes a built-in operation whose arguments are files, and so cannot come as a [`Call`]. The caller then carries
-    /// it out. `detail` is what a person is shown if the policy asks one.
-    pub async fn authorize(
-        &self,
-        context: &Context,
-        path: &str,
-        detail: Value,
-    ) -> Result<(), Failure> {
-        let mut record = Record {
-            audit: &self.audit,
-            caller: &context.caller,
-            path: path.to_owned(),
-            outcome: None,
+        self.redactor().value(&mut detail);
+        let ask = Ask {
+            operation: operation.step_of.unwrap_or(&operation.path).to_owned(),
+            reason: "The policy has a person approve each call of it.".to_owned(),
+            detail,
         };
-        let verdict = async {
-            let operation = self.resolve_dotted(&context.caller, path).await?;
-            self.admit(&context.caller, &operation, self.effect(&operation))?;
-            if self.needs_approval(&operation) {
-                self.ask_about(context, &operation, detail).await
-            } else {
-                Ok(())
-            }
-        };
-        let verdict = verdict.await;
-        record.outcome = Some(
-            verdict
-                .as_ref()
-                .map_or_else(|failure| failure.code.clone(), |()| "allowed".to_owned()),
-        );
-        verdict
+        context.approve(ask).await
     }
+}
 
-    /// Whether `caller` may write through the source, or through the built-in platform if there is none of that name.
-    pub fn may_write(&self, caller: &Caller, source: &str) -> bool {
-        match caller.writes {
-            Writes::None => false,
-            Writes::Platform => self
-                .catalog
-                .entry(source)
-                .is_none_or(|source| source.writes),
-            Writes::All => true,
-        }
-    }
+fn overdue() -> Failure {
+    Failure::new(
+        Code::OutcomeUnknown,
+        "The call had no answer by its deadline.",
+    )
+    .retry("Check first whether it took effect.")
+}
 
-    /// Whether `caller` may call `operation` with this effect, whatever the arguments.
-    fn admit(&self, caller: &Caller, operation: &Operation, effect: Effect) -> Result<(), Failure> {
+fn check_write(
+    operation: &Operation,
+    effect: Effect,
+    arguments: &Fields,
+    options: &Options,
+) -> Result<(), Failure> {
+    if effect == Effect::Destructive && !options.confirm {
         let path = &operation.path;
-        let is_function = caller.channel == Channel::Function;
-        if is_function && !FOR_FUNCTIONS.contains(&path.as_str()) {
-            let message = format!(
-                "A hosted function may call only {}.",
-                FOR_FUNCTIONS.join(", ")
-            );
-            return Err(
-                Failure::new("POLICY_DENIED", message).edit("Make this call from a `run` snippet.")
-            );
-        }
-        if self.policy.has(Rule::Deny, operation) {
-            let message = format!("The operator's policy denies {path}. Nothing was sent.");
-            return Err(Failure::new("POLICY_DENIED", message)
-                .edit("Do without it, or tell the user that it is denied."));
-        }
-        if caller.confined && !operation.takes_project() {
-            return Err(Failure::new(
-                "POLICY_DENIED",
-                format!("A project's key cannot call {path}."),
-            )
-            .edit("Sign in with a token or a wallet."));
-        }
-        if caller.org.is_none() && !operation.without_org {
-            let message = "You belong to several orgs, so each request must name one.";
-            return Err(Failure::new("ORG_REQUIRED", message)
-                .edit("Send X-Runcell-Org-ID, or pass --org or x_org_id to the proxy. r.orgs.list() has the ids."));
-        }
-        let why = match caller.writes {
-            _ if effect == Effect::Read || self.may_write(caller, &operation.segments[0]) => {
-                return Ok(());
-            }
-            Writes::None if caller.remote => {
-                "It takes an admin's token, and --allow-writes beside --server."
-            }
-            Writes::None => {
-                "The user must start runcell without --read-only, and with --allow-writes if it has --server."
-            }
-            _ => {
-                "The user must start runcell with --allow-writes, or set `writes = true` for this source."
-            }
-        };
-        Err(Failure::new(
-            "WRITE_NOT_ALLOWED",
-            format!("{path} writes, and writes are off. Nothing was sent. {why}"),
-        )
-        .edit("Use reads only, or ask the user to allow writes."))
-    }
-
-    pub fn is_visible(&self, caller: &Caller, operation: &Operation) -> bool {
-        Self::exists_for(caller, operation)
-            && self
-                .admit(caller, operation, self.weakest_effect(operation))
-                .is_ok()
-    }
-
-    fn exists_for(caller: &Caller, operation: &Operation) -> bool {
-        operation.step_of.is_none()
-            || matches!(
-                caller.channel,
-                Channel::Terminal | Channel::Api | Channel::Proxy
-            )
-    }
-
-    /// The effect when no switch is set, once the policy has had its say.
-    pub fn effect(&self, operation: &Operation) -> Effect {
-        // An MCP tool is destructive for mere want of annotations, but a DELETE says so itself.
-        let is_declared = operation.route.is_some() || operation.is_built_in();
-        let is_certain = is_declared && operation.effect == Effect::Destructive;
-        let is_listed = !operation.is_built_in() && self.policy.has(Rule::Destructive, operation);
-        // Words can mislead, so a `read` line overrules them, if it names just this operation.
-        let is_by_words = operation.sounds_destructive && !self.policy.names(Rule::Read, operation);
-        if is_certain || is_listed || is_by_words {
-            Effect::Destructive
-        } else if self.policy.has(Rule::Read, operation) {
-            Effect::Read
-        } else {
-            operation.effect
-        }
-    }
-
-    fn effect_with(&self, operation: &Operation, arguments: &Map<String, Value>) -> Effect {
-        match operation.switch {
-            Some((flag, effect)) if arguments.get(flag) == Some(&Value::Bool(true)) => effect,
-            _ => self.effect(operation),
-        }
-    }
-
-    fn weakest_effect(&self, operation: &Operation) -> Effect {
-        let effect = self.effect(operation);
-        operation
-            .switch
-            .map_or(effect, |(_, other)| other.min(effect))
-    }
-
-    /// The worst that `caller` can do with the operation.
-    pub fn strongest_effect(&self, caller: &Caller, operation: &Operation) -> Effect {
-        let effects = [
-            Some(self.effect(operation)),
-            operation.switch.map(|(_, effect)| effect),
-        ]
-        .into_iter()
-        .flatten();
-        effects
-            .filter(|&effect| self.admit(caller, operation, effect).is_ok())
-            .max()
-            .unwrap_or(operation.effect)
-    }
-
-    pub fn is_secret(&self, operation: &Operation) -> bool {
-        operation.secrecy == Secrecy::Returns || self.policy.has(Rule::Secret, operation)
-    }
-
-    pub fn needs_approval(&self, operation: &Operation) -> bool {
-        // Of the steps of an operation, the one that can show what it will do is the one that asks.
-        let asks = operation.step_of.is_none() || operation.handler.has_preview();
-        asks && self.policy.has(Rule::Ask, operation)
-    }
-}
-
-/// Writes the audit entry when dropped, so that a call that is cancelled in flight has one too.
-struct Record<'a> {
-    audit: &'a Audit,
-    caller: &'a Caller,
-    path: String,
-    outcome: Option<String>,
-}
-
-impl Drop for Record<'_> {
-    fn drop(&mut self) {
-        (self.audit)(
-            self.caller,
-            &self.path,
-            self.outcome.as_deref().unwrap_or("OUTCOME_UNKNOWN"),
+        let message = format!(
+            "{path} is destructive, and needs `confirm: true` in its options. Nothing was sent."
         );
+        let advice =
+            "Make sure that the user wants this, then repeat the call with { confirm: true }.";
+        return Err(Failure::new(Code::ConfirmRequired, message).edit(advice));
     }
+    let mut values = arguments.iter().chain(&options.query);
+    if let Some((field, _)) = values.find(|(_, value)| holds_marker(value)) {
+        let marker = Redactor::MARKER;
+        let problem = format!("it holds {marker}, and writing that would destroy the real value.");
+        return Err(Failure::invalid_argument(field, problem));
+    }
+    Ok(())
 }
 
 fn holds_marker(value: &Value) -> bool {

@@ -7,17 +7,17 @@ mod retry;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+pub use body::{accept_gzip, read};
 use indexmap::IndexMap;
+pub use redirect::{MovedWrite, Redirects, copy, location};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
 use reqwest::{Client, ClientBuilder};
+pub(crate) use retry::{backoff, retry_after};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
 use url::Url;
 
 use crate::{Failure, Redactor, text};
-pub use body::{accept_gzip, read};
-pub use redirect::{MovedWrite, Redirects, copy, location};
-pub(crate) use retry::{backoff, retry_after};
 
 /// Call this before making any TLS client.
 pub fn install_crypto() {
@@ -41,7 +41,8 @@ pub fn builder() -> ClientBuilder {
 /// waits until a URL needs them. A proxy could not reach this machine's loopback, so none is used for it.
 pub fn client(url: &Url) -> Result<&'static Client, Failure> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
-    let (secure, local) = (url.scheme() == "https", is_loopback(url));
+    let secure = url.scheme() == "https";
+    let local = is_loopback(url);
     let client = CLIENTS[usize::from(secure) * 2 + usize::from(local)].get_or_init(|| {
         let builder = if secure {
             builder()
@@ -96,13 +97,24 @@ pub fn is_http(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https")
 }
 
-/// Whether `hosts` has the host of `url`, by itself or with its port.
-pub fn is_listed(hosts: &[String], url: &Url) -> bool {
+/// What an entry without a port stands for in a list of hosts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ports {
+    Any,
+    Usual,
+}
+
+/// Whether `url` is on one of `hosts`, each written as `host`, `host:port` or `*.domain`.
+pub fn is_listed(hosts: &[String], url: &Url, ports: Ports) -> bool {
     let host = url.host_str().unwrap_or_default();
     let with_port = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
-    hosts
-        .iter()
-        .any(|listed| listed.eq_ignore_ascii_case(host) || listed.eq_ignore_ascii_case(&with_port))
+    let needs_port = ports == Ports::Usual && url.port().is_some();
+    let covers = |entry: &str, name: &str| match entry.strip_prefix("*.") {
+        Some(domain) => name.ends_with(&format!(".{}", domain.to_lowercase())),
+        None => entry.eq_ignore_ascii_case(name),
+    };
+    let admits = |entry: &String| covers(entry, &with_port) || (covers(entry, host) && !needs_port);
+    is_http(url) && hosts.iter().any(admits)
 }
 
 /// Checks the headers of a config section, and tells `redactor` of the credentials among them.

@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod catalog;
+mod code;
 pub mod config;
 mod context;
 pub mod docs;
@@ -13,29 +14,38 @@ mod failure;
 pub mod fuzz;
 mod gate;
 pub mod http;
+pub mod json;
 mod listing;
-pub mod mcp;
 mod native;
-mod openapi;
 mod operation;
 pub mod paging;
 mod redact;
 mod reply;
 mod route;
 pub mod schema;
+mod scope;
+mod search;
+mod source;
+pub mod sources;
 pub mod text;
 
 pub use catalog::{Catalog, Patience, SourceState};
-pub use context::{Approver, Ask, Buffer, Caller, Channel, Context, Progress, Writes};
+pub use code::Code;
+pub use context::{
+    Approver, Ask, Authenticator, Buffer, Caller, Channel, Context, Progress, Proof, Writes,
+};
 pub use effect::Effect;
 pub use failure::{Failure, NextAction};
-pub use gate::{Arguments, Audit, Call, Gate, ListCall, ListStep, View};
+pub use gate::{Arguments, Authority, Call, Gate, GateHandle, ListCall, ListStep, View};
 pub use listing::Listing;
-pub use native::Declaration;
-pub use operation::{Operation, Options, Secrecy};
+pub use native::{Declaration, Nothing, bind};
+pub use operation::{Operation, Options, Preview, Secrecy};
 pub use redact::Redactor;
 pub use reply::{Format, Head, Reply};
 pub use route::Route;
+pub use scope::Scope;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 /// Locks a mutex whose data no panic can leave half-changed.
 pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 
 use heck::ToLowerCamelCase;
 
-use crate::Operation;
-use crate::docs::Index;
+use crate::search::Index;
+use crate::{Operation, Scope};
 
 pub struct Listing {
     pub title: String,
@@ -66,7 +66,8 @@ impl Listing {
         named: impl Iterator<Item = (Vec<String>, Operation)>,
         mut problems: Vec<String>,
     ) -> Self {
-        let (mut operations, mut names) = (Vec::new(), HashMap::new());
+        let mut operations = Vec::new();
+        let mut names = HashMap::new();
         for (name, mut operation) in named {
             if names.contains_key(&name) {
                 problems.push(format!(
@@ -94,6 +95,11 @@ impl Listing {
             names,
             index: OnceLock::new(),
         }
+    }
+
+    /// The scope of its operations, if they have one.
+    pub(crate) fn scope(&self) -> Option<&'static Scope> {
+        self.operations.iter().find_map(|operation| operation.scope)
     }
 
     pub fn find(&self, name: &[String]) -> Option<&Arc<Operation>> {
@@ -172,7 +178,8 @@ mod tests {
         fn every_spelling_means_its_own_operation_in_any_order(
             names in prop::collection::btree_set("[abAB_./-]{1,4}", 1..12),
         ) {
-            let (forward, backward) = (listing(&names), listing(names.iter().rev()));
+            let forward = listing(&names);
+            let backward = listing(names.iter().rev());
             for name in &names {
                 let found = forward.find(std::slice::from_ref(name)).unwrap();
                 prop_assert_eq!(&found.original, name);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::operation::{Handler, Request};
+use crate::operation::{Handler, Preview, Request};
 use crate::schema::{self, Shape};
-use crate::{Context, Effect, Failure, Operation, Reply, Secrecy};
+use crate::{Context, Effect, Failure, Operation, Reply, Scope, Secrecy};
 
 type Run<T> =
     Box<dyn Fn(Value, Arc<Context>) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
@@ -27,7 +27,9 @@ pub struct Declaration {
     positional: &'static [&'static str],
     without_org: bool,
     step_of: Option<&'static str>,
-    preview: Option<Run<Value>>,
+    scope: Option<&'static Scope>,
+    asks: bool,
+    preview: Option<Run<Preview>>,
 }
 
 impl Declaration {
@@ -37,17 +39,18 @@ impl Declaration {
         positional: &'static [&'static str],
         summary: &'static str,
     ) -> Self {
-        let (switch, secrecy) = (None, Secrecy::None);
         Self {
             path,
             summary,
             description: "",
             effect,
-            switch,
-            secrecy,
+            switch: None,
+            secrecy: Secrecy::None,
             positional,
             without_org: false,
             step_of: None,
+            scope: None,
+            asks: true,
             preview: None,
         }
     }
@@ -82,6 +85,21 @@ impl Declaration {
     pub fn step_of(self, operation: &'static str) -> Self {
         Self {
             step_of: Some(operation),
+            asks: false,
+            ..self
+        }
+    }
+
+    /// Makes it the step at which a person is asked.
+    pub fn asking(self) -> Self {
+        Self { asks: true, ..self }
+    }
+
+    /// Lets `scope` bind its first argument, if that is the one which the scope binds.
+    pub fn within(self, scope: &'static Scope) -> Self {
+        let is_bound = self.positional.first() == Some(&scope.argument);
+        Self {
+            scope: is_bound.then_some(scope),
             ..self
         }
     }
@@ -92,7 +110,7 @@ impl Declaration {
         preview: impl Fn(Input, Arc<Context>) -> Work + Send + Sync + 'static,
     ) -> Self
     where
-        Work: Future<Output = Result<Value, Failure>> + Send + 'static,
+        Work: Future<Output = Result<Preview, Failure>> + Send + 'static,
     {
         Self {
             preview: Some(erase(preview)),
@@ -144,10 +162,25 @@ impl Declaration {
         operation.secrecy = self.secrecy;
         operation.positional = Some(self.positional);
         operation.step_of = self.step_of;
+        operation.scope = self.scope;
+        operation.asks = self.asks;
         operation.without_org = self.without_org;
         operation
     }
 }
+
+/// Adapts a function of some service to what a [`Declaration`] takes.
+pub fn bind<Service: ?Sized, Input, Work>(
+    service: &Arc<Service>,
+    run: fn(Arc<Service>, Input, Arc<Context>) -> Work,
+) -> impl Fn(Input, Arc<Context>) -> Work + use<Service, Input, Work> {
+    let service = Arc::clone(service);
+    move |input, context| run(Arc::clone(&service), input, context)
+}
+
+// The input of an operation that takes none.
+#[derive(Deserialize, JsonSchema)]
+pub struct Nothing {}
 
 fn erase<Input: DeserializeOwned, Output: Send + 'static, Work>(
     run: impl Fn(Input, Arc<Context>) -> Work + Send + Sync + 'static,
@@ -169,7 +202,7 @@ where
 
 struct Native {
     run: Run<Reply>,
-    preview: Option<Run<Value>>,
+    preview: Option<Run<Preview>>,
     input: fn() -> Value,
     output: fn() -> Value,
 }
@@ -187,15 +220,11 @@ impl Handler for Native {
         (self.run)(request.arguments.into(), Arc::clone(context))
     }
 
-    fn has_preview(&self) -> bool {
-        self.preview.is_some()
-    }
-
     fn preview<'a>(
         &'a self,
         arguments: &'a Map<String, Value>,
         context: &'a Arc<Context>,
-    ) -> Option<BoxFuture<'a, Result<Value, Failure>>> {
+    ) -> Option<BoxFuture<'a, Result<Preview, Failure>>> {
         Some(self.preview.as_ref()?(
             arguments.clone().into(),
             Arc::clone(context),

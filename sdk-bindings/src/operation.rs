@@ -3,18 +3,18 @@
 use std::sync::{Arc, OnceLock};
 
 use futures_util::future::BoxFuture;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::paging::Timing;
 use crate::schema::{Checker, Shape};
-use crate::{Context, Effect, Failure, Reply, Route};
+use crate::text::is_identifier;
+use crate::{Context, Effect, Failure, Reply, Route, Scope};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Secrecy {
     None,
-    /// An argument is a secret, so a run that calls it is not stored.
-    Takes,
+    /// The argument of this name is a secret, so a run that calls it is not stored.
+    Takes(&'static str),
     /// The reply is a secret, so no agent may call it.
     Returns,
 }
@@ -49,6 +49,14 @@ impl Default for Options {
     }
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Timing {
+    #[default]
+    InTurn,
+    /// Nothing waits for it yet, so it is not retried.
+    Ahead,
+}
+
 /// A later page, to fetch in place of the URL that the arguments make.
 pub struct Link {
     pub url: url::Url,
@@ -66,6 +74,27 @@ pub struct Request {
     pub timing: Timing,
 }
 
+/// What a call would do, and the means to do just that.
+pub struct Preview {
+    pub(crate) detail: Value,
+    pub(crate) proceed: BoxFuture<'static, Result<Option<Reply>, Failure>>,
+}
+
+impl Preview {
+    /// `proceed` is polled once a person has approved `detail`. It gives `None` if that no longer
+    /// holds, and the person is then asked again.
+    pub fn new<Output: Serialize>(
+        detail: Value,
+        proceed: impl Future<Output = Result<Option<Output>, Failure>> + Send + 'static,
+    ) -> Self {
+        let proceed = async { proceed.await?.as_ref().map(Reply::json).transpose() };
+        Self {
+            detail,
+            proceed: Box::pin(proceed),
+        }
+    }
+}
+
 pub trait Handler: Send + Sync {
     /// Called at most once, when the schemas are first needed.
     fn shape(&self) -> Result<Shape, String>;
@@ -76,16 +105,12 @@ pub trait Handler: Send + Sync {
         context: &'a Arc<Context>,
     ) -> BoxFuture<'a, Result<Reply, Failure>>;
 
-    fn has_preview(&self) -> bool {
-        false
-    }
-
     /// What to show a person who is asked to approve the call, if there is something better than its arguments.
     fn preview<'a>(
         &'a self,
         _arguments: &'a Map<String, Value>,
         _context: &'a Arc<Context>,
-    ) -> Option<BoxFuture<'a, Result<Value, Failure>>> {
+    ) -> Option<BoxFuture<'a, Result<Preview, Failure>>> {
         None
     }
 }
@@ -111,10 +136,14 @@ pub struct Operation {
     pub secrecy: Secrecy,
     /// For a built-in operation, the arguments that come by position, before an object with the rest.
     pub positional: Option<&'static [&'static str]>,
+    /// The scope that can bind its first argument.
+    pub scope: Option<&'static Scope>,
     /// Whether a caller who has named no org may call it.
     pub without_org: bool,
     /// Set on a step of the wire protocol, which agents do not see: the operation whose policy it follows.
     pub step_of: Option<&'static str>,
+    /// Whether an `ask` line has a person approve it. Of an operation's steps, only one asks.
+    pub(crate) asks: bool,
     pub(crate) handler: Box<dyn Handler>,
     shape: OnceLock<Result<Shape, String>>,
     checker: OnceLock<Result<Checker, String>>,
@@ -157,6 +186,8 @@ impl Operation {
             positional: None,
             without_org: false,
             step_of: None,
+            scope: None,
+            asks: true,
             handler: Box::new(handler),
             shape: OnceLock::new(),
             checker: OnceLock::new(),
@@ -164,9 +195,9 @@ impl Operation {
         }
     }
 
-    pub fn takes_project(&self) -> bool {
-        self.positional
-            .is_some_and(|names| names.first() == Some(&"project_id"))
+    /// Its scope, if it can be reached only through that.
+    pub(crate) fn enclosing_scope(&self) -> Option<&'static Scope> {
+        self.scope.filter(|scope| scope.name == self.segments[0])
     }
 
     pub fn is_built_in(&self) -> bool {
@@ -197,20 +228,14 @@ impl Operation {
 
     /// How a snippet writes it, such as `r.mail["send-mail"]`.
     pub fn expression(&self) -> String {
-        self.segments
-            .iter()
-            .enumerate()
-            .fold("r".to_owned(), |text, (at, segment)| {
-                match segment.as_str() {
-                    "project" if at == 0 => text + ".project(project_id)",
-                    name if is_identifier(name) => format!("{text}.{name}"),
-                    name => format!("{text}[{}]", Value::from(name)),
-                }
-            })
+        let mut text = "r".to_owned();
+        for (at, name) in self.segments.iter().enumerate() {
+            text += &match self.enclosing_scope() {
+                Some(scope) if at == 0 => format!(".{name}({})", scope.argument),
+                _ if is_identifier(name) => format!(".{name}"),
+                _ => format!("[{}]", Value::from(name.as_str())),
+            };
+        }
+        text
     }
-}
-
-pub(crate) fn is_identifier(name: &str) -> bool {
-    let fits = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$');
-    name.chars().all(fits) && name.starts_with(|c: char| !c.is_ascii_digit())
 }

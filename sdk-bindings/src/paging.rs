@@ -22,16 +22,17 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub use ahead::Fetch;
+use following::Lead;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
-
-use crate::{Failure, Reply};
-pub use ahead::{Fetch, Timing};
-use following::Lead;
 pub use list::{Batch, Description};
 use list::{Halt, List};
 pub use page::says_more;
 pub use position::Position;
+
+pub use crate::operation::Timing;
+use crate::{Failure, Reply};
 
 /// The pages of one list, fetched as they are asked for.
 pub struct Pages {

@@ -7,11 +7,11 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use bytes::Bytes;
+use pattern::Pattern;
 use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
 use crate::{Failure, Format, Reply, lock};
-use pattern::Pattern;
 
 /// A shorter value would match ordinary text.
 const SHORTEST: usize = 8;
@@ -36,7 +36,8 @@ impl Redactor {
 
     /// For a header, a query parameter or an environment variable. Its name tells whether it holds a credential.
     pub fn add_named(&self, name: &str, value: &str) {
-        let (name, value) = (name.to_lowercase(), value.trim());
+        let name = name.to_lowercase();
+        let value = value.trim();
         let before_key = name
             .strip_suffix("key")
             .unwrap_or_default()
@@ -120,7 +121,8 @@ impl Redactor {
     /// A credential of digits may stand in JSON as a number, which then becomes a string.
     pub fn json(&self, json: Bytes) -> Bytes {
         static STRING_OR_MARKED_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-            let (marker, digits) = (regex::escape(Redactor::MARKER), r"[-+.0-9eE]*");
+            let marker = regex::escape(Redactor::MARKER);
+            let digits = r"[-+.0-9eE]*";
             Regex::new(&format!(
                 r#"(?s-u)("(?:[^"\\]|\\.)*")|{digits}(?:{marker}{digits})+"#
             ))
@@ -220,10 +222,8 @@ mod tests {
         let secret = "a/b \"c\"\nz".repeat(6000);
         let redactor = Redactor::default();
         redactor.add(&secret);
-        let (json, form) = (
-            Value::from(&*secret).to_string(),
-            url::form_urlencoded::byte_serialize(secret.as_bytes()),
-        );
+        let json = Value::from(&*secret).to_string();
+        let form = url::form_urlencoded::byte_serialize(secret.as_bytes());
         let nested = Value::from(&*json).to_string();
         for mut text in [
             BASE64_STANDARD.encode(&secret),

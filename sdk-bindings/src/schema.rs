@@ -12,18 +12,18 @@ mod typescript;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
+pub(crate) use check::{Checker, Misfit};
 use indexmap::{IndexMap, IndexSet};
+pub(crate) use normalize::normalize;
+pub use portable::portable;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-
-use crate::lock;
-pub(crate) use check::{Checker, Misfit};
-pub(crate) use normalize::normalize;
-pub use portable::portable;
 pub use tags::tagged_bytes;
 pub(crate) use tags::{has_tag, is_bytes, is_raw, lower_plainly, untag_bytes};
 pub(crate) use typescript::{Names, Style, Writer, comment, property_name};
+
+use crate::lock;
 
 /// What an operation takes and returns.
 pub struct Shape {
@@ -113,8 +113,9 @@ impl Definitions {
 
     /// `schema`, and each that applies to the same value through `$ref`, `allOf` or `anyOf`.
     pub(crate) fn parts(&self, schema: &Value) -> Vec<Arc<Value>> {
-        let (mut parts, mut followed, mut next) =
-            (vec![Arc::new(schema.clone())], HashSet::new(), 0);
+        let mut parts = vec![Arc::new(schema.clone())];
+        let mut followed = HashSet::new();
+        let mut next = 0;
         while let Some(part) = parts.get(next).cloned() {
             let reference = part["$ref"]
                 .as_str()

@@ -11,6 +11,22 @@ pub fn clipped(text: &str, bytes: usize) -> String {
     )
 }
 
+/// How many of the leading items fit in `count` items and `bytes` of JSON.
+pub fn fitting<T: serde::Serialize>(items: &[T], count: usize, bytes: usize) -> usize {
+    let mut used = 0usize;
+    let fits = |item: &&T| {
+        let size = serde_json::to_string(item).map_or(usize::MAX, |json| json.len() + 1);
+        used = used.saturating_add(size);
+        used <= bytes
+    };
+    items.iter().take(count).take_while(fits).count()
+}
+
+pub(crate) fn is_identifier(name: &str) -> bool {
+    let fits = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$');
+    name.chars().all(fits) && name.starts_with(|c: char| !c.is_ascii_digit())
+}
+
 /// `text` on one line, with each run of white space or control characters as one space.
 pub fn one_line(text: &str) -> String {
     let words = text

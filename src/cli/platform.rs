@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-use runcell_sdk::Channel;
+use runcell_sdk::{Channel, Code};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -229,12 +229,13 @@ impl Terminal {
         }
         if !confirm {
             return Err(Failure::new(
-                "CONFIRM_REQUIRED",
+                Code::ConfirmRequired,
                 "This is destructive, and nothing was changed.",
             )
             .edit("Add --confirm, or see what it would do with --plan."));
         }
-        (arguments["plan_only"], arguments["confirm"]) = (false.into(), true.into());
+        arguments["plan_only"] = false.into();
+        arguments["confirm"] = true.into();
         self.show(path, arguments, |result| {
             print::line(format_args!("{}\nDone.", describe(result)))
         })
@@ -460,7 +461,8 @@ async fn deploy_file(
     plan_only: bool,
     options: Options,
 ) -> Result<ExitCode> {
-    let (app, context) = (&terminal.tools.app, terminal.session.context(CALL_TIME));
+    let app = &terminal.tools.app;
+    let context = terminal.session.context(CALL_TIME);
     let json: Value = serde_json::from_str(&read_input(path, 256 << 20)?).map_err(|error| {
         spec::invalid(
             &path.display().to_string(),
@@ -491,7 +493,7 @@ async fn deploy_file(
         }),
     )
     .await?;
-    let project = terminal.session.caller.project.clone();
+    let project = terminal.session.caller.scope.clone();
     let asks = app
         .gate
         .resolve_dotted(&context.caller, "project.apply")

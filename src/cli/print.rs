@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use runcell_sdk::NextAction;
+use runcell_sdk::{Code, NextAction};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use crate::tools::Output;
 use crate::{Failure, Result};
 
-const USAGE_CODES: [&str; 3] = ["INVALID_REQUEST", "INVALID_CONFIG", "NOT_SIGNED_IN"];
+const USAGE_CODES: [Code; 3] = [Code::InvalidRequest, Code::InvalidConfig, Code::NotSignedIn];
 
 /// Writes a line to standard output. A reader that has gone, as `head` does, is not an error.
 pub fn line(text: impl std::fmt::Display) {
@@ -38,7 +38,7 @@ pub fn value(value: &Value, json: bool) {
 }
 
 fn status(failure: &Failure) -> ExitCode {
-    ExitCode::from(if USAGE_CODES.contains(&failure.code.as_str()) {
+    ExitCode::from(if USAGE_CODES.contains(&failure.code) {
         2
     } else {
         1

@@ -8,9 +8,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use runcell_sdk::{Approver, Ask, Progress};
 
 use super::print;
-use crate::Failure;
-use crate::Result;
 use crate::platform::{approvals, secrets};
+use crate::{Failure, Result};
 
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::new_spinner);
 

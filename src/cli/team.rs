@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 
 use super::terminal::Terminal;
 use super::{Global, print, prompt, views};
-use crate::Failure;
 use crate::gateway::login::{self, Session};
 use crate::platform::identity::Role;
 use crate::platform::time::Time;
 use crate::wallet::{self, Wallet};
-use crate::{Result, home};
+use crate::{Failure, Result, home};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -119,10 +118,8 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 global,
                 Channel::Terminal,
             );
-            let (who, home) = (
-                terminal.call("orgs.whoami", json!({})).await?,
-                &terminal.tools.app.home,
-            );
+            let who = terminal.call("orgs.whoami", json!({})).await?;
+            let home = &terminal.tools.app.home;
             let mut sessions = login::sessions(home)?;
             sessions.insert(
                 url.origin().ascii_serialization(),
@@ -135,12 +132,10 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             report(who, &format!("Signed in to {url}."));
         }
         Command::Logout => {
-            let (home, only) = (
-                home::open()?,
-                global
-                    .remote()
-                    .map(|url| url.origin().ascii_serialization()),
-            );
+            let home = home::open()?;
+            let only = global
+                .remote()
+                .map(|url| url.origin().ascii_serialization());
             let mut sessions = login::sessions(&home)?;
             sessions.retain(|origin, _| only.as_ref().is_some_and(|only| only != origin));
             login::save(&home, &sessions)?;

@@ -128,10 +128,8 @@ pub fn restore(result: &Value) -> String {
     let undo = result["undo_backup_id"]
         .as_str()
         .map(|id| format!("\n`runcell restore {}` undoes this.", plain(id)));
-    let (time, rest) = (
-        cell(&result["backup"]["created_at"]),
-        String::from_iter(undone.into_iter().chain(undo)),
-    );
+    let time = cell(&result["backup"]["created_at"]);
+    let rest = String::from_iter(undone.into_iter().chain(undo));
     format!("This undoes every change to the database since {time}, rows too.{rest}")
 }
 

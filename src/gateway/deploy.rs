@@ -6,7 +6,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use runcell_sdk::Context;
+use runcell_sdk::{Code, Context};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
@@ -74,12 +74,14 @@ impl Gateway {
         spec["project_id"] = project.into();
         spec.as_object_mut()
             .map(|fields| fields.shift_remove("idempotency_key"));
-        let (text, mut route) = (spec.to_string(), run402("plans.create")?.clone());
+        let text = spec.to_string();
+        let mut route = run402("plans.create")?.clone();
         let mut body = json!({ "spec": spec, "idempotency_key": options.and_then(|options| options.idempotency_key.as_ref()) });
         if options.is_none() {
             route.path += "?dry_run=true";
         } else if text.len() > INLINE_SPEC_BYTES {
-            let (sha256, size) = (content::sha256(&text), text.len() as u64);
+            let sha256 = content::sha256(&text);
+            let size = text.len() as u64;
             self.upload(
                 context,
                 project,
@@ -87,10 +89,8 @@ impl Gateway {
                 &[(sha256.clone(), Source::Bytes(text.into()))].into(),
             )
             .await?;
-            (body["spec"], body["manifest_ref"]) = (
-                json!({ "project_id": project }),
-                json!({ "sha256": sha256, "size": size }),
-            );
+            body["spec"] = json!({ "project_id": project });
+            body["manifest_ref"] = json!({ "sha256": sha256, "size": size });
         }
         let plan: Plan = self
             .call(context, &route, Some(project), object(body))
@@ -166,7 +166,7 @@ impl Gateway {
                             .to_owned()
                     };
                     let failure = Failure::new(
-                        field("code", "UPSTREAM_ERROR"),
+                        field("code", "UPSTREAM_ERROR").into(),
                         field("message", "The gateway failed the deploy."),
                     );
                     return Err(failure
@@ -178,7 +178,7 @@ impl Gateway {
                         "The gateway still says `{}` after ten minutes.",
                         runcell_sdk::text::clipped(status, 100)
                     );
-                    return Err(Failure::new("OUTCOME_UNKNOWN", message)
+                    return Err(Failure::new(Code::OutcomeUnknown, message)
                         .with("operation_id", &state["operation_id"])
                         .edit("r.operations.get(operation_id) shows how it ends."));
                 }
@@ -195,7 +195,8 @@ impl Gateway {
             serde_json::from_value(json!({ "release_id": state["release_id"], "operation_id": state["operation_id"], "urls": state["urls"] }))
         })?;
         if deployed.diff.is_null() {
-            (deployed.diff, deployed.warnings) = (plan.diff, plan.warnings);
+            deployed.diff = plan.diff;
+            deployed.warnings = plan.warnings;
         }
         Ok(deployed)
     }
@@ -209,7 +210,8 @@ impl Gateway {
         sources: &HashMap<String, Source>,
     ) -> Result<()> {
         for (batch, pieces_now) in pieces.chunks(PIECES_PER_PLAN).enumerate() {
-            let (mut setbacks, mut left) = (0, usize::MAX);
+            let mut setbacks = 0;
+            let mut left = usize::MAX;
             loop {
                 let attempt = async {
                     let content: Vec<_> = pieces_now
@@ -257,12 +259,12 @@ impl Gateway {
                     Err(failure)
                         if setbacks < UPLOAD_ATTEMPTS
                             && [
-                                "UPSTREAM_ERROR",
-                                "CONTENT_UPLOAD_FAILED",
-                                "HTTP_502",
-                                "HTTP_503",
+                                Code::UpstreamError,
+                                Code::ContentUploadFailed,
+                                Code::Http(502),
+                                Code::Http(503),
                             ]
-                            .contains(&failure.code.as_str()) =>
+                            .contains(&failure.code) =>
                     {
                         tokio::time::sleep(Duration::from_millis(100 << setbacks)).await;
                         setbacks += 1;
@@ -288,13 +290,11 @@ impl Gateway {
             byte_end,
         } in &parts
         {
-            let (start, length) = (
-                (*byte_start).max(0) as u64,
-                byte_end
-                    .saturating_sub(*byte_start)
-                    .saturating_add(1)
-                    .max(0) as u64,
-            );
+            let start = (*byte_start).max(0) as u64;
+            let length = byte_end
+                .saturating_sub(*byte_start)
+                .saturating_add(1)
+                .max(0) as u64;
             let read = async || match source {
                 Source::Bytes(bytes) => Ok(stream::iter([Ok(bytes.slice(
                     (start as usize).min(bytes.len())..((start + length) as usize).min(bytes.len()),
@@ -343,9 +343,9 @@ impl Gateway {
                     .unwrap_or_default();
                 let reason = runcell_sdk::text::clipped(&String::from_utf8_lossy(&body), 300);
                 let code = if status == 400 {
-                    "CONTENT_DIGEST_MISMATCH"
+                    Code::ContentDigestMismatch
                 } else {
-                    "CONTENT_UPLOAD_FAILED"
+                    Code::ContentUploadFailed
                 };
                 return Err(Failure::new(
                     code,

@@ -31,7 +31,8 @@ pub fn forwarded(operation: Operation, app: &Handle) -> Operation {
     if LOCAL.contains(&operation.original.as_str()) {
         return operation;
     }
-    let (path, run) = (operation.original.clone(), app.bind(forward));
+    let path = operation.original.clone();
+    let run = app.bind(forward);
     operation.forwarded(move |arguments, context| run((path.clone(), arguments), context))
 }
 
@@ -63,7 +64,7 @@ async fn forward(
         .shift_remove("project_id")
         .and_then(|id| id.as_str().map(str::to_owned));
     let project = gateway.project(&app, &context.caller, named);
-    let project = if operation.takes_project() {
+    let project = if operation.scope.is_some() {
         Some(project?)
     } else {
         project.ok()
@@ -105,7 +106,7 @@ async fn forward(
         "project.apply.rollback" if !only_looks => arguments.extend(object(
             json!({ "project": id, "allow_warning_codes": ["MIGRATIONS_NOT_REVERSIBLE"] }),
         )),
-        _ if route.path == own.path && operation.takes_project() => {
+        _ if route.path == own.path && operation.scope.is_some() => {
             drop(arguments.insert("project_id".into(), id.into()))
         }
         _ => {}
@@ -218,10 +219,8 @@ async fn invoke(
     if response.headers().contains_key(FAILURE_HEADER) {
         return Err(gateway.refusal(&response, reply));
     }
-    let (headers, duration_ms) = (
-        runcell_sdk::http::header_object(response.headers()),
-        started.elapsed().as_millis() as u64,
-    );
+    let headers = runcell_sdk::http::header_object(response.headers());
+    let duration_ms = started.elapsed().as_millis() as u64;
     reply.envelope = Some(object(
         json!({ "status": response.status().as_u16(), "headers": headers, "duration_ms": duration_ms }),
     ));

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use runcell_sdk::Code;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -26,7 +27,7 @@ pub fn not_signed_in(server: &Url) -> Failure {
         server.as_str().trim_end_matches('/'),
     ]);
     Failure::new(
-        "NOT_SIGNED_IN",
+        Code::NotSignedIn,
         format!("You are not signed in to {server}."),
     )
     .run(command, "Sign in. With --server, RUNCELL_TOKEN also works.")

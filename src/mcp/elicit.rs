@@ -10,7 +10,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{Peer, RoleServer};
-use runcell_sdk::{Approver, Ask, Caller, text};
+use runcell_sdk::{Approver, Ask, Caller, Code, text};
 use serde_json::{Value, json};
 
 use crate::app::App;
@@ -79,7 +79,7 @@ impl Approver for Direct {
             let patience = Duration::from_secs(self.app.config.approvals.expire_seconds.0.into());
             let expired = |_| {
                 Failure::new(
-                    "APPROVAL_EXPIRED",
+                    Code::ApprovalExpired,
                     "Nobody answered in time. Nothing was sent.",
                 )
                 .retry("Ask the user to watch for the question.")

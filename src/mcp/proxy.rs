@@ -181,11 +181,10 @@ impl ServerHandler for Proxy {
             None | Some(Value::Null) => {}
             Some(org) if org == "" => {}
             Some(org) => {
-                let (own, org) = (
-                    Arc::make_mut(&mut caller),
-                    org.as_str().map_or_else(|| org.to_string(), str::to_owned),
-                );
-                (own.org, own.named_org) = (Some(org.clone()), Some(org));
+                let own = Arc::make_mut(&mut caller);
+                let org = org.as_str().map_or_else(|| org.to_string(), str::to_owned);
+                own.org = Some(org.clone());
+                own.named_org = Some(org);
             }
         }
         if request.name == "up" {

@@ -5,7 +5,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use rmcp::{RoleServer, ServerHandler, ServiceExt};
-use runcell_sdk::mcp::Lines;
+use runcell_sdk::Code;
+use runcell_sdk::sources::mcp::Lines;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::UnixStream;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -45,7 +46,7 @@ pub async fn serve(server: impl ServerHandler, limit: usize) -> Result<()> {
             Ok(running) => running.waiting().await.map(drop).map_err(Failure::from),
             Err(_) if ended.is_cancelled() => Ok(()),
             Err(error) => Err(Failure::new(
-                "INVALID_REQUEST",
+                Code::InvalidRequest,
                 format!("The client does not speak MCP: {error}."),
             )),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use runcell_sdk::{
-    Approver, Ask, Caller, Context, Declaration, Effect, NextAction, Operation, Secrecy,
+    Approver, Ask, Caller, Code, Context, Declaration, Effect, NextAction, Operation, Secrecy,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,7 +49,7 @@ pub struct Approval {
 
 pub fn rejected(operation: &str) -> Failure {
     Failure::new(
-        "APPROVAL_REJECTED",
+        Code::ApprovalRejected,
         format!("A person refused the call of {operation}. Nothing was sent."),
     )
     .edit("Do not try it another way. Ask the user what to do.")
@@ -80,7 +80,8 @@ impl Approval {
         seconds: u32,
         calls: Option<String>,
     ) -> Result<Self> {
-        let (id, now) = (crate::new_id("apr"), Time::now());
+        let id = crate::new_id("apr");
+        let now = Time::now();
         db.execute(
             "DELETE FROM approvals WHERE expires_at < $1",
             params![now.plus_seconds(-KEPT_SECONDS).0],
@@ -89,10 +90,8 @@ impl Approval {
         if db.value(sql, params![caller.principal, now.0])? >= Some(PENDING_PER_PRINCIPAL) {
             return Err(too_many());
         }
-        let (org, expires) = (
-            caller.org.as_deref().unwrap_or_default(),
-            now.plus_seconds(seconds.into()).0,
-        );
+        let org = caller.org.as_deref().unwrap_or_default();
+        let expires = now.plus_seconds(seconds.into()).0;
         db.execute(
             "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6, $7, 'pending', $8, $9, 0, $10, $11, NULL)",
             params![
@@ -152,7 +151,7 @@ impl Approval {
 
 pub fn too_many() -> Failure {
     Failure::new(
-        "RUN_BUSY",
+        Code::RunBusy,
         "Too many calls are waiting for approval. Nothing was sent.",
     )
     .run("runcell approvals list", "A person decides those first.")
@@ -166,10 +165,8 @@ pub struct Ticket {
 
 impl Approver for Ticket {
     fn ask(&self, ask: Ask) -> BoxFuture<'_, Result<()>> {
-        let (caller, seconds) = (
-            Arc::clone(&self.caller),
-            self.app.config.approvals.expire_seconds.0,
-        );
+        let caller = Arc::clone(&self.caller);
+        let seconds = self.app.config.approvals.expire_seconds.0;
         let settle = move |db: Db<'_>| {
             let sql = format!(
                 "{SELECT} WHERE principal_id = $1 AND org_id = $2 AND digest = $3 AND heartbeat IS NULL AND resumed = 0 AND expires_at > $4"
@@ -192,7 +189,7 @@ impl Approver for Ticket {
                 });
             }
             let mut failure = Failure::new(
-                "APPROVAL_REQUIRED",
+                Code::ApprovalRequired,
                 format!(
                     "{} needs a person's approval. {} Nothing was sent.",
                     ask.operation, ask.reason
@@ -242,14 +239,12 @@ async fn decide(
     }: Decide,
     context: Arc<Context>,
 ) -> Result<Approval> {
-    let (status, seconds) = (
-        if approve {
-            Status::Approved
-        } else {
-            Status::Rejected
-        },
-        app.config.approvals.expire_seconds.0,
-    );
+    let status = if approve {
+        Status::Approved
+    } else {
+        Status::Rejected
+    };
+    let seconds = app.config.approvals.expire_seconds.0;
     app.platform()
         .await?
         .store
@@ -263,7 +258,7 @@ async fn decide(
                 .ok_or_else(|| unknown(&approval_id))?;
             if !Approval::decide(db, &approval_id, status, seconds)? {
                 return Err(Failure::new(
-                    "APPROVAL_CONFLICT",
+                    Code::ApprovalConflict,
                     "It has been decided already, or has expired.",
                 )
                 .run("runcell approvals list", "It lists those that wait."));
@@ -281,6 +276,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &[],
             "List the calls that wait for a person's approval",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(
             Effect::Write,
@@ -290,6 +286,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
         )
         .step_of("approvals.decide")
         .secrecy(Secrecy::Returns)
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(decide)),
     ]
 }

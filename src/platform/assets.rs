@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use runcell_sdk::{Channel, Context, Declaration, Effect, Operation, Reply};
+use runcell_sdk::{Channel, Code, Context, Declaration, Effect, Operation, Reply};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -234,14 +234,14 @@ impl AssetChanges {
             Some(given) if given == expected => return Ok(()),
             None if pruned.is_empty() => return Ok(()),
             None => (
-                "ASSET_SYNC_CONFIRMATION_REQUIRED",
+                Code::AssetSyncConfirmationRequired,
                 format!(
                     "The sync would delete {} assets under `{prefix}`.",
                     pruned.len()
                 ),
             ),
             Some(_) => (
-                "ASSET_SYNC_DRIFT",
+                Code::AssetSyncDrift,
                 format!("The assets under `{prefix}` have changed since the prune was confirmed."),
             ),
         };
@@ -253,7 +253,8 @@ impl AssetChanges {
     /// Turns a prune into the deletion of the keys that were confirmed, so that no later one can be caught in it.
     pub fn make_explicit(&self, spec: &mut Spec) {
         if let Some(assets) = &mut spec.assets {
-            (assets.delete, assets.sync) = (Some(self.removed()), None);
+            assets.delete = Some(self.removed());
+            assets.sync = None;
         }
     }
 }
@@ -308,7 +309,9 @@ async fn put(app: Arc<App>, input: Put, context: Arc<Context>) -> Result<Asset> 
         )
         .await?;
 
-    let (key, sha256, size_bytes) = (Some(input.key), Some(source.sha256), Some(source.size));
+    let key = Some(input.key);
+    let sha256 = Some(source.sha256);
+    let size_bytes = Some(source.size);
     let given = spec::Asset {
         key,
         sha256,
@@ -317,10 +320,8 @@ async fn put(app: Arc<App>, input: Put, context: Arc<Context>) -> Result<Asset> 
         visibility: input.visibility,
         ..Default::default()
     };
-    let (id, origin) = (
-        project.id.clone(),
-        app.site_origins().await?.of(&project.label()),
-    );
+    let id = project.id.clone();
+    let origin = app.site_origins().await?.of(&project.label());
     let save = move |db: Db<'_>| {
         let (asset, _) = Asset::over(db, &id, &given)?;
         if !content::missing(db, &id, &[(asset.sha256.clone(), asset.size_bytes)].into())?
@@ -346,10 +347,11 @@ async fn get(app: Arc<App>, Get { project_id, key }: Get, context: Arc<Context>)
         .store
         .run(move |db| Asset::load(db, &id, &key)?.ok_or_else(|| unknown(&key)))
         .await?;
-    let (mut held, limit) = (context.buffer(), app.gate.catalog.shared.reply_bytes);
+    let mut held = context.buffer();
+    let limit = app.gate.catalog.shared.reply_bytes;
     if asset.size_bytes > limit as u64 {
         return Err(Failure::new(
-            "REPLY_TOO_LARGE",
+            Code::ReplyTooLarge,
             format!("The asset is over {} MB.", limit >> 20),
         )
         .edit("Download it from its URL."));
@@ -400,10 +402,8 @@ async fn list(
     context: Arc<Context>,
 ) -> Result<Assets> {
     let (platform, project) = app.project(&context.caller, project_id).await?;
-    let (sql, origin) = (
-        format!("{SELECT} {UNDER_PREFIX} {}", paging.sql()),
-        app.site_origins().await?.of(&project.label()),
-    );
+    let sql = format!("{SELECT} {UNDER_PREFIX} {}", paging.sql());
+    let origin = app.site_origins().await?.of(&project.label());
     let assets: Vec<Asset> = platform
         .store
         .run(move |db| db.all(&sql, params![project.id, prefix]))
@@ -448,6 +448,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id", "key", "source"],
             "Store a file under a key, and get its URL",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(put)),
         Declaration::new(
             Read,
@@ -455,6 +456,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             KEY,
             "Get an asset's content: parsed JSON, text or a Uint8Array, by its type",
         )
+        .within(&crate::platform::PROJECT)
         .replies::<Value, _, _>(app.bind(get)),
         Declaration::new(
             Read,
@@ -462,9 +464,11 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id"],
             "List a project's assets",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(Destructive, "assets.rm", KEY, "Delete an asset")
             .when("plan_only", Read)
+            .within(&crate::platform::PROJECT)
             .returns(app.bind(delete)),
     ]
 }

@@ -13,7 +13,7 @@ use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
-use runcell_sdk::Context;
+use runcell_sdk::{Code, Context};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 
@@ -117,10 +117,12 @@ impl Blobs {
             BufWriter::with_capacity(Arc::clone(&self.objects), key(project, sha256), 8 << 20)
                 .with_max_concurrency(2);
         let copy = async {
-            let (mut chunks, mut hasher, mut seen) = (std::pin::pin!(chunks), Sha256::new(), 0);
+            let mut chunks = std::pin::pin!(chunks);
+            let mut hasher = Sha256::new();
+            let mut seen = 0;
             let interrupted = |error| {
                 Failure::new(
-                    "CONTENT_UPLOAD_FAILED",
+                    Code::ContentUploadFailed,
                     format!("The content broke off: {error}."),
                 )
                 .retry("Nothing of it was kept.")
@@ -139,7 +141,7 @@ impl Blobs {
                 let message = format!(
                     "The bytes do not have the SHA-256 {sha256} and the size {size}, and were not stored."
                 );
-                return Err(Failure::new("CONTENT_DIGEST_MISMATCH", message)
+                return Err(Failure::new(Code::ContentDigestMismatch, message)
                     .retry("A file may have changed while it was deployed."));
             }
             Ok(())
@@ -282,10 +284,8 @@ impl Platform {
         size: u64,
         sources: &HashMap<String, Source>,
     ) -> Result<Option<Bytes>> {
-        let (id, wanted) = (
-            project.to_owned(),
-            Wanted::from([(sha256.to_owned(), size)]),
-        );
+        let id = project.to_owned();
+        let wanted = Wanted::from([(sha256.to_owned(), size)]);
         let lacking = move |db: Db<'_>| missing(db, &id, &wanted);
         Ok(match sources.get(sha256) {
             Some(Source::Bytes(bytes)) => Some(bytes.clone()),
@@ -326,7 +326,9 @@ impl Platform {
                 .chain(stream::iter(large).then(put))
         );
         // What has arrived is recorded as it goes, so that a retry skips it and `collect` can find it.
-        let (mut stored, mut done, mut recorded) = (Wanted::new(), 0, Instant::now());
+        let mut stored = Wanted::new();
+        let mut done = 0;
+        let mut recorded = Instant::now();
         while let Some(put) = puts.next().await {
             stored.extend(put.as_ref().ok().cloned());
             if put.is_err() || recorded.elapsed() > RECORD_EVERY {
@@ -364,7 +366,8 @@ impl Platform {
         self.blobs
             .flush(project, stored.keys().cloned().collect())
             .await?;
-        let (project, now) = (project.to_owned(), Time::now().0);
+        let project = project.to_owned();
+        let now = Time::now().0;
         let insert = move |db: Db<'_>| {
             let hashes: Vec<_> = stored.iter().collect();
             for batch in hashes.chunks(ROWS_PER_STATEMENT) {

@@ -7,7 +7,7 @@ pub mod text;
 use std::path::Path;
 use std::sync::Arc;
 
-use runcell_sdk::Buffer;
+use runcell_sdk::{Buffer, Code};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -96,13 +96,13 @@ pub struct Column {
 }
 
 fn sql_error(cause: impl std::fmt::Display) -> Failure {
-    Failure::new("SQL_ERROR", cause.to_string())
+    Failure::new(Code::SqlError, cause.to_string())
         .edit("Correct the SQL. r.projects.getSchema(project_id) shows the tables and the dialect.")
 }
 
 fn read_only() -> Failure {
     Failure::new(
-        "SQL_READ_ONLY",
+        Code::SqlReadOnly,
         "The statement writes, and SQL is read-only unless the call passes { allow_write: true }.",
     )
     .edit("Make sure that the user wants the change, then pass that, or --allow-write to `runcell sql`.")
@@ -123,7 +123,7 @@ fn refuse_twins(names: &[String]) -> Result<()> {
 
 pub fn timed_out() -> Failure {
     Failure::new(
-        "SQL_TIMEOUT",
+        Code::SqlTimeout,
         "The statement was stopped at the deadline, and changed nothing.",
     )
     .edit("Narrow it, or add an index.")
@@ -136,7 +136,7 @@ fn migration_failed(migration: &Migration, cause: Failure) -> Failure {
         " It ran outside a transaction, so part of it may have taken effect."
     };
     Failure::new(
-        "MIGRATION_FAILED",
+        Code::MigrationFailed,
         format!(
             "Migration `{}` failed: {}.{undone}",
             migration.id,

@@ -6,10 +6,13 @@ mod steps;
 
 use std::sync::Arc;
 
-use runcell_sdk::{Ask, Channel, Context, Declaration, Effect, Operation};
+pub use commit::{make_live, recover};
+pub use plan::{Plan, conflict, content_missing};
+use runcell_sdk::{Ask, Channel, Code, Context, Declaration, Effect, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+pub use steps::{UPLOAD_PATH, UploadUrl, retry};
 
 use super::operations::{Event, Journal, Status};
 use super::release::State;
@@ -18,9 +21,6 @@ use super::spec::{self, Folder, Resolved, Spec};
 use super::{Platform, functions, secrets};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
-pub use commit::{make_live, recover};
-pub use plan::{Plan, conflict, content_missing};
-pub use steps::{UPLOAD_PATH, UploadUrl, retry};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -84,9 +84,8 @@ impl Options {
             let message = format!(
                 "The app or the live release has changed since {wanted} was planned. Nothing was deployed."
             );
-            return Err(
-                Failure::new("PLAN_MISMATCH", message).edit("Plan again, and review the new plan.")
-            );
+            return Err(Failure::new(Code::PlanMismatch, message)
+                .edit("Plan again, and review the new plan."));
         }
         let stops = |warning: &&Warning| {
             warning.requires_confirmation
@@ -110,7 +109,7 @@ impl Options {
             })
             .collect();
         let mut failure =
-            Failure::new("WARNINGS_REQUIRE_CONFIRMATION", format!("Nothing was deployed. {}", lines.join(" ")))
+            Failure::new(Code::WarningsRequireConfirmation, format!("Nothing was deployed. {}", lines.join(" ")))
                 .with("warnings", brief)
                 .edit(format!("If the user agrees, deploy again with allow_warning_codes: {}, or on the command line --allow-warning for each.", json!(codes)));
         let missing = blocking
@@ -349,8 +348,21 @@ async fn plan_spec(app: Arc<App>, input: PlanOnly, context: Arc<Context>) -> Res
     .await
 }
 
-async fn preview(app: Arc<App>, input: PlanOnly, context: Arc<Context>) -> Result<Value> {
-    Ok(plan_spec(app, input, context).await?.for_a_person())
+async fn preview(
+    app: Arc<App>,
+    input: Apply,
+    context: Arc<Context>,
+) -> Result<runcell_sdk::Preview> {
+    let shown = PlanOnly {
+        project_id: input.project_id.clone(),
+        spec: input.spec.clone(),
+    };
+    let detail = plan_spec(Arc::clone(&app), shown, Arc::clone(&context))
+        .await?
+        .for_a_person();
+    Ok(runcell_sdk::Preview::new(detail, async {
+        apply_spec(app, input, context).await.map(Some)
+    }))
 }
 
 pub fn operations(app: &Handle) -> Vec<Operation> {
@@ -363,6 +375,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Deploy a release: site, functions, migrations, routes and assets",
         )
         .preview(app.bind(preview))
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(apply_spec)),
         Declaration::new(
             Effect::Read,
@@ -370,6 +383,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             ARGUMENTS,
             "Show what a deploy would change, and its warnings",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(plan_spec)),
     ];
     operations.extend(steps::operations(app));

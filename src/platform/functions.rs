@@ -9,8 +9,10 @@ use std::sync::Arc;
 
 use axum::http::{self, HeaderName};
 use futures_util::TryStreamExt;
+pub use host::Nothing as NoCalls;
+pub use invoke::invoke;
 use runcell_runtime::{Job, Profile, Program};
-use runcell_sdk::{Context, Declaration, Effect, Operation, Reply, schema, text};
+use runcell_sdk::{Code, Context, Declaration, Effect, Operation, Reply, schema, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -23,8 +25,6 @@ use super::time::Time;
 use super::{Platform, not_found, spec};
 use crate::app::{App, Handle};
 use crate::{Failure, Result};
-pub use host::Nothing as NoCalls;
-pub use invoke::invoke;
 
 /// The bytes that came with a spec, by SHA-256.
 pub type Sources = HashMap<String, Source>;
@@ -138,16 +138,17 @@ pub async fn check_program(
     let Err(fault) = finished.outcome else {
         return Ok(());
     };
-    let (path, failure) = (format!("functions.{name}"), crate::run::failure_of(fault));
+    let path = format!("functions.{name}");
+    let failure = crate::run::failure_of(fault);
     let place = failure
         .details
         .get("line")
         .zip(failure.details.get("column"))
         .map(|(line, column)| format!(" (line {line}, column {column})"));
     let message = format!("{}{}", failure.message, place.unwrap_or_default());
-    Err(match failure.code.as_str() {
-        "UNSUPPORTED_FEATURE" => Failure { message: format!("`{path}`: {message}"), ..spec::unsupported(&path, "") },
-        "RUN_SYNTAX_ERROR" | "RUN_MEMORY_EXCEEDED" | "RUN_TIMEOUT" => spec::invalid(&path, message).instead(
+    Err(match failure.code {
+        Code::UnsupportedFeature => Failure { message: format!("`{path}`: {message}"), ..spec::unsupported(&path, "") },
+        Code::RunSyntaxError | Code::RunMemoryExceeded | Code::RunTimeout => spec::invalid(&path, message).instead(
             "Correct the function's code. One that imports others needs `files` and `entrypoint` in place of `source`.",
         ),
         _ => failure,
@@ -393,6 +394,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id"],
             "List the functions of the live release",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(
             Effect::Write,
@@ -400,6 +402,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             NAME,
             "Call a hosted function",
         )
+        .within(&crate::platform::PROJECT)
         .replies::<Invoked, _, _>(app.bind(call)),
         Declaration::new(
             Effect::Read,
@@ -407,6 +410,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             NAME,
             "Read the latest log lines and errors of a function",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(logs)),
     ]
 }

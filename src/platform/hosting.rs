@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+pub use respond::respond;
 use runcell_sdk::{Caller, Redactor, lock};
 
 use super::projects::Project;
@@ -17,7 +18,6 @@ use super::store::params;
 use super::{Platform, releases, secrets};
 use crate::Result;
 use crate::app::App;
-pub use respond::respond;
 
 /// Past this many, the cache starts again.
 const CACHED_SITES: usize = 256;
@@ -64,7 +64,8 @@ impl Platform {
         {
             return Ok(Arc::clone(state));
         }
-        let (id, wanted) = (project.id.clone(), release.clone());
+        let id = project.id.clone();
+        let wanted = release.clone();
         let state = Arc::new(
             self.store
                 .run(move |db| releases::state(db, &id, Some(&wanted)))
@@ -76,10 +77,8 @@ impl Platform {
 
     /// The site with this subdomain or project id.
     pub async fn site(&self, name: &str) -> Result<Option<Arc<Site>>> {
-        let (version, known) = (
-            self.store.version(),
-            lock(&self.sites.live).get(name).cloned(),
-        );
+        let version = self.store.version();
+        let known = lock(&self.sites.live).get(name).cloned();
         if let Some((_, site)) = known.as_ref().filter(|(seen, _)| *seen == version) {
             return Ok(Some(Arc::clone(site)));
         }
@@ -100,13 +99,13 @@ impl Platform {
         }) {
             Some((_, unchanged)) => unchanged,
             None => {
-                let (id, keys) = (project.id.clone(), self.keys.clone());
-                let (secrets, redactor) = (
-                    self.store
-                        .run(move |db| secrets::values(db, &keys, &id))
-                        .await?,
-                    Redactor::default(),
-                );
+                let id = project.id.clone();
+                let keys = self.keys.clone();
+                let secrets = self
+                    .store
+                    .run(move |db| secrets::values(db, &keys, &id))
+                    .await?;
+                let redactor = Redactor::default();
                 secrets
                     .values()
                     .for_each(|value| redactor.add_from(SHORTEST_REDACTED, value));

@@ -89,10 +89,8 @@ impl Platform {
         name: Option<String>,
         expires_at: Option<Time>,
     ) -> Result<(String, String)> {
-        let (id, token) = (
-            crate::new_id("tok"),
-            format!("{TOKEN_PREFIX}{}", hex::encode(crate::random::<32>())),
-        );
+        let id = crate::new_id("tok");
+        let token = format!("{TOKEN_PREFIX}{}", hex::encode(crate::random::<32>()));
         let values = params![
             id,
             content::sha256(&token),
@@ -125,10 +123,8 @@ impl Platform {
     }
 
     pub async fn revoke(&self, id: String) -> Result<()> {
-        let (values, unknown) = (
-            params![id.to_lowercase(), Time::now().0].clone(),
-            super::not_found("token", &id, "`runcell tokens list`"),
-        );
+        let values = params![id.to_lowercase(), Time::now().0].clone();
+        let unknown = super::not_found("token", &id, "`runcell tokens list`");
         let sql =
             "UPDATE principals SET revoked_at = COALESCE(revoked_at, $2) WHERE lower(id) = $1";
         let changed = self.store.run(move |db| db.execute(sql, &values)).await?;
@@ -221,7 +217,8 @@ fn name_setting(caller: &Caller) -> String {
 }
 
 async fn whoami(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Whoami> {
-    let (caller, setting) = (Arc::clone(&context.caller), name_setting(&context.caller));
+    let caller = Arc::clone(&context.caller);
+    let setting = name_setting(&context.caller);
     let wallet = crate::wallet::Wallet::load(&app.home)?.filter(|_| !caller.remote);
     app.platform()
         .await?
@@ -232,11 +229,19 @@ async fn whoami(app: Arc<App>, _: Nothing, context: Arc<Context>) -> Result<Whoa
                 params![caller.principal],
             )?;
             let display_name = db.setting(&setting)?.or(given);
-            let active = caller.authenticator.clone().map(|(kind, id)| Named {
-                id,
-                kind,
-                display_name: None,
-            });
+            let active =
+                caller
+                    .authenticator
+                    .clone()
+                    .map(|runcell_sdk::Authenticator { proof, id }| Named {
+                        id,
+                        kind: match proof {
+                            runcell_sdk::Proof::Token => "token",
+                            runcell_sdk::Proof::Wallet => "wallet",
+                            runcell_sdk::Proof::Key => "key",
+                        },
+                        display_name: None,
+                    });
             let own = |org: &String| Membership {
                 org_id: org.clone(),
                 display_name: org.clone(),
@@ -324,6 +329,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Get who you are signed in as, and your orgs and roles",
         )
         .without_org()
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(whoami)),
         Declaration::new(
             Effect::Read,
@@ -332,6 +338,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "List the orgs that you belong to",
         )
         .without_org()
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(
             Effect::Write,
@@ -339,6 +346,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["name"],
             "Set your display name",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(rename)),
     ]
 }

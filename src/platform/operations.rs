@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use runcell_sdk::{Context, Declaration, Effect, Operation};
+use runcell_sdk::{Code, Context, Declaration, Effect, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -82,20 +82,16 @@ impl Journal {
             options: options.clone(),
         };
         journal.note("plan", &plan.summary);
-        let (
-            now,
-            Self {
-                id,
-                project_id,
-                plan_id,
-                base_release_id,
-                ..
-            },
-        ) = (Time::now(), &journal);
-        let (events, request) = (
-            serde_json::to_string(&journal.events)?,
-            serde_json::to_string(&(spec, options))?,
-        );
+        let now = Time::now();
+        let Self {
+            id,
+            project_id,
+            plan_id,
+            base_release_id,
+            ..
+        } = &journal;
+        let events = serde_json::to_string(&journal.events)?;
+        let request = serde_json::to_string(&(spec, options))?;
         let values = params![
             id,
             project_id,
@@ -229,14 +225,12 @@ impl Journal {
     pub async fn fail(&mut self, platform: &Platform, failure: Failure) -> Failure {
         let failure = failure.with("operation_id", &self.id);
         self.note("failed", &failure.message);
-        let (journal, error) = (
-            Self {
-                release_id: None,
-                staged: None,
-                ..self.clone()
-            },
-            json!(failure).to_string(),
-        );
+        let journal = Self {
+            release_id: None,
+            staged: None,
+            ..self.clone()
+        };
+        let error = json!(failure).to_string();
         if let Err(error) = platform
             .store
             .run(move |db| journal.advance(db, Status::Failed, "error = $6", error))
@@ -274,7 +268,7 @@ impl Journal {
 
 fn cancelled() -> Failure {
     Failure::new(
-        "OPERATION_CANCELLED",
+        Code::OperationCancelled,
         "The deploy was cancelled, and the live release has not changed.",
     )
     .retry("Deploy again if it is still wanted.")
@@ -418,7 +412,7 @@ async fn watch(app: Arc<App>, input: Watch, context: Arc<Context>) -> Result<Det
 
 fn wrong_state(record: &Record, rule: &str) -> Failure {
     Failure::new(
-        "OPERATION_CONFLICT",
+        Code::OperationConflict,
         format!("The operation is {}. {rule}", json!(record.status)),
     )
     .edit("Deploy again, or roll back.")
@@ -474,6 +468,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id"],
             "List a project's deploys, newest first",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(
             Read,
@@ -481,8 +476,10 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             ID,
             "Get a deploy with its steps, logs and error",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(get)),
         Declaration::new(Read, "operations.watch", ID, "Wait for a deploy to end")
+            .within(&crate::platform::PROJECT)
             .returns(app.bind(watch)),
         Declaration::new(
             Write,
@@ -490,8 +487,10 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             ID,
             "Cancel a deploy that has not begun to migrate",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(cancel)),
         Declaration::new(Write, "operations.retry", ID, "Try a failed deploy again")
+            .within(&crate::platform::PROJECT)
             .returns(app.bind(retry)),
     ]
 }

@@ -5,10 +5,9 @@ mod summary;
 
 use std::sync::Arc;
 
-use runcell_sdk::{Caller, Context, Declaration, Effect, Operation, Secrecy};
+use runcell_sdk::{Caller, Code, Context, Declaration, Effect, Operation, Secrecy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::lists::{InProject, Paging, Removed, page};
 use super::store::{Db, Hold, params};
@@ -57,7 +56,7 @@ impl Project {
 
     pub fn belongs_to(&self, caller: &Caller) -> bool {
         caller.org.as_ref() == Some(&self.org_id)
-            && (!caller.confined || caller.project.as_ref() == Some(&self.id))
+            && (!caller.confined || caller.scope.as_ref() == Some(&self.id))
     }
 
     /// Its first subdomain, or else the one that it always has.
@@ -101,7 +100,7 @@ pub fn unknown(id: &str) -> Failure {
 }
 
 pub fn no_default() -> Failure {
-    Failure::new("PROJECT_REQUIRED", "No project was named, and none is linked to this folder or active.")
+    Failure::new(Code::ProjectRequired, "No project was named, and none is linked to this folder or active.")
         .edit("Pass a project_id from r.projects.list(), or make one with `up` or r.projects.provision({ name }).")
 }
 
@@ -113,7 +112,8 @@ impl App {
         named: Option<String>,
     ) -> Result<(&Arc<Platform>, Project)> {
         let platform = self.platform().await?;
-        let (id, setting) = (self.named_project(caller, named)?, active_setting(caller));
+        let id = self.named_project(caller, named)?;
+        let setting = active_setting(caller);
         let (id, project) = platform
             .store
             .run(move |db| {
@@ -131,7 +131,7 @@ impl App {
 
     /// The id in the call, else in `--project`, else in the link of the app that the working folder is in.
     pub fn named_project(&self, caller: &Caller, named: Option<String>) -> Result<Option<String>> {
-        match named.or_else(|| caller.project.clone()) {
+        match named.or_else(|| caller.scope.clone()) {
             None if !caller.remote => crate::up::link::find(
                 &std::env::current_dir().unwrap_or_default(),
                 self.target_name(),
@@ -156,10 +156,8 @@ page!(Projects { projects: Project });
 
 async fn provision(app: Arc<App>, input: Provision, context: Arc<Context>) -> Result<Project> {
     let platform = app.platform().await?;
-    let (org, setting) = (
-        context.caller.org.clone().unwrap_or_default(),
-        active_setting(&context.caller),
-    );
+    let org = context.caller.org.clone().unwrap_or_default();
+    let setting = active_setting(&context.caller);
     let create = move |db: Db<'_>| {
         tier::ensure_org(db, &org, input.tier)?;
         let known = db.value(
@@ -174,7 +172,7 @@ async fn provision(app: Arc<App>, input: Provision, context: Arc<Context>) -> Re
             )? >= Some(PROJECTS_PER_ORG)
             {
                 return Err(Failure::new(
-                    "TIER_LIMIT_EXCEEDED",
+                    Code::TierLimitExceeded,
                     format!("An org may have {PROJECTS_PER_ORG} projects."),
                 )
                 .edit("Delete one first."));
@@ -200,12 +198,10 @@ async fn create(app: Arc<App>, input: Provision, context: Arc<Context>) -> Resul
 }
 
 async fn list(app: Arc<App>, paging: Paging, context: Arc<Context>) -> Result<Projects> {
-    let (org, sql) = (
-        context.caller.org.clone(),
-        format!(
-            "{SELECT} WHERE org_id = $1 ORDER BY projects.created_at DESC, projects.id {}",
-            paging.sql()
-        ),
+    let org = context.caller.org.clone();
+    let sql = format!(
+        "{SELECT} WHERE org_id = $1 ORDER BY projects.created_at DESC, projects.id {}",
+        paging.sql()
     );
     let mut projects = Vec::new();
     for project in app
@@ -230,7 +226,8 @@ async fn get(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<P
 
 async fn choose(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<Project> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    let (setting, id) = (active_setting(&context.caller), project.id.clone());
+    let setting = active_setting(&context.caller);
+    let id = project.id.clone();
     platform
         .store
         .run(move |db| db.set_setting(&setting, &id))
@@ -249,16 +246,15 @@ struct Delete {
 
 async fn delete(app: Arc<App>, input: Delete, context: Arc<Context>) -> Result<Removed> {
     let (platform, project) = app.project(&context.caller, Some(input.project_id)).await?;
-    let (platform, id) = (Arc::clone(platform), project.id.clone());
+    let platform = Arc::clone(platform);
+    let id = project.id.clone();
     let mut affected = vec![
         format!("project {} ({id})", project.name),
         "its database".to_owned(),
     ];
     for table in ["releases", "secrets", "assets", "backups", "subdomains"] {
-        let (sql, id) = (
-            format!("SELECT COUNT(*) FROM {table} WHERE project_id = $1"),
-            id.clone(),
-        );
+        let sql = format!("SELECT COUNT(*) FROM {table} WHERE project_id = $1");
+        let id = id.clone();
         let count: Option<i64> = platform
             .store
             .run(move |db| db.value(&sql, params![id]))
@@ -352,6 +348,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &[],
             "List the projects, newest first",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(
             Write,
@@ -359,6 +356,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &[],
             "Create a project, and make it the active one",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(provision)),
         Declaration::new(
             Write,
@@ -368,11 +366,13 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
         )
         .secrecy(Secrecy::Returns)
         .step_of("projects.provision")
-        .preview(|arguments: Value, _| async { Ok(arguments) })
+        .asking()
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(create)),
         // Reading the service key is as good as writing.
         Declaration::new(Write, "projects.keys", ID, "Get a project's API keys")
             .secrecy(Secrecy::Returns)
+            .within(&crate::platform::PROJECT)
             .returns(app.bind(api_keys::get)),
         Declaration::new(
             Destructive,
@@ -381,6 +381,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Replace a project's API keys, so that the old ones stop working",
         )
         .when("plan_only", Read)
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(api_keys::rotate)),
         Declaration::new(
             Read,
@@ -388,8 +389,10 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             ID,
             "Get a project and the URL of its site",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(get)),
         Declaration::new(Write, "projects.use", ID, "Make a project the active one")
+            .within(&crate::platform::PROJECT)
             .returns(app.bind(choose)),
         Declaration::new(
             Read,
@@ -397,6 +400,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             ID,
             "Sum up a project: release, functions, health, failures and what to do next",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(summary::get)),
         Declaration::new(
             Destructive,
@@ -405,6 +409,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Delete a project with its site, database, secrets and backups",
         )
         .when("plan_only", Read)
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(delete)),
     ]
 }

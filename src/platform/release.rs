@@ -7,14 +7,14 @@ pub mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use public::{CacheClass, Served};
+pub use routes::{Route, Target};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::spec::{self, Content, FileSet, I18n, PublicPath, Spec, Trigger, invalid};
 use super::tier::Tier;
 use crate::Result;
-pub use public::{CacheClass, Served};
-pub use routes::{Route, Target};
 
 const MAX_REQUIRED_SECRETS: usize = 1000;
 const MAX_SUBDOMAINS: usize = 20;
@@ -94,10 +94,8 @@ fn file(
 
 impl Function {
     pub fn new(given: &spec::Function) -> Self {
-        let (entry, config) = (
-            given.entry().unwrap_or_default(),
-            given.config.clone().unwrap_or_default(),
-        );
+        let entry = given.entry().unwrap_or_default();
+        let config = given.config.clone().unwrap_or_default();
         let source = given
             .source
             .as_ref()

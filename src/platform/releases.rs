@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runcell_sdk::{Context, Declaration, Effect, Operation};
+use runcell_sdk::{Code, Context, Declaration, Effect, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -240,16 +240,15 @@ struct RolledBack {
 
 async fn rollback(app: Arc<App>, input: Rollback, context: Arc<Context>) -> Result<RolledBack> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    let (id, target) = (project.id.clone(), input.release_id.clone());
+    let id = project.id.clone();
+    let target = input.release_id.clone();
     let load = move |db: Db<'_>| {
         Release::load(db, &id, Some(&target))?
             .ok_or_else(|| unknown(&target))
             .and_then(|_| state(db, &id, Some(&target)))
     };
-    let (from, to) = (
-        platform.state(&project).await?,
-        platform.store.run(load).await?,
-    );
+    let from = platform.state(&project).await?;
+    let to = platform.store.run(load).await?;
     let result = RolledBack {
         status: if input.plan_only { "planned" } else { "ok" },
         release_id: input.release_id.clone(),
@@ -281,7 +280,7 @@ async fn rollback(app: Arc<App>, input: Rollback, context: Arc<Context>) -> Resu
             "{CODE}: these migrations would stay applied: {}.",
             result.migrations_kept.join(", ")
         );
-        return Err(Failure::new("WARNINGS_REQUIRE_CONFIRMATION", message)
+        return Err(Failure::new(Code::WarningsRequireConfirmation, message)
             .edit(format!("Pass {CODE} in allow_warning_codes.")));
     }
     deploy::guard_functions(
@@ -314,12 +313,12 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
     use Effect::{Destructive, Read};
     const ONE: &[&str] = &["project_id", "release_id"];
     vec![
-        Declaration::new(Read, "project.apply.getActiveRelease", &["project_id"], "Get what the live release holds, or null").returns(app.bind(active)),
-        Declaration::new(Read, "project.apply.getRelease", ONE, "Get what a release holds").returns(app.bind(get)),
-        Declaration::new(Read, "project.apply.listReleases", &["project_id"], "List the releases, the live one first").returns(app.bind(list)),
+        Declaration::new(Read, "project.apply.getActiveRelease", &["project_id"], "Get what the live release holds, or null").within(&crate::platform::PROJECT).returns(app.bind(active)),
+        Declaration::new(Read, "project.apply.getRelease", ONE, "Get what a release holds").within(&crate::platform::PROJECT).returns(app.bind(get)),
+        Declaration::new(Read, "project.apply.listReleases", &["project_id"], "List the releases, the live one first").within(&crate::platform::PROJECT).returns(app.bind(list)),
         Declaration::new(Destructive, "project.apply.rollback", ONE, "Roll back to an earlier release")
             .describe("The site, functions, routes and subdomains go back. The database, assets and secrets stay as they are.")
             .when("plan_only", Read)
-            .returns(app.bind(rollback)),
+            .within(&crate::platform::PROJECT).returns(app.bind(rollback)),
     ]
 }

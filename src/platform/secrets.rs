@@ -202,7 +202,8 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id", "key"],
             "Set a secret, which functions read from process.env",
         )
-        .secrecy(Secrecy::Takes)
+        .secrecy(Secrecy::Takes("value"))
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(set)),
         Declaration::new(
             Effect::Read,
@@ -210,6 +211,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id"],
             "List the names of a project's secrets",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(
             Effect::Destructive,
@@ -218,6 +220,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Delete a secret",
         )
         .when("plan_only", Effect::Read)
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(delete)),
     ]
 }

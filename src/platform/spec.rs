@@ -7,22 +7,21 @@ mod validate;
 
 use std::collections::{BTreeMap, HashMap};
 
+pub use content::{Content, FileSet};
+pub use files::{Folder, MAX_FILES};
+use runcell_sdk::Code;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
+pub use validate::{check_asset_key, check_content_type, is_locale, is_subdomain, path_problem};
 
 use super::content::{Source, Wanted, sha256};
 use super::release::{CacheClass, Route};
 use crate::{Failure, Result};
-pub use content::{Content, FileSet};
-pub use files::Folder;
-pub use files::MAX_FILES;
-pub use validate::is_locale;
-pub use validate::{check_asset_key, check_content_type, is_subdomain, path_problem};
 
 pub fn invalid(path: &str, problem: impl std::fmt::Display) -> Failure {
     let path = runcell_sdk::text::clipped(path, 300);
     Failure::new(
-        "INVALID_SPEC",
+        Code::InvalidSpec,
         format!("`{path}`: {}.", problem.to_string().trim_end_matches('.')),
     )
     .with("path", path)
@@ -31,7 +30,7 @@ pub fn invalid(path: &str, problem: impl std::fmt::Display) -> Failure {
 
 pub fn unsupported(path: &str, instead: &str) -> Failure {
     Failure::new(
-        "UNSUPPORTED_FEATURE",
+        Code::UnsupportedFeature,
         format!("`{path}` is not supported, and nothing was changed. {instead}"),
     )
     .with("path", path)
@@ -309,7 +308,9 @@ impl Spec {
     /// Checks the spec and hashes its content. Only a manifest on disk has a `folder`, and so only it can name files.
     pub fn resolve(mut self, folder: Option<&Folder>) -> Result<Resolved> {
         validate::supported(&self)?;
-        (self.schema, self.omitted_features, self.checks) = (None, None, None);
+        self.schema = None;
+        self.omitted_features = None;
+        self.checks = None;
         let (wanted, sources) = content::resolve(&mut self, folder)?;
         validate::rules(&mut self)?;
         let ids = (self.project_id.take(), self.idempotency_key.take());

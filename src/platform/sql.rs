@@ -195,12 +195,10 @@ async fn restore(app: Arc<App>, input: Restore, context: Arc<Context>) -> Result
         let backup = backup.ok_or_else(|| {
             not_found("backup", &input.backup_id, "r.projects.backups(project_id)")
         })?;
-        let (now, then) = (
-            platform.databases.ledger(&project.id),
-            platform
-                .databases
-                .ledger_of_backup(&project.id, &backup.backup_id),
-        );
+        let now = platform.databases.ledger(&project.id);
+        let then = platform
+            .databases
+            .ledger_of_backup(&project.id, &backup.backup_id);
         let kept: HashSet<_> = then.await?.into_iter().map(|step| step.id).collect();
         let migrations_undone = now
             .await?
@@ -250,6 +248,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "It runs in a read-only transaction that is rolled back, unless `allow_write` is true.",
         )
         .when("allow_write", Write)
+        .within(&crate::platform::PROJECT)
         .replies::<Rows, _, _>(app.bind(sql)),
         Declaration::new(
             Read,
@@ -257,6 +256,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id"],
             "Get the tables and columns of a project's database",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(schema)),
         Declaration::new(
             Read,
@@ -264,6 +264,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &["project_id"],
             "List the backups of a project's database, newest first",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(list)),
         Declaration::new(
             Destructive,
@@ -272,6 +273,7 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Restore a project's database from a backup",
         )
         .when("plan_only", Read)
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(restore)),
     ]
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runcell_sdk::{Context, Declaration, Effect, Operation};
+use runcell_sdk::{Code, Context, Declaration, Effect, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -57,7 +57,7 @@ impl Tier {
         }
         let tier = format!("{self:?}").to_lowercase();
         let failure = Failure::new(
-            "TIER_LIMIT_EXCEEDED",
+            Code::TierLimitExceeded,
             format!("`{path}` would be {wanted}, and the {tier} tier allows {limit}."),
         );
         let failure = failure.with("path", path).edit("Ask for less.");
@@ -132,8 +132,10 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             &[],
             "Get the org's tier and its quotas",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(status)),
         Declaration::new(Effect::Write, "tier.set", &["tier"], "Set the org's tier")
+            .within(&crate::platform::PROJECT)
             .returns(app.bind(set)),
     ]
 }

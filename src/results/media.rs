@@ -16,7 +16,7 @@ pub fn lift(json: &[u8], from_snippet: bool) -> serde_json::Result<(Paged, Vec<C
     let has = |word: &str| memchr::memmem::find(json, word.as_bytes()).is_some();
     let may_hold_media = has(r#""mimeType""#)
         && (has(r#""image""#) || has(r#""audio""#))
-        && !super::json::is_too_large_for_a_tree(json);
+        && !runcell_sdk::json::is_too_large_for_a_tree(json);
     if let Some(mut value) = may_hold_media
         .then(|| serde_json::from_slice(json).ok())
         .flatten()

@@ -1,12 +1,11 @@
 //! A value cut into items, so that any part of it can be shown within a budget.
 
 use indexmap::IndexMap;
+use runcell_sdk::json::{self, Size};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
-
-use super::json::{self, Size};
 
 const INLINE_LINES: usize = 200;
 const INLINE_BYTES: usize = 16 << 10;
@@ -226,10 +225,12 @@ impl Paged {
             };
         }
         let mut used = rest.as_deref().map(json::measure).unwrap_or_default();
-        (used.bytes, used.lines) = (used.bytes + 1, used.lines + 2);
+        used.bytes = used.bytes + 1;
+        used.lines = used.lines + 2;
         let (items, shown) = self.items.take(0, |item| {
             let size = json::measure(item);
-            (used.bytes, used.lines) = (used.bytes + size.bytes + 1, used.lines + size.lines);
+            used.bytes = used.bytes + size.bytes + 1;
+            used.lines = used.lines + size.lines;
             fits(used)
         });
         let window = Window {
@@ -247,14 +248,17 @@ impl Paged {
 
     pub fn page(&self, reference: &str, offset: usize, limit: usize) -> Page {
         // Room for the page's other fields.
-        let (mut bytes, mut count) = (200 + self.items.path.len(), 0);
+        let mut bytes = 200 + self.items.path.len();
+        let mut count = 0;
         let (items, shown) = self.items.take(offset, |item| {
-            (bytes, count) = (bytes + item.len() + 1, count + 1);
+            bytes = bytes + item.len() + 1;
+            count = count + 1;
             count == 1 || (count <= limit && bytes <= PAGE_BYTES)
         });
         let total = self.items.ends.len();
         let next_offset = Some(offset.saturating_add(shown)).filter(|&next| next < total);
-        let (reference, path) = (reference.to_owned(), self.items.path.clone());
+        let reference = reference.to_owned();
+        let path = self.items.path.clone();
         Page {
             reference,
             path,
@@ -395,7 +399,8 @@ mod tests {
             prop_assert_eq!(paged.inline, pretty.lines().count() <= 200 && value.to_string().len() <= 16 << 10);
             prop_assert!(serde_json::to_string(&paged.show()).unwrap().len() < 17 << 10);
 
-            let (mut items, mut next) = (Vec::<Value>::new(), Some(0));
+            let mut items = Vec::<Value>::new();
+            let mut next = Some(0);
             while let Some(offset) = next {
                 let page = paged.page("res", offset, limit);
                 prop_assert!(serde_json::to_string(&page).unwrap().len() <= 64 << 10);

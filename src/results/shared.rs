@@ -18,7 +18,8 @@ pub async fn keep(
     value: &Paged,
     max_bytes: usize,
 ) -> Result<()> {
-    let ((kind, json), org) = (value.to_stored(), caller.org.as_deref().unwrap_or_default());
+    let (kind, json) = value.to_stored();
+    let org = caller.org.as_deref().unwrap_or_default();
     let values = params![
         caller.principal,
         reference,

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use runcell_sdk::{Call, Context, Reply, lock, text};
+use runcell_sdk::{Call, Code, Context, Reply, lock, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +82,7 @@ impl CallList {
         calls.total += 1;
         if calls.total > limit {
             let message = format!("A run may make {limit} calls. This one was not sent.");
-            return Err(Failure::new("RUN_CALL_LIMIT", message)
+            return Err(Failure::new(Code::RunCallLimit, message)
                 .edit("Ask for larger pages, or go on in another run."));
         }
         calls.entries.push(Entry {
@@ -99,7 +99,7 @@ impl CallList {
 
     fn end(&self, index: usize, failure: Option<&Failure>) {
         let entry = &mut lock(&self.0).entries[index];
-        let code = failure.map(|failure| failure.code.clone());
+        let code = failure.map(|failure| failure.code.to_string());
         entry.outcome = Some((entry.started.elapsed().as_millis() as u64, code));
     }
 }
@@ -125,7 +125,7 @@ impl Recorder {
         match self.begin(path) {
             Ok(index) => {
                 self.calls.end(index, Some(&failure));
-                self.app.gate.catalog.shared.redactor.failure(failure)
+                self.app.gate.redactor().failure(failure)
             }
             Err(too_many) => too_many,
         }

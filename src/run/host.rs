@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use runcell_runtime::{Encoding, Host};
+use runcell_sdk::json::parse_arguments;
 use runcell_sdk::{Call, Format, ListStep, Reply};
 use serde::Deserialize;
 
 use super::calls::Recorder;
 use super::lists::Lists;
 use crate::Result;
-use crate::results::parse_arguments;
 
 pub struct GateHost {
     recorder: Recorder,
@@ -33,7 +33,8 @@ impl GateHost {
     pub async fn pass(&self, mut call: Call) -> Result<Reply> {
         match &mut call.list {
             Some(ListStep::Open { id, items }) => {
-                let (id, items) = (*id, items.take());
+                let id = *id;
+                let items = items.take();
                 Box::pin(self.lists.open(&self.recorder, id, call, items)).await
             }
             Some(ListStep::Next(id)) => self.lists.next(*id).await,

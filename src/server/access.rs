@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::http::HeaderMap;
 use axum::http::request::Parts;
-use runcell_sdk::{Caller, Channel, Writes, lock};
+use runcell_sdk::{Caller, Channel, Code, Writes, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Server;
@@ -20,7 +20,7 @@ use crate::{Failure, Result, wallet};
 const REQUESTS_PER_PRINCIPAL: usize = 512;
 
 pub fn unauthenticated(message: impl Into<String>) -> Failure {
-    Failure::new("UNAUTHENTICATED", message).run(
+    Failure::new(Code::Unauthenticated, message).run(
         "runcell login",
         "An admin makes a token with `runcell tokens create`.",
     )
@@ -37,9 +37,9 @@ impl Limits {
                 .or_insert_with(|| Arc::new(Semaphore::new(REQUESTS_PER_PRINCIPAL))),
         );
         let message = || format!("You have {REQUESTS_PER_PRINCIPAL} requests in flight.");
-        places
-            .try_acquire_owned()
-            .map_err(|_| Failure::new("RATE_LIMITED", message()).retry("Wait for some to finish."))
+        places.try_acquire_owned().map_err(|_| {
+            Failure::new(Code::RateLimited, message()).retry("Wait for some to finish.")
+        })
     }
 }
 
@@ -72,14 +72,15 @@ impl Server {
             })
         };
         if !self.is_own_host(host, local) {
-            return Err(
-                Failure::new("FORBIDDEN", "The Host header does not name this server.")
-                    .edit("The operator gives its address as `url` under [server]."),
-            );
+            return Err(Failure::new(
+                Code::Forbidden,
+                "The Host header does not name this server.",
+            )
+            .edit("The operator gives its address as `url` under [server]."));
         }
         if headers.contains_key("origin") && !text_of(headers, "origin").is_some_and(is_own) {
             return Err(Failure::new(
-                "FORBIDDEN",
+                Code::Forbidden,
                 "Pages of another origin may not call this server.",
             )
             .edit("Call it from a program."));
@@ -93,9 +94,8 @@ impl Server {
         origin: String,
         local: SocketAddr,
     ) -> Result<Caller> {
-        let (platform, header) = (self.app.platform().await?, |name| {
-            text_of(&head.headers, name)
-        });
+        let platform = self.app.platform().await?;
+        let header = |name| text_of(&head.headers, name);
         let bearer = header("authorization")
             .and_then(|value| value.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
@@ -112,7 +112,7 @@ impl Server {
         let mut caller = Caller {
             remote: true,
             origin: Some(origin),
-            project: keys
+            scope: keys
                 .first()
                 .map(|(_, project)| project.id.as_str())
                 .or(header(PROJECT_HEADER))
@@ -129,15 +129,21 @@ impl Server {
             )
         };
         if let Some((_, Project { id, org_id, .. })) = key {
-            (caller.principal, caller.org, caller.project) =
-                (format!("key:{id}"), Some(org_id.clone()), Some(id.clone()));
-            (caller.confined, caller.only_org, caller.authenticator) =
-                (true, false, Some(("key", id.clone())));
+            caller.principal = format!("key:{id}");
+            caller.org = Some(org_id.clone());
+            caller.scope = Some(id.clone());
+            caller.confined = true;
+            caller.only_org = false;
+            caller.authenticator = Some(runcell_sdk::Authenticator {
+                proof: runcell_sdk::Proof::Key,
+                id: id.clone(),
+            });
         } else {
             let principal = self
                 .principal(platform, bearer, header(wallet::HEADER), local)
                 .await?;
-            let (named, own) = (header(ORG_HEADER), &principal.memberships);
+            let named = header(ORG_HEADER);
+            let own = &principal.memberships;
             let membership = match named {
                 Some(org) => Some(
                     own.iter()
@@ -156,19 +162,17 @@ impl Server {
             ) {
                 caller.writes = Writes::None;
             }
-            (caller.principal, caller.org, caller.only_org) = (
-                principal.id.clone(),
-                membership.map(|own| own.org_id.clone()),
-                principal.only_org,
-            );
-            caller.authenticator = Some((
-                if principal.kind == "wallet" {
-                    "wallet"
+            caller.principal = principal.id.clone();
+            caller.org = membership.map(|own| own.org_id.clone());
+            caller.only_org = principal.only_org;
+            caller.authenticator = Some(runcell_sdk::Authenticator {
+                proof: if principal.kind == "wallet" {
+                    runcell_sdk::Proof::Wallet
                 } else {
-                    "token"
+                    runcell_sdk::Proof::Token
                 },
-                principal.id.clone(),
-            ));
+                id: principal.id.clone(),
+            });
         }
         if head.headers.contains_key(WRITES_HEADER) {
             caller.writes = Writes::None;
@@ -213,7 +217,7 @@ impl Server {
                         let command =
                             format!("runcell wallets allow {address} --role admin --org NAME");
                         Failure::new(
-                            "UNAUTHENTICATED",
+                            Code::Unauthenticated,
                             format!("The wallet {address} is not allowed on this server."),
                         )
                         .run(command, "An admin runs this on the server.")

@@ -25,7 +25,8 @@ pub fn openapi(app: &App, caller: &Caller) -> Value {
         );
         Some((id, route.clone(), built_in.find_dotted(&route.operation)?))
     });
-    let (mut paths, mut schemas) = (json!({}), Map::new());
+    let mut paths = json!({});
+    let mut schemas = Map::new();
     for (id, route, operation) in own
         .chain(run402)
         .filter(|(.., operation)| app.gate.is_visible(caller, operation))
@@ -97,10 +98,8 @@ fn describe(
         }
         Some(schema)
     };
-    let (mut input, output) = (
-        hoist(&shape.input, "in")?,
-        hoist(shape.output.as_ref()?, "out")?,
-    );
+    let mut input = hoist(&shape.input, "in")?;
+    let output = hoist(shape.output.as_ref()?, "out")?;
     let required: Vec<Value> = input["required"].as_array().cloned().unwrap_or_default();
     let mut parameters = Vec::new();
     if let Some(properties) = input["properties"].as_object_mut() {

@@ -18,10 +18,8 @@ const SHUTDOWN_TIME: Duration = Duration::from_secs(30);
 
 /// Serves until `stop`, then lets the requests in flight finish.
 pub async fn serve(listener: TcpListener, server: Arc<Server>, stop: CancellationToken) {
-    let (connections, places) = (
-        GracefulShutdown::new(),
-        Arc::new(Semaphore::new(CONNECTIONS)),
-    );
+    let connections = GracefulShutdown::new();
+    let places = Arc::new(Semaphore::new(CONNECTIONS));
     let accept = async || {
         (
             Arc::clone(&places).acquire_owned().await,

@@ -12,8 +12,7 @@ use super::{STORE_HEADER, Server, listen, text_of};
 use crate::app::App;
 use crate::platform::hosting::Origins;
 use crate::platform::store::{Hold, Lock};
-use crate::platform::upkeep;
-use crate::platform::{Platform, deploy};
+use crate::platform::{Platform, deploy, upkeep};
 use crate::{Failure, Result};
 
 /// `runcell serve` holds this lock, and other processes then leave the port to it.

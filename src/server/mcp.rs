@@ -11,7 +11,7 @@ use rmcp::model::{ErrorData, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use runcell_sdk::Caller;
-use runcell_sdk::mcp::message::{Envelope, mend_request};
+use runcell_sdk::sources::mcp::message::{Envelope, mend_request};
 use serde::Deserialize;
 
 use super::cancel::Key;

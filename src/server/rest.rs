@@ -7,7 +7,7 @@ use axum::http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode,
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use runcell_sdk::{Call, Caller, Format, Reply, text};
+use runcell_sdk::{Call, Caller, Code, Format, Reply, text};
 use serde_json::{Map, Value, json};
 
 use super::json_response;
@@ -47,7 +47,8 @@ pub async fn answer(
     caller: Caller,
     request: Request<Bytes>,
 ) -> Result<Response<Body>> {
-    let (path, holds_key) = (request.uri().path(), caller.confined);
+    let path = request.uri().path();
+    let holds_key = caller.confined;
     let session = Session::with_tickets(app, Arc::new(caller));
     let call = async |path: &str, arguments| {
         app.call(&session.context(CALL_TIME), Call::named(path, arguments))
@@ -119,7 +120,8 @@ pub async fn answer(
             .get("next_offset")
             .map(|next| next.as_u64().map(|next| next.to_string()))
         {
-            (page["next_cursor"], page["cursor"]) = (next.clone().into(), next.into());
+            page["next_cursor"] = next.clone().into();
+            page["cursor"] = next.into();
         }
         if let Some(assets) = page.get("assets").cloned() {
             page["blobs"] = assets;
@@ -149,7 +151,7 @@ fn find(app: &App, method: &Method, path: &str) -> Result<(Route, Vec<(String, S
                 .collect(),
         )),
         None if is_known => Err(Failure::new(
-            "METHOD_NOT_ALLOWED",
+            Code::MethodNotAllowed,
             format!("This path does not take {method}."),
         )
         .edit("/oapi/v3 lists the routes.")),
@@ -158,7 +160,7 @@ fn find(app: &App, method: &Method, path: &str) -> Result<(Route, Vec<(String, S
                 "runcell does not support {method} {}.",
                 text::clipped(path, 200)
             );
-            Err(Failure::new("UNSUPPORTED_FEATURE", message)
+            Err(Failure::new(Code::UnsupportedFeature, message)
                 .with("path", text::clipped(path, 200))
                 .edit("/oapi/v3 lists the routes that it does."))
         }
@@ -177,7 +179,7 @@ fn arguments(
         Ok(sql) if route.operation == "projects.sql" && !is_json => {
             [("sql".to_owned(), sql.into())].into_iter().collect()
         }
-        _ => crate::results::parse_arguments(request.body()).map_err(|failure| {
+        _ => runcell_sdk::json::parse_arguments(request.body()).map_err(|failure| {
             Failure::invalid_request(format!("The body must be a JSON object. {failure}"))
         })?,
     };
@@ -230,10 +232,8 @@ fn translate(
 fn invocation(rest: &str, request: &Request<Bytes>) -> Map<String, Value> {
     let mut headers = runcell_sdk::http::header_object(request.headers());
     headers.retain(|name, _| !wire::is_identity(name) && name != "cookie");
-    let (name, body) = (
-        rest.split('/').next(),
-        json!({ "$runcell:bytes": BASE64_STANDARD.encode(request.body()) }),
-    );
+    let name = rest.split('/').next();
+    let body = json!({ "$runcell:bytes": BASE64_STANDARD.encode(request.body()) });
     let path = request.uri().path_and_query().map(ToString::to_string);
     let arguments = [
         ("name", name.into()),

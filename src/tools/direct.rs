@@ -151,7 +151,7 @@ impl Tools {
             .is_visible(caller, operation)
             .then(|| operation.shape().ok())??;
         let mut input = Value::from(schema::portable(shape));
-        gate.catalog.shared.redactor.value(&mut input);
+        gate.redactor().value(&mut input);
         let effect = gate.strongest_effect(caller, operation);
         if effect == Effect::Destructive {
             input["properties"]["confirm"] =
@@ -196,7 +196,7 @@ impl Tools {
             .app
             .call(
                 &context,
-                Call::with(operation.segments.clone(), Arguments::Loose(arguments)),
+                Call::new(operation.segments.clone(), Arguments::Loose(arguments)),
             )
             .await?;
         let source_has_more = paging::says_more(&reply);

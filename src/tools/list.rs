@@ -8,14 +8,13 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::{ExpandInput, Mode, RunInput, Tools, platform, reference};
-use crate::Result;
 use crate::app::App;
-use crate::health;
 use crate::platform::deploy::Deployed;
 use crate::platform::identity::Whoami;
 use crate::platform::lists::{InProject, Nothing};
 use crate::results::Page;
 use crate::run::RunResult;
+use crate::{Result, health};
 
 const RUN: &str = "\
 Runs TypeScript in a sandbox against `r`, the SDK for every connected API and the built-in platform. Chain calls, \
@@ -144,13 +143,11 @@ impl Tools {
             ),
         ];
         // With no org named, a caller is listed what it could call in one.
-        let (gate, caller) = (
-            &self.app.gate,
-            Caller {
-                org: Some(String::new()),
-                ..caller.clone()
-            },
-        );
+        let gate = &self.app.gate;
+        let caller = Caller {
+            org: Some(String::new()),
+            ..caller.clone()
+        };
         let is_open = move |tool: &Tool, path: &str| {
             let operation = gate
                 .catalog

@@ -68,7 +68,7 @@ impl Tools {
                 .collect();
         }
         arguments.retain(|_, value| !value.is_null());
-        let call = Call::with(
+        let call = Call::new(
             path.split('.').map(str::to_owned).collect(),
             Arguments::Loose(arguments),
         );
@@ -129,7 +129,8 @@ impl Tools {
                     cut_lists(&mut result, most);
                 }
             }
-            (result["truncated"], result["result_ref"]) = (true.into(), whole.into());
+            result["truncated"] = true.into();
+            result["result_ref"] = whole.into();
         }
         Output::new(&result)
     }

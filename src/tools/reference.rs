@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{Output, Session, Tools, parse};
 use crate::Result;
-use crate::results::{Paged, fitting};
+use crate::results::Paged;
 use crate::run::Extent;
 
 const WINDOW_BYTES: usize = 16 << 10;
@@ -53,7 +53,8 @@ impl Tools {
         arguments: Map<String, Value>,
     ) -> Result<Output> {
         let Input { topic, search } = parse(arguments)?;
-        let (app, caller) = (&self.app, &*session.caller);
+        let app = &self.app;
+        let caller = &*session.caller;
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let (topic, mut text, matches) = match (given(topic), given(search)) {
             (topic, Some(words)) => {
@@ -88,11 +89,12 @@ impl Tools {
         };
 
         // A source's schemas and prose may quote its credentials.
-        app.gate.catalog.shared.redactor.text(&mut text);
+        app.gate.redactor().text(&mut text);
         let lines: Vec<&str> = text.trim_end().split('\n').flat_map(wrapped).collect();
-        let (mut shown, mut reference) = (lines.len(), None);
+        let mut shown = lines.len();
+        let mut reference = None;
         if self.extent == Extent::Windowed {
-            shown = fitting(&lines, (usize::MAX, WINDOW_BYTES));
+            shown = runcell_sdk::text::fitting(&lines, usize::MAX, WINDOW_BYTES);
         }
         if shown < lines.len() {
             reference = Some(
@@ -101,7 +103,8 @@ impl Tools {
                     .await?,
             );
         }
-        let (text, total) = (lines[..shown].join("\n"), lines.len());
+        let text = lines[..shown].join("\n");
+        let total = lines.len();
         Output::new(&Answer {
             topic,
             text,

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use runcell_runtime::build::Access;
+use runcell_sdk::Code;
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
 
@@ -90,10 +91,11 @@ impl Up {
         let network = self.allow_network || self.app.config.up.allow_build_network;
 
         let busy = |_| {
-            Failure::new("RUN_BUSY", "Four builds are running.").retry("Wait for one to finish.")
+            Failure::new(Code::RunBusy, "Four builds are running.").retry("Wait for one to finish.")
         };
         let _place = BUILDS.try_acquire().map_err(busy)?;
-        let (root, home) = (found.folder.root.clone(), self.app.home.clone());
+        let root = found.folder.root.clone();
+        let home = self.app.home.clone();
         let scratch = if confined {
             Some(tokio::task::spawn_blocking(move || Scratch::copy(&root, &home)).await??)
         } else {
@@ -148,12 +150,12 @@ impl Up {
 
             // The build has a deadline of its own, and does not use up the call's.
             let (ended, mut output) = self.context.untimed(execute(process)).await?;
-            self.app.gate.catalog.shared.redactor.text(&mut output);
+            self.app.gate.redactor().text(&mut output);
             self.report.log(&output);
             if let Some(how) = ended {
                 let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(2500))..];
                 let failure = Failure::new(
-                    "BUILD_FAILED",
+                    Code::BuildFailed,
                     format!("The build command `{}` {how}.\n{tail}", command.id),
                 )
                 .edit("Fix the build, and run `up` again. The live release has not changed.");
@@ -257,10 +259,8 @@ async fn execute(mut command: tokio::process::Command) -> Result<(Option<String>
         .spawn()?;
     drop(command);
     let group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
-    let (mut reader, mut output) = (
-        tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?,
-        Vec::new(),
-    );
+    let mut reader = tokio::net::unix::pipe::Receiver::from_owned_fd(reader.into())?;
+    let mut output = Vec::new();
     let collect = async {
         while let Ok(1..) = reader.read_buf(&mut output).await {
             if output.len() > 2 * KEPT_OUTPUT {
@@ -274,7 +274,8 @@ async fn execute(mut command: tokio::process::Command) -> Result<(Option<String>
         status
     };
     let status = {
-        let (mut collect, mut wait) = (std::pin::pin!(collect), std::pin::pin!(wait));
+        let mut collect = std::pin::pin!(collect);
+        let mut wait = std::pin::pin!(wait);
         tokio::select! {
             () = &mut collect => wait.await,
             // A daemon of an unconfined build may hold the pipe open.

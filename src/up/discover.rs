@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use runcell_sdk::text;
+use runcell_sdk::{Code, text};
 use serde_json::{Value, json};
 
 use super::leave::Leave;
@@ -29,7 +29,7 @@ pub struct Found {
 }
 
 fn no_app(message: impl Into<String>) -> Failure {
-    Failure::new("APP_NOT_FOUND", message).edit(
+    Failure::new(Code::AppNotFound, message).edit(
         "Pass the app's folder as `source`. It needs an index.html or a run402.json: see the docs topic `manifest`.",
     )
 }
@@ -129,7 +129,7 @@ impl Up {
             }
             Some(name) => {
                 let broken = |cause: String| {
-                    Failure::new("INVALID_SPEC", cause)
+                    Failure::new(Code::InvalidSpec, cause)
                         .with("path", &name)
                         .edit("Correct the manifest: see the docs topic `manifest`.")
                 };
@@ -167,7 +167,7 @@ impl Up {
     async fn local_folder(&self, source: &str) -> Result<PathBuf> {
         if self.context.caller.remote {
             let failure = Failure::new(
-                "POLICY_DENIED",
+                Code::PolicyDenied,
                 "A remote caller cannot name a folder on the server.",
             );
             return Err(failure.run(
@@ -175,10 +175,8 @@ impl Up {
                 "Through the proxy, `up` reads your own folder. Or use `deploy`.",
             ));
         }
-        let (home, working) = (
-            dirs::home_dir().and_then(|home| home.canonicalize().ok()),
-            std::env::current_dir()?.canonicalize()?,
-        );
+        let home = dirs::home_dir().and_then(|home| home.canonicalize().ok());
+        let working = std::env::current_dir()?.canonicalize()?;
         let path = source
             .strip_prefix("~/")
             .zip(home.as_ref())
@@ -215,7 +213,7 @@ impl Up {
 
     async fn clone(&self, source: &str) -> Result<tempfile::TempDir> {
         let failed = |cause: String| {
-            Failure::new("CLONE_FAILED", cause)
+            Failure::new(Code::CloneFailed, cause)
                 .edit("Check the URL, and that the repository is public.")
         };
         if !self.is_person() && !source.starts_with("https://") {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use runcell_sdk::Code;
 use serde_json::{Value, json};
 
 use super::discover::Found;
@@ -86,12 +87,12 @@ impl Up {
             .input
             .project_id
             .clone()
-            .or_else(|| self.context.caller.project.clone())
+            .or_else(|| self.context.caller.scope.clone())
             .or_else(|| found.manifest.project_id());
         let existing = match named.as_ref().or(linked.as_ref()).filter(|_| has_account) {
             Some(id) => match self.call("projects.get", json!({ "project_id": id })).await {
                 // A link may have come with a clone, from someone else's platform.
-                Err(failure) if failure.code == "PROJECT_NOT_FOUND" && named.is_none() => None,
+                Err(failure) if failure.code == Code::ProjectNotFound && named.is_none() => None,
                 other => Some(other?),
             },
             None => None,
@@ -178,7 +179,8 @@ impl Up {
                     .filter_map(|secret| Some(secret["key"].as_str()?.to_owned())),
             );
         }
-        let (mut missing, mut copies) = (Vec::new(), Copies::new());
+        let mut missing = Vec::new();
+        let mut copies = Copies::new();
         for (key, secret) in wanted {
             if let Some(variable) = &secret.source_env {
                 self.allow(Leave::Environment(variable)).await?;
@@ -220,7 +222,7 @@ impl Up {
                     "The app needs these secrets, and they have no value: {}.",
                     missing.join(", ")
                 );
-                let mut failure = blocked("MISSING_REQUIRED_SECRET", message);
+                let mut failure = blocked(Code::MissingRequiredSecret, message);
                 failure.next_actions = missing
                     .iter()
                     .take(3)

@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use runcell_sdk::{Ask, Channel};
+use runcell_sdk::{Ask, Channel, Code};
 use serde_json::Value;
 
 use super::{BuildMode, Up};
@@ -14,7 +14,7 @@ use crate::{Failure, Result};
 /// Marks a failure that is a wait for approval, and not a fault.
 pub const BLOCKED: &str = "blocked";
 
-pub fn blocked(code: &str, message: impl Into<String>) -> Failure {
+pub fn blocked(code: Code, message: impl Into<String>) -> Failure {
     Failure::new(code, message).with(BLOCKED, true)
 }
 
@@ -66,7 +66,7 @@ impl Up {
             format!("`{flag}: true`")
         };
         Err(blocked(
-            "UP_APPROVAL_REQUIRED",
+            Code::UpApprovalRequired,
             format!("`up` would {action}, and needs {how} to go on."),
         )
         .with("requires", flag)
@@ -141,7 +141,7 @@ impl Up {
             .unwrap_or(&crate::config::Config::usual_path(&self.app.home))
             .display()
             .to_string();
-        Err(blocked("OPERATOR_APPROVAL_REQUIRED", format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
+        Err(blocked(Code::OperatorApprovalRequired, format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
             .with("config", format!("[up]\n{line}"))
             .run("runcell up", "The user adds that line and restarts runcell, or runs this in a terminal, in the app's folder."))
     }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use runcell_sdk::Code;
 use serde_json::{Map, Value};
 
 use crate::home::write_private;
@@ -16,7 +17,7 @@ fn path(folder: &Path) -> PathBuf {
 
 fn unusable(folder: &Path, cause: impl std::fmt::Display) -> Failure {
     Failure::new(
-        "INVALID_LINK",
+        Code::InvalidLink,
         format!("{} cannot be used: {cause}.", path(folder).display()),
     )
     .edit("Correct it, or delete it and run `up` with the project's id.")
@@ -82,7 +83,8 @@ pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
     let path = writable(folder)?;
     let mut link = Value::from(load(folder)?);
     if link["target"].as_str().is_none_or(|main| main == target) {
-        (link["project_id"], link["target"]) = (project.into(), target.into());
+        link["project_id"] = project.into();
+        link["target"] = target.into();
     } else {
         let mut others = link["other_targets"]
             .as_object()

@@ -1,5 +1,6 @@
 //! The step that plans the release, has its warnings agreed to, and deploys it.
 
+use runcell_sdk::Code;
 use serde_json::json;
 
 use super::Up;
@@ -114,7 +115,7 @@ impl Up {
             .is_some_and(|sync| sync["expected_delete_count"].as_u64() > Some(0));
         if prunes && found.manifest.forbids_pruning() {
             return Err(blocked(
-                "PRUNE_DISABLED",
+                Code::PruneDisabled,
                 "The manifest sets lifecycle.prune to `disabled`, and assets.sync would delete assets.",
             )
             .edit("Change one of the two."));
@@ -124,10 +125,8 @@ impl Up {
             .iter()
             .filter(|warning| warning.requires_confirmation)
         {
-            let (code, action) = (
-                warning.code.as_str(),
-                format!("go on although {}", warning.describe()),
-            );
+            let code = warning.code.as_str();
+            let action = format!("go on although {}", warning.describe());
             // A rebuild renames most files, so replacing them is part of shipping.
             if code == "DESTRUCTIVE_SITE_BULK_REMOVAL" && replaces_site {
                 self.agree(
@@ -138,7 +137,7 @@ impl Up {
                 .await?;
             } else if REMOVALS.contains(&code) && found.manifest.forbids_pruning() {
                 return Err(blocked(
-                    "PRUNE_DISABLED",
+                    Code::PruneDisabled,
                     format!(
                         "The manifest sets lifecycle.prune to `disabled`. {}",
                         warning.describe()

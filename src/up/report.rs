@@ -1,6 +1,6 @@
 //! What `up` says of itself: the whole envelope, and the summary that the tool shows.
 
-use runcell_sdk::NextAction;
+use runcell_sdk::{Code, NextAction};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -121,7 +121,8 @@ impl Report {
 
     pub fn end(&mut self, status: Done, detail: impl ToString) {
         if let Some(step) = self.steps.last_mut() {
-            (step.status, step.detail) = (status, detail.to_string());
+            step.status = status;
+            step.detail = detail.to_string();
         }
     }
 
@@ -169,8 +170,8 @@ impl Report {
                 .map(|id| json!({ "backup_id": id }))
         );
         self.release = json!(deployed);
-        (self.release["plan_id"], self.release["summary"]) =
-            (plan.plan_id.clone().into(), plan.summary.clone().into());
+        self.release["plan_id"] = plan.plan_id.clone().into();
+        self.release["summary"] = plan.summary.clone().into();
         let keep_up = deployed
             .hosting
             .clone()
@@ -184,11 +185,11 @@ impl Report {
     pub fn finish(&mut self, outcome: Result<Status>) {
         self.status = outcome.unwrap_or_else(|mut failure| {
             let waits = [
-                "APPROVAL_REQUIRED",
-                "WARNINGS_REQUIRE_CONFIRMATION",
-                "PAYMENT_REQUIRED",
+                Code::ApprovalRequired,
+                Code::WarningsRequireConfirmation,
+                Code::PaymentRequired,
             ]
-            .contains(&failure.code.as_str());
+            .contains(&failure.code);
             let is_blocked = failure
                 .details
                 .shift_remove(super::leave::BLOCKED)
@@ -241,7 +242,7 @@ impl Report {
             .iter()
             .take(3)
             .cloned()
-            .map(crate::results::bounded)
+            .map(Failure::bounded)
             .collect();
         let app_result = json!({
             "kind": "run402.up.summary",

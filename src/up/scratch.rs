@@ -106,10 +106,8 @@ impl Scratch {
         let folder = tempfile::Builder::new()
             .prefix("runcell-build-")
             .tempdir()?;
-        let (real, home) = (
-            folder.path().canonicalize()?,
-            home.strip_prefix(original).unwrap_or(home).to_owned(),
-        );
+        let real = folder.path().canonicalize()?;
+        let home = home.strip_prefix(original).unwrap_or(home).to_owned();
         ["app", "home", "tmp"]
             .iter()
             .try_for_each(|name| fs::create_dir(real.join(name)))?;
@@ -152,11 +150,10 @@ impl Scratch {
         let mut changed = Vec::new();
         for entry in entries(&built, &self.home) {
             let (path, about) = entry?;
-            let (before, now) = (self.copied.get(&path), Stamp::of(&about));
-            let (is_same, is_same_kind) = (
-                before == Some(&now),
-                (before == Some(&Stamp::Folder)) == about.is_dir(),
-            );
+            let before = self.copied.get(&path);
+            let now = Stamp::of(&about);
+            let is_same = before == Some(&now);
+            let is_same_kind = (before == Some(&Stamp::Folder)) == about.is_dir();
             if is_same_kind {
                 self.copied.remove(&path);
             }
@@ -177,7 +174,8 @@ impl Scratch {
                 replace_entry(&built.join(&path), &self.original.join(&path), &about)
             {
                 let _ = self.folder.keep();
-                let (path, kept) = (path.display(), built.display());
+                let path = path.display();
+                let kept = built.display();
                 return Err(io::Error::other(format!(
                     "{path} could not be copied back: {error}. The build is kept in {kept}"
                 )));

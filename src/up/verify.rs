@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use runcell_sdk::{http, text};
+use runcell_sdk::{Code, http, text};
 use url::Url;
 
 use super::Up;
@@ -113,7 +113,7 @@ impl Up {
             });
             if !ok {
                 let mut failure = Failure::new(
-                    "VERIFY_FAILED",
+                    Code::VerifyFailed,
                     format!("The release is live, but the check `{}` expected {expected}. {outcome}", check.id),
                 )
                 .with("step", format!("verify.http.{}", check.id))

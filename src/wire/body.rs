@@ -6,6 +6,7 @@ use axum::body::Body;
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use hyper::body::Body as _;
+use runcell_sdk::Code;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::{Failure, Result};
@@ -37,14 +38,14 @@ impl AsRef<[u8]> for Held {
 pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
     let too_large = || {
         Failure::new(
-            "REQUEST_TOO_LARGE",
+            Code::RequestTooLarge,
             format!("The request's body is over {} MB.", limit >> 20),
         )
         .edit("Send less, or ship files with `up`.")
     };
     let too_slow = || {
         Failure::new(
-            "REQUEST_TIMEOUT",
+            Code::RequestTimeout,
             "The request's body did not arrive in time.",
         )
         .retry("Send it again.")
@@ -56,7 +57,8 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
         return Ok(Bytes::new());
     }
     let read = async {
-        let (mut held, mut chunks) = (Held(Vec::new(), None), std::pin::pin!(chunks(body)));
+        let mut held = Held(Vec::new(), None);
+        let mut chunks = std::pin::pin!(chunks(body));
         while let Some(chunk) = chunks.try_next().await.map_err(|_| too_slow())? {
             if held.0.len() + chunk.len() > limit {
                 return Err(too_large());
@@ -64,8 +66,11 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
             // Charged as it arrives, so that a promise of a large body takes nothing from others. Small ones go free.
             if held.0.len() + chunk.len() > 64 << 10 {
                 let busy = |_| {
-                    Failure::new("RATE_LIMITED", "The server is receiving too much at once.")
-                        .retry("Try again in a moment.")
+                    Failure::new(
+                        Code::RateLimited,
+                        "The server is receiving too much at once.",
+                    )
+                    .retry("Try again in a moment.")
                 };
                 let more = BODY_BUDGET
                     .try_acquire_many(chunk.len().div_ceil(1024) as u32)

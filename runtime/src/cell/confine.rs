@@ -226,10 +226,8 @@ mod linux {
                 .try_into()?;
         // To cache its answers, the kernel first runs a filter for every call number. That takes longer than the cache
         // saves in a cell's life, and it gives up at an instruction that loads an argument.
-        let (code, k) = (
-            libc::BPF_LD | libc::BPF_W | libc::BPF_ABS,
-            std::mem::offset_of!(libc::seccomp_data, args),
-        );
+        let code = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
+        let k = std::mem::offset_of!(libc::seccomp_data, args);
         program.insert(
             0,
             seccompiler::sock_filter {

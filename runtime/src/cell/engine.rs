@@ -10,7 +10,6 @@ use super::ops::{self, Driver};
 use super::replies::{self, text};
 use super::{hooks, link, modules, stack, system};
 use crate::compile::{self, Position};
-
 use crate::{Fault, Profile, Program};
 
 pub const SNIPPET: &str = "snippet";
@@ -173,10 +172,8 @@ impl Engine {
         stack::register(SNIPPET, compiled.positions);
         deno_core::scope!(scope, self.runtime);
         v8::tc_scope!(let scope, scope);
-        let (name, source) = (
-            text(scope, SNIPPET.as_bytes()),
-            text(scope, compiled.code.as_bytes()),
-        );
+        let name = text(scope, SNIPPET.as_bytes());
+        let source = text(scope, compiled.code.as_bytes());
         let origin = v8::ScriptOrigin::new(
             scope,
             name.into(),
@@ -191,10 +188,8 @@ impl Engine {
             None,
         );
         // A snippet calls nearly every function that it has, and compiling one later means parsing it twice.
-        let (mut source, eager) = (
-            Source::new(source, Some(&origin)),
-            CompileOptions::EagerCompile,
-        );
+        let mut source = Source::new(source, Some(&origin));
+        let eager = CompileOptions::EagerCompile;
         match v8::script_compiler::compile(scope, &mut source, eager, NoCacheReason::NoReason)
             .and_then(|script| script.run(scope))
         {

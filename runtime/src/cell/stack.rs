@@ -49,11 +49,9 @@ pub fn format<'s>(
             (!answer.is_null_or_undefined()).then(|| answer.to_rust_string_lossy(scope))
         };
         let place = || {
-            let (script, line, column) = (
-                ask("getFileName")?,
-                ask("getLineNumber")?,
-                ask("getColumnNumber")?,
-            );
+            let script = ask("getFileName")?;
+            let line = ask("getLineNumber")?;
+            let column = ask("getColumnNumber")?;
             let Position { line, column } = locate(
                 &script,
                 line.parse().ok()?,

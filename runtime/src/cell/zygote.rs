@@ -41,7 +41,8 @@ pub fn fork_cells(orders: UnixStream) -> io::Result<UnixStream> {
                 }
             }
             Ok(Some((order, None))) => {
-                let (id, signal) = (order >> 8, Signal::from_named_raw((order & 0xff) as i32));
+                let id = order >> 8;
+                let signal = Signal::from_named_raw((order & 0xff) as i32);
                 if let Some((&pid, signal)) = cells.get(&id).zip(signal) {
                     kill_process(pid, signal)?;
                     if signal == Signal::KILL {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::section::parameters;
 use crate::schema::{Names, Style, Writer, comment, property_name};
-use crate::{Effect, Operation, View};
+use crate::{Effect, Operation, Scope, View};
 
 const PRELUDE: &str = "\
 type Whole_<Body> = { status: number; headers: { [name: string]: string }; body: Body; content?: any[] };
@@ -38,32 +38,34 @@ impl<'a> Node<'a> {
 }
 
 pub fn declarations(view: &View<'_>) -> String {
-    let (mut root, mut project) = (Node::default(), Node::default());
+    let mut root = Node::default();
+    let mut scoped = Node::default();
     for operation in view
         .operations()
         .filter(|operation| operation.shape().is_ok())
     {
-        let namespace = operation.segments[0].as_str();
-        if operation.takes_project() {
-            if matches!(namespace, "project" | "projects") {
-                project.insert(&operation.segments[1..], operation);
+        let path = &operation.segments;
+        if let Some(scope) = operation.scope {
+            if path[0] == scope.name || path[0] == scope.namespace {
+                scoped.insert(&path[1..], operation);
             }
-            if namespace == "project" {
+            if path[0] == scope.name {
                 continue;
             }
-            project.insert(&operation.segments, operation);
+            scoped.insert(path, operation);
         }
-        root.insert(&operation.segments, operation);
+        root.insert(path, operation);
     }
     let mut names = Names::default();
-    let (root, project) = (
-        members(view, &root, &mut names, 1, false),
-        members(view, &project, &mut names, 2, true),
-    );
+    let root = members(view, &root, &mut names, 1, false);
+    let scoped = members(view, &scoped, &mut names, 2, true);
+    let scope = view.gate.catalog.built_in.scope().map(|Scope { name, argument, .. }| {
+        format!("  /** The {name}'s namespaces, with its id bound. */\n  {name}({argument}?: string): {{\n{scoped}  }};\n")
+    });
     format!(
         "// Written by `runcell types`.\n/// <reference lib=\"es2022\" />\n\ndeclare const r: runcell.R;\n\n\
-         declare namespace runcell {{\ninterface R {{\n{PAGINATE}  /** The project's namespaces, with its id bound. */\n  \
-         project(project_id?: string): {{\n{project}  }};\n{root}}}\n\n{PRELUDE}{}}}\n",
+         declare namespace runcell {{\ninterface R {{\n{PAGINATE}{}{root}}}\n\n{PRELUDE}{}}}\n",
+        scope.unwrap_or_default(),
         names.declare()
     )
 }

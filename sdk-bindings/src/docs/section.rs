@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Guide;
 use crate::schema::{Names, Shape, Style, Writer};
@@ -82,7 +82,8 @@ pub fn brief(view: &View<'_>, operation: &Operation) -> String {
                 .map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
             let mut takes = String::new();
             for depth in [3, 2, 1] {
-                (writer.style, *writer.names) = (Style::Brief(depth), Names::default());
+                writer.style = Style::Brief(depth);
+                *writer.names = Names::default();
                 takes = parameters(
                     operation,
                     shape,
@@ -95,10 +96,8 @@ pub fn brief(view: &View<'_>, operation: &Operation) -> String {
                     break;
                 }
             }
-            let (takes, returns) = (
-                text::clipped(&takes, BRIEF_INPUT_BYTES),
-                text::clipped(&returns, BRIEF_OUTPUT_BYTES),
-            );
+            let takes = text::clipped(&takes, BRIEF_INPUT_BYTES);
+            let returns = text::clipped(&returns, BRIEF_OUTPUT_BYTES);
             format!(
                 "```ts\n{}({takes}): Promise<{returns}>\n```",
                 operation.expression()
@@ -158,7 +157,7 @@ pub fn guide(guide: &Guide) -> String {
     )
 }
 
-/// The parameter list. `bound` leaves out the project, as under `r.project(id)`.
+/// The parameter list. `bound` leaves out the argument that the operation's scope binds.
 pub fn parameters(
     operation: &Operation,
     shape: &Shape,
@@ -199,7 +198,10 @@ pub fn parameters(
             .as_object_mut()
             .and_then(|all| all.shift_remove(name))
             .unwrap_or_default();
-        if !(name == "project_id" && (bound || operation.segments[0] == "project")) {
+        let scope = operation
+            .enclosing_scope()
+            .or(operation.scope.filter(|_| bound));
+        if scope.is_none_or(|scope| scope.argument != name) {
             list.push((name, is_required(&rest, name), writer.write(&schema, level)));
         }
         rest["required"]
@@ -208,7 +210,7 @@ pub fn parameters(
             .for_each(|names| names.retain(|required| required != name));
     }
     if confirm {
-        rest["properties"]["confirm"] = json!({ "const": true });
+        rest["properties"]["confirm"] = Value::from_iter([("const", true)]);
     }
     if rest["properties"]
         .as_object()

@@ -9,7 +9,7 @@ use crate::{Effect, Failure, Operation};
 
 type Fields = Map<String, Value>;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(from = "Vec<Value>")]
 pub enum Arguments {
     /// As a snippet passes them.
@@ -34,11 +34,11 @@ impl Arguments {
         matches!(self, Self::Listed(_) | Self::Sorted(..))
     }
 
-    /// `project` is set when the project's id comes from `r.project(id)` and not from the list.
+    /// `bound` is set when the first argument comes from the operation's scope, not from the list.
     pub(super) fn sort(
         self,
         operation: &Operation,
-        project: Option<Value>,
+        bound: Option<Value>,
     ) -> Result<(Fields, Options), Failure> {
         match self {
             Self::Sorted(arguments, options) => Ok((arguments, *options)),
@@ -59,7 +59,7 @@ impl Arguments {
                 let mut values = values.into_iter();
                 let sorted = match operation.positional {
                     None => object_and_options(operation, &mut values)?,
-                    Some(names) => by_position(operation, names, project, &mut values)?,
+                    Some(names) => by_position(operation, names, bound, &mut values)?,
                 };
                 if values.any(|value| !value.is_null()) {
                     return Err(misused(operation, "there are too many"));
@@ -85,14 +85,12 @@ fn object_and_options(
 fn by_position(
     operation: &Operation,
     names: &[&str],
-    mut project: Option<Value>,
+    mut bound: Option<Value>,
     values: &mut impl Iterator<Item = Value>,
 ) -> Result<(Fields, Options), Failure> {
     let mut arguments = Map::new();
     for &name in names {
-        let value = project
-            .take_if(|_| name == "project_id")
-            .or_else(|| values.next());
+        let value = bound.take().or_else(|| values.next());
         if let Some(value) = value.filter(|value| !value.is_null()) {
             arguments.insert(name.to_owned(), value);
         }

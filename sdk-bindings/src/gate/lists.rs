@@ -10,10 +10,10 @@ use url::Url;
 use super::{Arguments, Call, Gate, Options};
 use crate::operation::Link;
 use crate::paging::{Description, Position, Timing};
-use crate::{Caller, Effect, Failure, Operation};
+use crate::{Caller, Code, Effect, Failure, Operation};
 
 /// What `r.paginate` asks for. The cell numbers its lists.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ListStep {
     /// The first page. `items` is where the list is in it, if the snippet has said.
@@ -69,10 +69,10 @@ impl ListCall {
             response: false,
             ..self.options.clone()
         };
+        let arguments = Arguments::Sorted(arguments, Box::new(options));
         Call {
-            arguments: Arguments::Sorted(arguments, Box::new(options)),
             list: Some(ListStep::Found { link, timing }),
-            ..Call::to(self.path.clone(), Map::new())
+            ..Call::new(self.path.clone(), arguments)
         }
     }
 }
@@ -95,8 +95,8 @@ impl Gate {
         call: Call,
     ) -> Result<(Description, ListCall), Failure> {
         let operation = self.resolve(caller, &call.path).await?;
-        let project = call.bound_project();
-        let (arguments, mut options) = call.arguments.sort(&operation, project)?;
+        let bound = call.bound_for(&operation);
+        let (arguments, mut options) = call.arguments.sort(&operation, bound)?;
         let query = std::mem::take(&mut options.query);
         let values = Value::from_iter([("arguments", arguments), ("query", query)]);
         let mut description = Description::new(&operation, &values)?;
@@ -146,9 +146,8 @@ impl Gate {
                 "The next page is a call of {}, which r.paginate may not make.",
                 other.path
             );
-            return Err(
-                Failure::new("POLICY_DENIED", message).edit("Page the list by its own parameters.")
-            );
+            return Err(Failure::new(Code::PolicyDenied, message)
+                .edit("Page the list by its own parameters."));
         }
         Ok(Link { url, is_get })
     }

@@ -133,10 +133,8 @@ impl Line {
     }
 
     fn unmatched(&self, listings: &[&Listing]) -> Failure {
-        let (rule, pattern) = (
-            format!("{:?}", self.rule).to_lowercase(),
-            self.glob.glob().glob(),
-        );
+        let rule = format!("{:?}", self.rule).to_lowercase();
+        let pattern = self.glob.glob().glob();
         let paths = listings
             .iter()
             .flat_map(|listing| &listing.operations)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::Gate;
-use crate::{Caller, Failure, Listing, Operation, Patience, SourceState, Writes, text};
+use crate::{Caller, Code, Failure, Listing, Operation, Patience, SourceState, text};
 
 /// Every source that a caller may use, the built-in one last.
 pub struct View<'a> {
@@ -35,8 +35,8 @@ impl View<'_> {
         }
         let path = &operation.path;
         let mut note = format!(
-            "The best match, `{path}`, is hidden as a write. {}.",
-            self.remedy("it")
+            "The best match, `{path}`, is hidden as a write. {}",
+            self.gate.authority.how_to_show_writes(self.caller, "it")
         );
         note += &operation.read_line_advice().unwrap_or_default();
         Some(note)
@@ -47,19 +47,7 @@ impl View<'_> {
             .gate
             .admit(self.caller, operation, self.gate.weakest_effect(operation));
         Gate::exists_for(self.caller, operation)
-            && verdict.is_err_and(|refusal| refusal.code == "WRITE_NOT_ALLOWED")
-    }
-
-    fn remedy(&self, what: &str) -> String {
-        match self.caller.writes {
-            Writes::None if self.caller.remote => {
-                format!("An admin's token shows {what}, with --allow-writes beside --server")
-            }
-            Writes::None => {
-                format!("Starting runcell with --allow-writes in place of --read-only shows {what}")
-            }
-            _ => format!("Starting runcell with --allow-writes shows {what}"),
-        }
+            && verdict.is_err_and(|refusal| refusal.code == Code::WriteNotAllowed)
     }
 
     /// How many operations are hidden because writes are off, and what would show them.
@@ -68,13 +56,13 @@ impl View<'_> {
         let count = operations
             .filter(|operation| self.is_hidden_as_write(operation))
             .count();
-        let remedy = self.remedy("them");
+        let remedy = self.gate.authority.how_to_show_writes(self.caller, "them");
         let operations = if count == 1 {
             "operation that writes is"
         } else {
             "operations that write are"
         };
-        (count > 0).then(|| format!("{count} {operations} hidden. {remedy}."))
+        (count > 0).then(|| format!("{count} {operations} hidden. {remedy}"))
     }
 }
 
@@ -117,16 +105,12 @@ impl Gate {
         path: &[String],
     ) -> Result<Arc<Operation>, Failure> {
         let (listing, name) = self.enter(caller, path).await?;
-        // `r.project(id)` has the namespaces whose operations take a project, and those of `projects` directly.
         let bound = || {
-            let rest = path
-                .split_first()
-                .filter(|(first, _)| *first == "project")?
-                .1;
-            let found = listing
-                .find(rest)
-                .or_else(|| listing.find(&[&["projects".to_owned()], rest].concat()));
-            found.filter(|operation| operation.takes_project())
+            let scope = listing.scope()?;
+            let rest = scope.inside(path)?;
+            let in_namespace = || listing.find(&[&[scope.namespace.to_owned()], rest].concat());
+            let found = listing.find(rest).or_else(in_namespace);
+            found.filter(|operation| operation.scope.is_some())
         };
         let found = listing.find(name).or_else(bound);
         if let Some(operation) = found.filter(|operation| Self::exists_for(caller, operation)) {
@@ -186,7 +170,7 @@ impl Gate {
             None => "The `docs` tool lists what there is.".to_owned(),
         };
         Failure::new(
-            "RUN_UNKNOWN_MEMBER",
+            Code::RunUnknownMember,
             format!("r.{typed} is not an operation. {advice}"),
         )
         .with("path", &typed)
@@ -203,25 +187,19 @@ impl Gate {
         if path.is_empty() {
             names.extend(self.catalog.names(Some(caller)).chain(["paginate"]));
         }
-        let bound = path
-            .split_first()
-            .filter(|(first, _)| *first == "project")
-            .map(|(_, rest)| rest);
+        let bound = listing.scope().and_then(|scope| scope.inside(path));
         for operation in listing
             .operations
             .iter()
             .filter(|operation| self.is_visible(caller, operation))
         {
-            let through_project = || {
+            let through_scope = || {
                 operation
                     .segments
                     .strip_prefix(bound?)
-                    .filter(|_| operation.takes_project())
+                    .filter(|_| operation.scope.is_some())
             };
-            let below = operation
-                .segments
-                .strip_prefix(path)
-                .or_else(through_project);
+            let below = operation.segments.strip_prefix(path).or_else(through_scope);
             names.extend(below.and_then(<[_]>::first).map(String::as_str));
         }
         names.into_iter().map(str::to_owned).collect()

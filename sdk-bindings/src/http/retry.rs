@@ -6,8 +6,7 @@ use reqwest::Response;
 use reqwest::header::RETRY_AFTER;
 use tokio::time::Instant;
 
-use crate::operation::Request;
-use crate::paging::Timing;
+use crate::operation::{Request, Timing};
 use crate::{Context, Failure};
 
 const MAX_RETRIES: u32 = 5;

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::position::Position;
+use crate::operation::Timing;
 use crate::{Failure, Reply};
 
 const MOST_AT_ONCE: usize = 8;
@@ -28,14 +29,6 @@ pub trait Fetch: Send + Sync {
 
     /// How many writes the run has sent to the list's source.
     fn writes(&self) -> u64;
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Timing {
-    #[default]
-    InTurn,
-    /// Nothing waits for it yet, so it is not retried.
-    Ahead,
 }
 
 /// A page's reply, or when it may be asked for again.

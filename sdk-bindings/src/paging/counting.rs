@@ -7,6 +7,7 @@ use super::names::{Says, Takes};
 use super::page::Page;
 use super::position::Position;
 use super::slots::Slot;
+use crate::Code;
 
 /// Reads the list if a parameter counts its items or pages. Returns whether one does.
 pub async fn count(list: &mut List, first: &Arc<Page>) -> Result<bool, Halt> {
@@ -216,7 +217,7 @@ async fn next_page(
     if is_end && !is_expected {
         return Ok(None);
     }
-    if failure.code == "INVALID_ARGUMENT" {
+    if failure.code == Code::InvalidArgument {
         return Err(list.stuck(failure.message.trim_end_matches('.')));
     }
     Err(failure.into())

@@ -8,13 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_fn_stream::TryStreamEmitter;
 use serde_json::{Map, Value};
 
-use super::ahead::{Ahead, Fetch, Timing};
+use super::ahead::{Ahead, Fetch};
 use super::fields::Field;
 use super::names::{self, Says, Takes};
 use super::page::{Expected, Page, Unreadable};
 use super::position::{Position, Unit};
 use super::slots::Slots;
-use crate::{Failure, Operation, Reply, text};
+use crate::operation::Timing;
+use crate::{Code, Failure, Operation, Reply, text};
 
 const EXPLICIT_FORM: &str = "Page it by hand: r.paginate(op, args, \
     { items: (page) => …, next: (page, args) => nextArgs | undefined }).";
@@ -219,7 +220,7 @@ impl List {
              Read the whole list first: `await Array.fromAsync(r.paginate(…))`.",
             self.name
         );
-        Err(Failure::new("UPSTREAM_ERROR", message))
+        Err(Failure::new(Code::UpstreamError, message))
     }
 
     fn read(
@@ -259,7 +260,7 @@ impl List {
  Unreadable::Error => "returned an error in place of a page.".to_owned(),
                 };
                 let body = serde_json::from_str(&start).unwrap_or(Value::from(start));
-                Failure::new("UPSTREAM_ERROR", format!("{name} {problem}")).with("body", body)
+                Failure::new(Code::UpstreamError, format!("{name} {problem}")).with("body", body)
             })
     }
 
@@ -408,7 +409,7 @@ impl List {
         let name = &self.name;
         let message =
             format!("{name} has more items than r.paginate can reach: {cause}. {EXPLICIT_FORM}");
-        Halt::Stuck(Failure::new("UPSTREAM_ERROR", message))
+        Halt::Stuck(Failure::new(Code::UpstreamError, message))
     }
 
     /// The failure for a list that may go on.
@@ -418,6 +419,6 @@ impl List {
             "r.paginate cannot tell whether it has all of {name}: {cause}. \
              If the operation is not paged, call it directly. {EXPLICIT_FORM}"
         );
-        Failure::new("UPSTREAM_ERROR", message).into()
+        Failure::new(Code::UpstreamError, message).into()
     }
 }

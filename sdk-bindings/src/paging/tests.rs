@@ -179,7 +179,7 @@ impl Service {
                 .find(|(path, _)| path[1] == name)
                 .map(|(_, value)| value.clone()),
         };
-        let refusal = || Failure::new("HTTP_400", "").with("status", 400);
+        let refusal = || Failure::new(crate::Code::Http(400), "").with("status", 400);
         let start = self.start(&given.unwrap_or_default()).ok_or_else(refusal)?;
         let end = (start + self.page_size).min(self.length);
         let row = |index| match self.row {

@@ -53,7 +53,8 @@ impl Pattern {
     pub fn replace<'a>(&self, bytes: &'a [u8], marker: &[u8]) -> Cow<'a, [u8]> {
         let mut bytes = Cow::Borrowed(bytes);
         for literal in &self.literals {
-            let (mut out, mut from) = (Vec::new(), 0);
+            let mut out = Vec::new();
+            let mut from = 0;
             // Preparing a search takes as long as the literal, which may be far longer than the text.
             for at in (literal.len() <= bytes.len())
                 .then(|| memmem::find_iter(&bytes, literal))
@@ -91,10 +92,8 @@ fn escapings_of(secret: &str) -> Vec<String> {
         let quoted = Value::from(text).to_string();
         quoted[1..quoted.len() - 1].to_owned()
     };
-    let (json, form) = (
-        in_json(secret),
-        String::from_iter(url::form_urlencoded::byte_serialize(secret.as_bytes())),
-    );
+    let json = in_json(secret);
+    let form = String::from_iter(url::form_urlencoded::byte_serialize(secret.as_bytes()));
     vec![
         in_json(&json),
         json.replace('/', "\\/"),

@@ -9,8 +9,8 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::Definitions;
-use crate::operation::is_identifier;
 use crate::text;
+use crate::text::is_identifier;
 
 /// Past this many, a brief type names its references. Written out, shared ones double at each level.
 const BRIEF_SCHEMAS: usize = 2000;
@@ -90,8 +90,9 @@ impl Names {
             let Some(((_, reference), (name, definitions))) = self.known.get_index(next) else {
                 break;
             };
-            let (reference, name, definitions) =
-                (reference.clone(), name.clone(), Arc::clone(definitions));
+            let reference = reference.clone();
+            let name = name.clone();
+            let definitions = Arc::clone(definitions);
             let schema = definitions.get(&reference);
             let mut writer = Writer {
                 names: self,

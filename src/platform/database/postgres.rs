@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use indexmap::IndexMap;
-use runcell_sdk::{Buffer, lock, schema};
+use runcell_sdk::{Buffer, Code, lock, schema};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::sync::Semaphore;
@@ -107,7 +107,8 @@ fn typed(text: &str, kind: &Type) -> Box<RawValue> {
 }
 
 async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
-    let (sql, writes) = (std::mem::take(&mut query.sql), query.writes);
+    let sql = std::mem::take(&mut query.sql);
+    let writes = query.writes;
     let failed = |error| explain(error, writes);
     // Preparing refuses a second statement.
     let statement = client.prepare(&sql).await.map_err(failed)?;
@@ -139,7 +140,8 @@ async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
         .batch_execute(if writes { "BEGIN" } else { "BEGIN READ ONLY" })
         .await
         .map_err(failed)?;
-    let (mut rows, mut changed) = (0, None);
+    let mut rows = 0;
+    let mut changed = None;
     if let Some(as_json) = as_json {
         let mut stream = std::pin::pin!(client.query_raw(&as_json, params).await.map_err(failed)?);
         while let Some(row) = stream.try_next().await.map_err(failed)? {
@@ -196,7 +198,8 @@ async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
         }
         for migration in group {
             // Inside EXECUTE, a COMMIT in the middle is an error and not the end of our transaction.
-            let (outer, inner) = (crate::new_id("quote"), crate::new_id("quote"));
+            let outer = crate::new_id("quote");
+            let inner = crate::new_id("quote");
             let enclosed = format!(
                 "DO ${outer}$ BEGIN EXECUTE ${inner}${}\n${inner}$; END ${outer}$",
                 text::without_transaction(&migration.sql)
@@ -299,7 +302,8 @@ impl Cluster {
                 .await?;
             }
         }
-        let (draft, reader) = (format!("{project}_draft"), reader(project));
+        let draft = format!("{project}_draft");
+        let reader = reader(project);
         self.copy(project, "template0", &draft).await?;
         let setup = format!(
             "CREATE SCHEMA _runcell; CREATE TABLE _runcell.migrations (id text PRIMARY KEY, checksum text NOT NULL);
@@ -361,7 +365,8 @@ impl Cluster {
             },
         };
         let value = self.until(deadline, &session, work).await?;
-        let (cluster, expires) = (Arc::clone(self), session.expires);
+        let cluster = Arc::clone(self);
+        let expires = session.expires;
         if expires > Instant::now() {
             lock(&self.idle).push(session);
             tokio::spawn(async move {
@@ -380,7 +385,8 @@ impl Cluster {
     ) -> Result<T> {
         // A statement can catch a cancellation, but not this. It also comes when the caller has gone.
         let (done, abandoned) = tokio::sync::oneshot::channel::<()>();
-        let (cluster, backend) = (Arc::clone(self), session.backend);
+        let cluster = Arc::clone(self);
+        let backend = session.backend;
         tokio::spawn(async move {
             if abandoned.await.is_err() {
                 let _ = cluster
@@ -393,7 +399,7 @@ impl Cluster {
             .map_err(|_| timed_out())?;
         if !result
             .as_ref()
-            .is_err_and(|failure| failure.code == "REPLY_TOO_LARGE")
+            .is_err_and(|failure| failure.code == Code::ReplyTooLarge)
         {
             let _ = done.send(());
         }
@@ -503,7 +509,8 @@ impl Cluster {
     }
 
     pub async fn restore(&self, project: &str, backup: &str) -> Result<()> {
-        let (draft, old) = (format!("{project}_draft"), format!("{project}_old"));
+        let draft = format!("{project}_draft");
+        let old = format!("{project}_old");
         self.copy(project, backup, &draft).await?;
         self.delete_backup(&old).await?;
         self.administer(&[format!(

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use runcell_sdk::{Buffer, lock, schema};
+use runcell_sdk::{Buffer, Code, lock, schema};
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::hooks::{AuthAction, AuthContext, Authorization, TransactionOperation};
 use rusqlite::limits::Limit;
@@ -191,7 +191,8 @@ fn refuse_half_working_columns(connection: &Connection) -> Result<()> {
         ..
     } in columns(connection)?
     {
-        let (place, lower) = (format!("in {table_name}.{name}"), kind.to_lowercase());
+        let place = format!("in {table_name}.{name}");
+        let lower = kind.to_lowercase();
         let word = lower.split([' ', '(']).next().unwrap_or_default();
         if word.trim_end_matches(char::is_numeric).ends_with("serial") || lower.contains("identity")
         {
@@ -311,7 +312,8 @@ fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
     }
     let names: Vec<String> = statement.column_names().map(str::to_owned).collect();
     super::refuse_twins(&names)?;
-    let (changes, mut count) = (connection.total_changes(), 0);
+    let changes = connection.total_changes();
+    let mut count = 0;
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next().map_err(failed)? {
         // Before any copy, since one row can hold hundreds of megabytes.
@@ -369,7 +371,8 @@ fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
                     },
                 )?;
                 // Each check reads the whole database. A column that numbers itself must not wait for the last.
-                let (is_last, lower) = (at + 1 == group.len(), migration.sql.to_lowercase());
+                let is_last = at + 1 == group.len();
+                let lower = migration.sql.to_lowercase();
                 if is_last || lower.contains("serial") || lower.contains("identity") {
                     refuse_half_working_columns(connection)?;
                 }
@@ -397,7 +400,7 @@ fn copy(from: &Connection, to: &mut Connection) -> Result<()> {
     {
         StepResult::Done => Ok(()),
         _ => Err(Failure::new(
-            "DATABASE_BUSY",
+            Code::DatabaseBusy,
             "The database stayed locked, and was not copied.",
         )
         .retry("A long write will end.")),
@@ -459,7 +462,8 @@ impl Files {
                 "PRAGMA query_only = ON; BEGIN"
             };
             connection.execute_batch(begin).map_err(sql_error)?;
-            let (writes, before) = (query.writes, version(connection)?);
+            let writes = query.writes;
+            let before = version(connection)?;
             let output = guarded(connection, query.deadline, Running::Statement, |db| {
                 run(db, &mut query)
             })

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use runcell_sdk::Context;
+use runcell_sdk::{Code, Context};
 
 use super::plan::{self, Planned};
 use super::{Deployed, Options, Rehearsal, Rehearsed, guard_functions};
@@ -77,10 +77,8 @@ async fn finish_interrupted(app: &Arc<App>, platform: &Arc<Platform>, id: &str) 
     if let Some((mut journal, spec, _)) =
         Journal::find(platform, "project_id = $1 AND status = 'migrating'", id).await?
     {
-        let (project, ledger) = (
-            reload(platform, id).await?,
-            platform.databases.ledger(id).await?,
-        );
+        let project = reload(platform, id).await?;
+        let ledger = platform.databases.ledger(id).await?;
         let applied: HashSet<_> = ledger.iter().map(|entry| Some(&entry.id)).collect();
         if !spec
             .migrations()
@@ -88,7 +86,7 @@ async fn finish_interrupted(app: &Arc<App>, platform: &Arc<Platform>, id: &str) 
             .all(|migration| applied.contains(&migration.id.as_ref()))
         {
             let failure = Failure::new(
-                "DEPLOY_INTERRUPTED",
+                Code::DeployInterrupted,
                 "The process died before the migrations had committed.",
             );
             abandon(
@@ -99,7 +97,8 @@ async fn finish_interrupted(app: &Arc<App>, platform: &Arc<Platform>, id: &str) 
             .await;
             return Ok(());
         }
-        let (owner, release) = (id.to_owned(), journal.release_id.clone());
+        let owner = id.to_owned();
+        let release = journal.release_id.clone();
         let to = platform
             .store
             .run(move |db| releases::state(db, &owner, release.as_deref()))
@@ -161,7 +160,8 @@ pub async fn run(
             planned
         }
     };
-    let (app, context) = (Arc::clone(app), Arc::clone(context));
+    let app = Arc::clone(app);
+    let context = Arc::clone(context);
     // A task of its own, so that a cancelled call does not stop it halfway.
     let commit = async move {
         let _alone = platform
@@ -313,16 +313,16 @@ async fn commit(
             .backup_id;
         journal.note("backup", &backup);
         deployed.backup_id = Some(backup.clone());
-        let (mut saved, request, to) = (journal.clone(), spec.clone(), planned.to.clone());
+        let mut saved = journal.clone();
+        let request = spec.clone();
+        let to = planned.to.clone();
         let begin = move |db: Db<'_>| {
             // Claimed now, since nothing may fail once the migrations have committed.
             claim_subdomains(db, &saved.project_id, &to)?;
             saved.enter_migration(db, &request).map(|()| saved)
         };
-        let (first, is_atomic) = (
-            migrations[0].id.clone(),
-            migrations.iter().all(|step| step.in_transaction),
-        );
+        let first = migrations[0].id.clone();
+        let is_atomic = migrations.iter().all(|step| step.in_transaction);
         let migrate = async {
             *journal = platform.store.transaction(begin).await?;
             platform.databases.migrate(&project.id, migrations).await
@@ -367,13 +367,11 @@ async fn load_migrations(
             .clone()
             .zip(given.checksum.clone())
             .filter(|(id, _)| new.contains(id))?;
-        let (sql, in_transaction) = (
-            given
-                .sql
-                .clone()
-                .ok_or_else(|| plan::content_missing(&checksum)),
-            given.transaction != Some(Transaction::None),
-        );
+        let sql = given
+            .sql
+            .clone()
+            .ok_or_else(|| plan::content_missing(&checksum));
+        let in_transaction = given.transaction != Some(Transaction::None);
         Some(sql.map(|sql| Migration {
             id,
             checksum,
@@ -393,13 +391,13 @@ async fn activate(
     to: State,
     mut deployed: Deployed,
 ) -> Result<Deployed> {
-    let (mut journal, origins, to) = (journal.clone(), app.site_origins().await?, Arc::new(to));
+    let mut journal = journal.clone();
+    let origins = app.site_origins().await?;
+    let to = Arc::new(to);
     let state = Arc::clone(&to);
     let switch = move |db: Db<'_>| {
-        let (project, release) = (
-            journal.project_id.clone(),
-            journal.release_id.clone().unwrap_or_default(),
-        );
+        let project = journal.project_id.clone();
+        let release = journal.release_id.clone().unwrap_or_default();
         journal.stage(db)?;
         if journal.release_id != journal.base_release_id {
             make_live(db, &project, &release, &from, &to)?;
@@ -420,8 +418,9 @@ async fn activate(
         ]
         .into();
         journal.note("ready", &release);
-        (deployed.release_id, deployed.operation_id, deployed.events) =
-            (release, journal.id.clone(), journal.events.clone());
+        deployed.release_id = release;
+        deployed.operation_id = journal.id.clone();
+        deployed.events = journal.events.clone();
         journal.succeed(db, &deployed).map(|()| deployed)
     };
     let deployed = platform.store.transaction(switch).await?;
@@ -466,7 +465,8 @@ pub fn make_live(db: Db<'_>, project: &str, release: &str, from: &State, to: &St
         "UPDATE projects SET active_release_id = $2, revision = revision + 1 WHERE id = $1",
         params![project, release],
     )?;
-    let (before, after) = (from.content(), to.content());
+    let before = from.content();
+    let after = to.content();
     for (generation, hashes) in [
         (last.to_string(), before.difference(&after)),
         ("NULL".to_owned(), after.difference(&before)),

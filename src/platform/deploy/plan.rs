@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use runcell_sdk::Code;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -73,14 +74,14 @@ pub fn conflict(active: Option<&str>) -> Failure {
         "The spec was meant for another base: the active release is {}. Nothing was deployed.",
         active.unwrap_or("none")
     );
-    Failure::new("BASE_RELEASE_CONFLICT", message)
+    Failure::new(Code::BaseReleaseConflict, message)
         .with("active_release_id", active)
         .retry("Look at the active release, then deploy onto it.")
 }
 
 pub fn content_missing(sha256: &str) -> Failure {
     Failure::new(
-        "CONTENT_MISSING",
+        Code::ContentMissing,
         format!("The spec names the content {sha256}, which the project does not have."),
     )
     .edit("Give the content itself in place of its hash, or upload it first.")
@@ -96,7 +97,7 @@ pub fn check_subdomains(db: Db<'_>, project: &str, state: &State) -> Result<()> 
             .is_some_and(|owner| owner != project)
         {
             return Err(Failure::new(
-                "SUBDOMAIN_TAKEN",
+                Code::SubdomainTaken,
                 format!("Another project has the subdomain `{name}`."),
             )
             .with("path", "subdomains")
@@ -127,7 +128,7 @@ async fn sort_migrations(platform: &Platform, project: &str, spec: &Spec) -> Res
             Some(applied) if applied == checksum => sorted.noop.push(id),
             Some(_) => {
                 return Err(Failure::new(
-                    "MIGRATION_CHECKSUM_MISMATCH",
+                    Code::MigrationChecksumMismatch,
                     format!("Migration `{id}` has been applied with other SQL."),
                 )
                 .with("migration_id", id)
@@ -188,7 +189,8 @@ pub async fn make(
         _ => {}
     }
     let migrations = sort_migrations(platform, &project.id, &resolved.spec).await?;
-    let (from, origins) = (platform.state(project).await?, app.site_origins().await?);
+    let from = platform.state(project).await?;
+    let origins = app.site_origins().await?;
     let spec = with_sql(
         platform,
         &project.id,
@@ -197,11 +199,9 @@ pub async fn make(
         &resolved.sources,
     )
     .await?;
-    let (project, wanted, digest) = (
-        project.clone(),
-        resolved.wanted.clone(),
-        resolved.digest.clone(),
-    );
+    let project = project.clone();
+    let wanted = resolved.wanted.clone();
+    let digest = resolved.digest.clone();
     platform
         .store
         .run(move |db| {

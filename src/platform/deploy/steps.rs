@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runcell_sdk::{Context, Declaration, Effect, Operation};
+use runcell_sdk::{Code, Context, Declaration, Effect, Operation};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -38,7 +38,8 @@ async fn create_plan(app: Arc<App>, input: CreatePlan, context: Arc<Context>) ->
         .project(&context.caller, project_of(input.project_id, &spec)?)
         .await?;
     if let Some(ContentRef { sha256, size, .. }) = input.manifest_ref {
-        let (id, wanted) = (project.id.clone(), [(sha256.clone(), size)].into());
+        let id = project.id.clone();
+        let wanted = [(sha256.clone(), size)].into();
         if size > MANIFEST_BYTES
             || !platform
                 .store
@@ -61,10 +62,8 @@ async fn create_plan(app: Arc<App>, input: CreatePlan, context: Arc<Context>) ->
             .or_else(|| spec.idempotency_key.clone()),
         ..Options::default()
     };
-    let (project, resolved) = (
-        commit::settled(&app, platform, project).await?,
-        resolve(spec, None).await?,
-    );
+    let project = commit::settled(&app, platform, project).await?;
+    let resolved = resolve(spec, None).await?;
     if let Some(first) = commit::earlier_result(
         platform,
         &project.id,
@@ -74,7 +73,8 @@ async fn create_plan(app: Arc<App>, input: CreatePlan, context: Arc<Context>) ->
     .await?
         && let Some((journal, ..)) = Journal::find(platform, "id = $1", &first.operation_id).await?
     {
-        let (plan_id, operation_id) = (Some(journal.plan_id), Some(journal.id));
+        let plan_id = Some(journal.plan_id);
+        let operation_id = Some(journal.id);
         return Ok(Plan {
             plan_id,
             operation_id,
@@ -176,16 +176,23 @@ async fn commit_plan(app: Arc<App>, input: Commit, context: Arc<Context>) -> Res
     })
 }
 
-async fn preview_commit(app: Arc<App>, input: Commit, context: Arc<Context>) -> Result<Value> {
+async fn preview_commit(
+    app: Arc<App>,
+    input: Commit,
+    context: Arc<Context>,
+) -> Result<runcell_sdk::Preview> {
     let (journal, spec, _) = find_plan(&app, &context, &input).await?;
-    Ok(super::plan(
+    let detail = super::plan(
         &app,
         &context,
         Some(journal.project_id),
         &resolve(spec, None).await?,
     )
     .await?
-    .for_a_person())
+    .for_a_person();
+    Ok(runcell_sdk::Preview::new(detail, async {
+        commit_plan(app, input, context).await.map(Some)
+    }))
 }
 
 /// What a signed upload URL allows.
@@ -206,7 +213,7 @@ impl UploadUrl {
     pub fn check(query: &str, keys: &Keys) -> Result<Self> {
         let refused = |why: &str| {
             Failure::new(
-                "UPLOAD_URL_INVALID",
+                Code::UploadUrlInvalid,
                 format!("The upload URL {why}. Nothing was stored."),
             )
             .retry("Plan the content again.")
@@ -274,14 +281,12 @@ async fn plan_content(
     context: Arc<Context>,
 ) -> Result<ContentPlan> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    let (id, wanted) = (
-        project.id.clone(),
-        input
-            .content
-            .into_iter()
-            .map(|piece| (piece.sha256, piece.size))
-            .collect(),
-    );
+    let id = project.id.clone();
+    let wanted = input
+        .content
+        .into_iter()
+        .map(|piece| (piece.sha256, piece.size))
+        .collect();
     let expires_at = Time::now().plus_seconds(UPLOAD_URL_SECONDS);
     let upload = |(sha256, size): (String, u64)| {
         let grant = UploadUrl::grant(&project.id, &sha256, size, expires_at.0);
@@ -362,15 +367,21 @@ pub fn operations(app: &Handle) -> Vec<Operation> {
             "Plan a release, and list the content to upload",
         )
         .when("dry_run", Effect::Read)
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(create_plan)),
         step("plans.commit", "Take a planned release live")
+            .asking()
             .preview(app.bind(preview_commit))
+            .within(&crate::platform::PROJECT)
             .returns(app.bind(commit_plan)),
         step(
             "content.plan",
             "Get a signed upload URL for each piece of content that the project lacks",
         )
+        .within(&crate::platform::PROJECT)
         .returns(app.bind(plan_content)),
-        step("content.commit", "End an upload").returns(app.bind(commit_content)),
+        step("content.commit", "End an upload")
+            .within(&crate::platform::PROJECT)
+            .returns(app.bind(commit_content)),
     ]
 }

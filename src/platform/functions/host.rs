@@ -9,13 +9,13 @@ use reqwest::header::{HeaderMap, HeaderName};
 use reqwest::{Request, Response};
 use runcell_runtime::{Host, limits};
 use runcell_sdk::http::{MovedWrite, Redirects};
-use runcell_sdk::{Arguments, Call, Context, Format, Reply, http};
+use runcell_sdk::json::parse_arguments;
+use runcell_sdk::{Arguments, Call, Code, Context, Format, Reply, http};
 use serde::Deserialize;
 use serde_json::json;
 use url::Url;
 
 use crate::app::App;
-use crate::results::parse_arguments;
 use crate::run::{CallList, GateHost, Recorder, encode};
 use crate::{Failure, Result};
 
@@ -114,32 +114,13 @@ impl<'a> FunctionHost<'a> {
         // Code that was tried in a snippet first may still pass its project's id.
         if values
             .first()
-            .is_some_and(|first| first.as_str() == self.context.caller.project.as_deref())
+            .is_some_and(|first| first.as_str() == self.context.caller.scope.as_deref())
         {
             values.remove(0);
         }
         call.path = bound(call.path);
+        call.bound = self.context.caller.scope.clone().into();
         self.gate.pass(call).await
-    }
-
-    fn is_listed(&self, url: &Url) -> bool {
-        // An entry without a port stands for the usual one.
-        let host = format!(
-            "{}{}",
-            url.host_str().unwrap_or_default(),
-            url.port()
-                .map(|port| format!(":{port}"))
-                .unwrap_or_default()
-        );
-        let matches = |entry: &String| {
-            entry
-                .strip_prefix('*')
-                .filter(|rest| rest.starts_with('.'))
-                .map_or(entry.eq_ignore_ascii_case(&host), |rest| {
-                    host.ends_with(rest)
-                })
-        };
-        runcell_sdk::http::is_http(url) && self.app.config.functions.fetch_hosts.iter().any(matches)
     }
 
     async fn fetch(&self, fetch: Fetch) -> Result<Reply> {
@@ -175,12 +156,16 @@ impl<'a> FunctionHost<'a> {
 
     async fn send(&self, request: Request) -> Result<Response> {
         let url = request.url().clone();
-        if !self.is_listed(&url) {
+        if !http::is_listed(
+            &self.app.config.functions.fetch_hosts,
+            &url,
+            http::Ports::Usual,
+        ) {
             let host = url.authority().rsplit('@').next().unwrap_or_default();
             let message = format!(
                 "fetch may not reach {host}. The operator can add it to `fetch_hosts` under [functions]."
             );
-            return Err(Failure::new("POLICY_DENIED", message));
+            return Err(Failure::new(Code::PolicyDenied, message));
         }
         let response = http::client(&url)?.execute(request).await;
         response.map_err(|error| http::unreachable(&url, error))
@@ -206,7 +191,7 @@ pub struct Nothing;
 impl Host for Nothing {
     async fn call(&self, _: Bytes) -> runcell_runtime::Reply {
         encode(Err(Failure::new(
-            "POLICY_DENIED",
+            Code::PolicyDenied,
             "This job makes no calls.",
         )))
     }

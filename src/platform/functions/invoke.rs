@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::http::{HeaderName, HeaderValue, Request, Response};
 use bytes::Bytes;
 use runcell_runtime::{Job, Level, Log, limits};
-use runcell_sdk::{Caller, Channel, Context, Writes, lock};
+use runcell_sdk::{Caller, Channel, Code, Context, Writes, lock};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -42,11 +42,12 @@ pub async fn invoke(
         .functions
         .get(name)
         .ok_or_else(|| super::unknown(name))?;
-    let (platform, project, (head, body)) =
-        (app.platform().await?, &site.project, request.into_parts());
+    let platform = app.platform().await?;
+    let project = &site.project;
+    let (head, body) = request.into_parts();
     if body.len() > limits::HTTP_BODY_BYTES {
         return Err(Failure::new(
-            "REQUEST_TOO_LARGE",
+            Code::RequestTooLarge,
             "A function takes a body of 6 MiB at most.",
         )
         .edit("Send less."));
@@ -96,13 +97,13 @@ pub async fn invoke(
     let caller = Caller::local(
         &format!("function:{}/{name}", project.id),
         &project.org_id,
-        Writes::Platform,
+        Writes::BuiltIn,
         Channel::Function,
     );
     let timeout = Duration::from_secs(function.timeout_seconds.into());
     let context = Arc::new(Context::new(
         Arc::new(Caller {
-            project: Some(project.id.clone()),
+            scope: Some(project.id.clone()),
             confined: true,
             ..caller
         }),
@@ -126,11 +127,11 @@ pub async fn invoke(
     let mut logs = finished.logs;
     let outcome = match finished.outcome {
         Ok(output) => response(output.unwrap_or_default())
-            .ok_or_else(|| Failure::new("RUN_EXCEPTION", "The response is not valid HTTP.")),
+            .ok_or_else(|| Failure::new(Code::RunException, "The response is not valid HTTP.")),
         Err(fault) => Err(crate::run::failure_of(fault).without_advice()),
     };
     let outcome = outcome.map_err(|mut failure| {
-        if failure.code == "RUN_TIMEOUT" {
+        if failure.code == Code::RunTimeout {
             failure.message = format!("It did not answer within its {timeout:?}.");
         }
         let place = failure.details.get("file").and_then(|file| {
@@ -150,10 +151,10 @@ pub async fn invoke(
             level: Level::Error,
             line: line.clone(),
         });
-        let code = match failure.code.as_str() {
-            "RUN_TIMEOUT" => "FUNCTION_TIMEOUT",
-            "RUN_BUSY" => "RUN_BUSY",
-            _ => "FUNCTION_ERROR",
+        let code = match failure.code {
+            Code::RunTimeout => Code::FunctionTimeout,
+            Code::RunBusy => Code::RunBusy,
+            _ => Code::FunctionError,
         };
         site.redactor.failure(
             Failure::new(code, format!("The function `{name}` failed. {line}"))
@@ -201,13 +202,12 @@ async fn keep_logs(
 ) -> Result<()> {
     logs.iter_mut()
         .for_each(|log| site.redactor.cut_text(&mut log.line));
-    let (project, name, start) = (
-        site.project.id.clone(),
-        name.to_owned(),
-        jiff::Timestamp::now().as_microsecond(),
-    );
+    let project = site.project.id.clone();
+    let name = name.to_owned();
+    let start = jiff::Timestamp::now().as_microsecond();
     platform.store.run(move |db| {
-        let (mut rows, mut values) = (Vec::new(), params![project, name, request_id].to_vec());
+        let mut rows = Vec::new();
+        let mut values = params![project, name, request_id].to_vec();
         for (position, log) in (start - logs.len() as i64..).zip(&logs) {
             values.extend_from_slice(params![position, log.level, log.line]);
             rows.push(format!("($1, $2, ${}, $3, ${}, ${})", values.len() - 2, values.len() - 1, values.len()));

@@ -120,7 +120,8 @@ pub async fn fire_due(app: &Arc<App>, platform: &Arc<Platform>) -> Result<()> {
         ..
     } in platform.store.run(claim).await?
     {
-        let (app, platform) = (Arc::clone(app), Arc::clone(platform));
+        let app = Arc::clone(app);
+        let platform = Arc::clone(platform);
         // A function's failure goes to its own log.
         tokio::spawn(async move {
             let site = platform.site(&project_id).await.ok()??;

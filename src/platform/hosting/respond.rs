@@ -6,6 +6,7 @@ use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use runcell_runtime::limits::HTTP_BODY_BYTES;
+use runcell_sdk::Code;
 use unicode_normalization::UnicodeNormalization;
 
 use super::{Site, encode_path, files, locale};
@@ -56,7 +57,7 @@ pub async fn respond(
     };
     // A visitor learns only that it failed. The cause is in the function's log, or in ours.
     let (mut response, site) = answer.await.unwrap_or_else(|failure| {
-        if failure.code == "INTERNAL_ERROR" {
+        if failure.code == Code::InternalError {
             tracing::error!("{label}: {failure}");
         }
         let status = status_of(&failure);
@@ -70,10 +71,8 @@ pub async fn respond(
             None,
         )
     });
-    let (headers, state) = (
-        response.headers_mut(),
-        site.as_ref().map(|site| &site.state),
-    );
+    let headers = response.headers_mut();
+    let state = site.as_ref().map(|site| &site.state);
     headers.insert(
         header::X_CONTENT_TYPE_OPTIONS,
         HeaderValue::from_static("nosniff"),
@@ -111,7 +110,8 @@ async fn route(
     origin: &str,
     request: Request<Body>,
 ) -> Result<Response<Body>> {
-    let ((head, body), state) = (request.into_parts(), &site.state);
+    let (head, body) = request.into_parts();
+    let state = &site.state;
     let Ok(path) = percent_encoding::percent_decode_str(head.uri.path()).decode_utf8() else {
         return Ok(bare(StatusCode::BAD_REQUEST));
     };
@@ -262,7 +262,8 @@ async fn call(
             ("x-run402-default-locale", i18n.default_locale.clone()),
         ]
     });
-    let (ours, body) = (ours.collect(), read_body(body, HTTP_BODY_BYTES).await?);
+    let ours = ours.collect();
+    let body = read_body(body, HTTP_BODY_BYTES).await?;
     let (mut head, mut body) = functions::invoke(
         app,
         site,

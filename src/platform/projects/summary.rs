@@ -43,7 +43,8 @@ enum Condition {
 
 pub async fn get(app: Arc<App>, input: InProject, context: Arc<Context>) -> Result<Summary> {
     let (platform, project) = app.project(&context.caller, input.project_id).await?;
-    let (id, active) = (project.id.clone(), project.active_release_id.clone());
+    let id = project.id.clone();
+    let active = project.active_release_id.clone();
     let (active_release, secrets, failed_operations, function_errors) = platform
         .store
         .run(move |db| {

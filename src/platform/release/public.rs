@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
+use runcell_sdk::Code;
 use serde::{Deserialize, Serialize};
 
 use super::{File, State, Target};
-use crate::pattern;
-use crate::{Failure, Result};
+use crate::{Failure, Result, pattern};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -121,7 +121,7 @@ pub fn check_immutable(from: &State, to: &State) -> Result<()> {
             let message = format!(
                 "{url} has a hash in its name and is cached as immutable, so its bytes cannot change."
             );
-            return Err(Failure::new("STATIC_IMMUTABLE_PATH_CHANGED", message)
+            return Err(Failure::new(Code::StaticImmutablePathChanged, message)
                 .with("path", "site")
                 .edit("Give the new file a new name."));
         }

@@ -220,11 +220,9 @@ pub fn resolve(
         };
         content.content_type = asset.content_type.take().or(content.content_type);
         resolver.content(&mut content, &path)?;
-        (asset.sha256, asset.size_bytes, asset.content_type) = (
-            Some(content.sha256),
-            Some(content.size),
-            content.content_type,
-        );
+        asset.sha256 = Some(content.sha256);
+        asset.size_bytes = Some(content.size);
+        asset.content_type = content.content_type;
     }
     for (at, migration) in spec
         .database

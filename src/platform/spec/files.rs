@@ -150,7 +150,8 @@ impl Folder {
 fn hash_file(path: PathBuf, room: &mut u64) -> Result<Hashed, String> {
     let mut read = || {
         let mut file = std::fs::File::open(&path)?;
-        let (mut hasher, mut size) = (Sha256::new(), 0);
+        let mut hasher = Sha256::new();
+        let mut size = 0;
         let mut chunk = Vec::with_capacity(file.metadata()?.len().min(1 << 20) as usize + 1);
         while (&mut file).take(1 << 20).read_to_end(&mut chunk)? > 0 {
             hasher.update(&chunk);

@@ -18,7 +18,7 @@ use sse_stream::Sse;
 
 use super::incoming;
 use super::remote::{Remote, is_event_stream, request_id};
-use crate::Failure;
+use crate::{Code, Failure};
 
 const SESSION: &str = "mcp-session-id";
 
@@ -93,7 +93,7 @@ impl Remote {
                     let message = data.and_then(|data| incoming::read(data, asked.as_ref()));
                     (event, message)
                 }
-                (Err(failure), Some(id)) if failure.code == "REPLY_TOO_LARGE" => (
+                (Err(failure), Some(id)) if failure.code == Code::ReplyTooLarge => (
                     Sse::default(),
                     Some(incoming::stand_in(id.clone(), &failure)),
                 ),

@@ -10,7 +10,7 @@ use super::incoming;
 use super::remote::IS_SENT;
 use super::result::tool_failure;
 use crate::operation::Request;
-use crate::{Context, Failure, Reply, http};
+use crate::{Code, Context, Failure, Reply, http};
 
 /// What the operations of one listing share.
 pub struct Listed {
@@ -49,7 +49,7 @@ impl Exchange<'_> {
                 continue;
             }
             let is_settled =
-                failure.code == "REPLY_TOO_LARGE" || matches!(failure.status(), Some(403 | 429));
+                failure.code == Code::ReplyTooLarge || matches!(failure.status(), Some(403 | 429));
             let may_repeat = self.request.repeatable || was_refused(&error);
             let renewed = match has_restarted || is_settled {
                 true => None,
@@ -104,7 +104,7 @@ impl Exchange<'_> {
         let message = format!(
             "The source `{source}` has restarted, and this tool has changed. The call had no effect."
         );
-        Failure::new("UPSTREAM_ERROR", message).retry("`docs` shows the tool as it is now.")
+        Failure::new(Code::UpstreamError, message).retry("`docs` shows the tool as it is now.")
     }
 
     async fn explain(&self, error: &ServiceError) -> Failure {

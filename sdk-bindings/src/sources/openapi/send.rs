@@ -5,13 +5,11 @@ use std::sync::Arc;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
 use reqwest::{Request, Response, StatusCode};
 use serde_json::{Map, Value};
-
 use url::Url;
 
 use super::security::Placement;
 use super::service::Service;
 use crate::http::{self, MovedWrite, Redirects};
-
 use crate::{Context, Failure, Format, Head, Reply, operation, text};
 
 const MAX_REDIRECTS: usize = 5;
@@ -135,7 +133,8 @@ impl Exchange<'_> {
     }
 
     fn may_follow(&self, from: &Url, to: &Url) -> bool {
-        from.origin() == to.origin() || http::is_listed(&self.service.config.redirect_hosts, to)
+        from.origin() == to.origin()
+            || http::is_listed(&self.service.config.redirect_hosts, to, http::Ports::Any)
     }
 
     fn refusal(&self, response: &Response, reply: Reply) -> Failure {
@@ -180,7 +179,7 @@ impl Exchange<'_> {
             message += " The document says that this operation takes no credential. \
                 To send it all the same, set `scheme` in the source's `auth`.";
         }
-        let failure = Failure::new(format!("HTTP_{}", status.as_u16()), message)
+        let failure = Failure::new(crate::Code::Http(status.as_u16()), message)
             .with("status", status.as_u16())
             .with("body", body)
             .with_retry_after(http::retry_after(response));

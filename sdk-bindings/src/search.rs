@@ -6,7 +6,6 @@ use std::sync::Arc;
 use heck::ToSnakeCase;
 use rust_stemmers::{Algorithm, Stemmer};
 
-use super::Guide;
 use crate::{Operation, text};
 
 const K1: f32 = 1.2;
@@ -123,21 +122,8 @@ impl Index {
         }))
     }
 
-    pub fn of_guides(guides: &[Guide]) -> Self {
-        Self::new(guides.iter().map(|guide| {
-            (
-                guide.name.as_str(),
-                vec![
-                    (guide.name.as_str(), 3.0),
-                    (guide.description.as_str(), 2.0),
-                    (guide.text.as_str(), 0.03),
-                ],
-                0.9,
-            )
-        }))
-    }
-
-    fn new<'a>(sections: impl Iterator<Item = (&'a str, Vec<(&'a str, f32)>, f32)>) -> Self {
+    /// Each section is its heading, its texts with their weights, and a factor for its score.
+    pub fn new<'a>(sections: impl Iterator<Item = (&'a str, Vec<(&'a str, f32)>, f32)>) -> Self {
         let mut words = Words::new();
         let mut index = Self {
             postings: HashMap::new(),

@@ -1,6 +1,9 @@
-//! Measures JSON as text, without building a tree.
+//! JSON: measuring it as text without building a tree, and making a tree of a value.
 
-use crate::{Failure, Result};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::Failure;
 
 /// A tree takes up to 40 times the bytes of its JSON, so it is limited in values as well as in bytes.
 const MAX_TREE_VALUES: usize = 1_000_000;
@@ -15,7 +18,8 @@ pub struct Size {
 
 /// Each byte outside a string, with its position. The text must be valid.
 fn structure(json: &str) -> impl Iterator<Item = (usize, u8)> {
-    let (bytes, mut at) = (json.as_bytes(), 0);
+    let bytes = json.as_bytes();
+    let mut at = 0;
     std::iter::from_fn(move || {
         while *bytes.get(at)? == b'"' {
             loop {
@@ -32,7 +36,8 @@ fn structure(json: &str) -> impl Iterator<Item = (usize, u8)> {
 }
 
 pub fn compact(json: &str) -> String {
-    let (mut out, mut from) = (String::with_capacity(json.len()), 0);
+    let mut out = String::with_capacity(json.len());
+    let mut from = 0;
     for (at, _) in structure(json).filter(|(_, byte)| byte.is_ascii_whitespace()) {
         out.push_str(&json[from..at]);
         from = at + 1;
@@ -42,14 +47,12 @@ pub fn compact(json: &str) -> String {
 
 /// `json` must be compact.
 pub fn measure(json: &str) -> Size {
-    let (mut size, mut depth) = (
-        Size {
-            bytes: json.len(),
-            lines: 1,
-            depth: 0,
-        },
-        0,
-    );
+    let mut size = Size {
+        bytes: json.len(),
+        lines: 1,
+        depth: 0,
+    };
+    let mut depth = 0;
     for (at, byte) in structure(json) {
         match byte {
             b',' => size.lines += 1,
@@ -80,7 +83,7 @@ pub fn is_too_large_for_a_tree(json: &[u8]) -> bool {
             .is_ok_and(|raw| values(raw.get()) > MAX_TREE_VALUES)
 }
 
-pub fn parse_arguments<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T> {
+pub fn parse_arguments<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T, Failure> {
     if is_too_large_for_a_tree(json) {
         return Err(Failure::invalid_argument(
             "arguments",
@@ -90,4 +93,17 @@ pub fn parse_arguments<T: serde::de::DeserializeOwned>(json: &[u8]) -> Result<T>
     serde_json::from_slice(json).map_err(|error| {
         Failure::invalid_argument("arguments", format!("{error}. They may nest 120 deep."))
     })
+}
+
+/// A value of ours as a tree. Only a map whose keys are not text could fail to be one.
+pub fn value(value: &impl Serialize) -> Value {
+    serde_json::to_value(value).unwrap_or_default()
+}
+
+/// The fields of a value that is an object.
+pub fn object(of: &impl Serialize) -> Map<String, Value> {
+    match value(of) {
+        Value::Object(fields) => fields,
+        _ => Map::new(),
+    }
 }

@@ -25,19 +25,19 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-use sha2::{Digest, Sha256};
-use tokio::time::timeout;
-use url::Url;
-
-use crate::catalog::Source;
-use crate::config::{self, Shared};
-use crate::{Failure, Listing, http, lock};
 use auth::Credentials;
 use document::Document;
 use fetch::Download;
+use futures_util::future::BoxFuture;
 use service::Service;
+use sha2::{Digest, Sha256};
+use tokio::time::timeout;
+use url::Url;
 pub(crate) use yaml::to_json;
+
+use crate::config::{self, Shared};
+use crate::source::Source;
+use crate::{Failure, Listing, http, lock};
 
 const WAIT: Duration = Duration::from_secs(60);
 /// With a copy at hand, a silent server is not worth much of a wait.

@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use crate::{Failure, Format, Redactor, Reply, text};
+use crate::{Code, Failure, Format, Redactor, Reply, text};
 
 /// The field under which a structured value has the blocks that are not text.
 const OTHER_BLOCKS: &str = "_content";
@@ -142,7 +142,7 @@ pub fn tool_failure(mut message: String, body: Option<Value>, redactor: &Redacto
     }
     // Before the cut, which could leave the start of a credential that no longer matches.
     redactor.text(&mut message);
-    let failure = Failure::new("UPSTREAM_ERROR", text::clipped(&message, 4000))
+    let failure = Failure::new(Code::UpstreamError, text::clipped(&message, 4000))
         .with("from_tool", true)
         .edit("The message is the tool's own.");
     match body.filter(|body| body.to_string().len() <= 64 << 10) {

@@ -18,16 +18,16 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
-use tokio::sync::watch;
-
-use crate::catalog::Source;
-use crate::config::{self, Shared};
-use crate::{Failure, Listing, Operation, lock};
 use connection::{Connection, Session};
 use exchange::Listed;
+use futures_util::future::BoxFuture;
 pub use keeper::serve_if_keeper;
 pub use lines::Lines;
+use tokio::sync::watch;
+
+use crate::config::{self, Shared};
+use crate::source::Source;
+use crate::{Failure, Listing, Operation, lock};
 
 /// Many servers do not announce a change to their tools, or have no stream to do it on.
 const LIST_LIFE: Duration = Duration::from_secs(30);
