@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "snippet" => runcell_runtime::fuzz::snippet(&text()),
         "frames" => runcell_runtime::fuzz::frames(bytes),
         "document" => runcell_sdk::fuzz::document(&text()).unwrap_or_default(),
-        "spec" => runcell::fuzz::spec(bytes).unwrap_or_default(),
+        "spec" => runcell_platform::fuzz::spec(bytes).unwrap_or_default(),
         "signature" => runcell::fuzz::signature(bytes),
         _ => panic!("set PARSER to snippet, frames, document, spec or signature"),
     }

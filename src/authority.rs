@@ -1,12 +1,13 @@
 //! What runcell adds to the gate: its rules about callers, its advice, and the audit log.
 
+mod audit;
+
 use std::path::Path;
 use std::sync::Arc;
 
+use audit::AuditLog;
 use runcell_sdk::{Caller, Channel, Code, Failure, Operation, Result, Writes, text};
 use serde_json::Value;
-
-use crate::audit::AuditLog;
 
 /// All that a hosted function may call, and then only on its own project.
 const FOR_FUNCTIONS: [&str; 6] = [

@@ -1,26 +1,25 @@
 //! The command line: its grammar, and how a process starts and ends.
 
 mod commands;
+mod deploy;
+mod input;
 mod install;
+mod logging;
 mod platform;
 mod print;
 mod prompt;
 mod team;
 mod terminal;
 mod views;
+mod wiring;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use clap::{Args, Parser, Subcommand};
-use runcell_sdk::{Redactor, Writes};
+use tokio::runtime::Builder;
 
-use crate::app::{App, Settings};
-use crate::config::Config;
-use crate::gateway::{Gateway, login};
-use crate::tools::Mode;
-use crate::{Result, home};
+use crate::agent::Mode;
 
 /// An MCP server that runs an agent's TypeScript against any API, in a sandboxed V8.
 #[derive(Parser)]
@@ -182,133 +181,16 @@ fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
         .ok_or("write it as 127.0.0.1:8080")
 }
 
-impl Global {
-    fn remote(&self) -> Option<&url::Url> {
-        self.server.as_ref().or(self.gateway.as_ref())
-    }
-
-    fn app(&self, long_lived: bool) -> Result<Arc<App>> {
-        self.app_for(long_lived, self.remote(), None)
-    }
-
-    /// `token` is used in place of the stored one.
-    fn app_for(
-        &self,
-        long_lived: bool,
-        remote: Option<&url::Url>,
-        token: Option<secrecy::SecretString>,
-    ) -> Result<Arc<App>> {
-        if self.server.is_some() && !(self.api.is_empty() && self.mcp.is_empty()) {
-            let failure = crate::Failure::invalid_request(
-                "With --server, snippets run there and use its sources.",
-            );
-            return Err(failure.instead(
-                "Add the source to the server's config, or use --gateway to run snippets here.",
-            ));
-        }
-        let home = home::open()?;
-        let redactor = Redactor::default();
-        let mut config = Config::load(self.config.as_deref(), &home, &redactor)?;
-        let mut names = std::collections::HashSet::new();
-        if let Some((name, _)) = self
-            .api
-            .iter()
-            .chain(&self.mcp)
-            .find(|(name, _)| !names.insert(name))
-        {
-            return Err(crate::Failure::invalid_config(format!(
-                "The source name `{name}` is used twice. Choose another."
-            )));
-        }
-        self.api
-            .iter()
-            .for_each(|(name, spec)| config.add_api(name, spec));
-        self.mcp
-            .iter()
-            .try_for_each(|(name, target)| config.add_mcp(name, target))?;
-        let writes = match (self.read_only, self.allow_writes) {
-            (true, _) => Writes::None,
-            (_, true) => Writes::All,
-            _ => Writes::BuiltIn,
-        };
-        config.server.database = self
-            .database
-            .as_deref()
-            .map(Into::into)
-            .or(config.server.database);
-        config.server.blobs = self.blobs.clone().or(config.server.blobs);
-        let mut org = self.org.last().cloned();
-        let connect = |url: &url::Url| {
-            // That variable names no server, and a gateway may be another company's.
-            let token = token.or_else(|| {
-                self.server
-                    .as_ref()
-                    .and(login::token_in_environment())
-                    .map(Into::into)
-            });
-            let (token, usual_org) = if token.is_some() {
-                (token, None)
-            } else {
-                login::find(&home, url)?
-            };
-            if token.is_none() && self.server.is_some() {
-                return Err(login::not_signed_in(url));
-            }
-            token
-                .iter()
-                .for_each(|token| redactor.add(secrecy::ExposeSecret::expose_secret(token)));
-            org = org.take().or(usual_org);
-            let flags = [
-                (
-                    if self.gateway.is_some() {
-                        "--gateway"
-                    } else {
-                        "--server"
-                    },
-                    Some(url.as_str().trim_end_matches('/')),
-                ),
-                ("--org", org.as_deref()),
-                (
-                    "--ca-dir",
-                    self.ca_dir.as_deref().and_then(|folder| folder.to_str()),
-                ),
-            ];
-            let flags = flags
-                .into_iter()
-                .filter_map(|(flag, value)| Some([flag, value?]))
-                .flatten();
-            Gateway::new(
-                url.clone(),
-                token,
-                &home,
-                self.ca_dir.as_deref(),
-                runcell_sdk::text::command(flags),
-            )
-        };
-        let gateway = remote.map(connect).transpose()?;
-        App::new(Settings {
-            home,
-            config,
-            redactor,
-            writes,
-            org,
-            project: self.project.clone(),
-            gateway,
-            long_lived,
-        })
-    }
-}
-
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let _exact = runcell_runtime::pages::map_code_exactly();
-    start_logging();
-    // A run is a chain of short hops between processes, and for one client a second thread would add a wake-up to each.
     let serves_many = matches!(command, Command::Serve { .. });
+    let _log = logging::start(serves_many);
+    // A run is a chain of short hops between processes, and for one client a second thread would add a wake-up to each.
     let mut builder = if serves_many {
-        tokio::runtime::Builder::new_multi_thread()
+        Builder::new_multi_thread()
     } else {
-        tokio::runtime::Builder::new_current_thread()
+        Builder::new_current_thread()
     };
     let runtime = builder.enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
@@ -319,23 +201,6 @@ pub fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|failure| print::failure(&failure, global.json))
-}
-
-/// Logs go to standard error. Libraries' own are left out, since they may quote a request with its credentials.
-fn start_logging() {
-    use tracing_subscriber::prelude::*;
-    let level = std::env::var("RUNCELL_LOG")
-        .ok()
-        .and_then(|level| level.parse().ok())
-        .unwrap_or(tracing::Level::INFO);
-    let filter = tracing_subscriber::filter::Targets::new().with_target("runcell", level);
-    let format = tracing_subscriber::fmt::layer()
-        .with_target(false)
-        .with_writer(std::io::stderr);
-    tracing_subscriber::registry()
-        .with(format)
-        .with(filter)
-        .init();
 }
 
 #[cfg(test)]

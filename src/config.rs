@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use runcell_platform::model::Origins;
 use runcell_runtime::Launch;
 use runcell_sdk::config::{Api, Mcp, Policy};
-use runcell_sdk::{Redactor, text};
+use runcell_sdk::{Failure, Redactor, Result, text};
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
-use crate::{Failure, Result};
+use crate::up;
 
 const MAX_BYTES: usize = 4 << 20;
 
@@ -25,7 +26,7 @@ pub struct Config {
     pub approvals: Approvals,
     pub functions: Functions,
     pub server: Server,
-    pub up: Up,
+    pub up: up::Config,
     /// The file that this was read from.
     #[serde(skip)]
     pub path: Option<PathBuf>,
@@ -61,23 +62,9 @@ pub struct Functions {
 pub struct Server {
     /// The public address of the API.
     pub url: Option<url::Url>,
-    pub sites_url: Option<crate::platform::hosting::Origins>,
+    pub sites_url: Option<Origins>,
     pub database: Option<secrecy::SecretString>,
     pub blobs: Option<String>,
-}
-
-/// What an agent's `up` may do beyond the sandbox.
-#[derive(Debug, Default, Deserialize)]
-#[serde(deny_unknown_fields, default)]
-pub struct Up {
-    pub allow_local_build: bool,
-    pub allow_build_network: bool,
-    pub allow_git: bool,
-    pub source_dirs: Vec<PathBuf>,
-    pub source_env: Vec<String>,
-    pub check_origins: Vec<String>,
-    /// Folders that a confined build may read, such as a toolchain that is not on PATH.
-    pub build_reads: Vec<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -96,6 +83,15 @@ pub struct Limits {
 }
 
 impl Limits {
+    pub fn reply_bytes(&self) -> usize {
+        self.reply_mb.get() << 20
+    }
+
+    pub fn runs_per_principal(&self) -> usize {
+        let half = self.concurrent_runs.get().div_ceil(2);
+        self.runs_per_principal.map_or(half, Within::get)
+    }
+
     pub fn request_bytes(&self) -> usize {
         self.request_mb.get() << 20
     }
@@ -157,6 +153,17 @@ pub struct Skills {
 impl Config {
     pub fn usual_path(home: &Path) -> PathBuf {
         home.join("runcell.toml")
+    }
+
+    /// Which file it was read from, in a sentence.
+    pub fn describe(&self, home: &Path) -> String {
+        match &self.path {
+            Some(path) => format!("Read {}.", path.display()),
+            None => format!(
+                "There is no {}, and --config names no other.",
+                Self::usual_path(home).display()
+            ),
+        }
     }
 
     /// Reads `named`, or else the one in `home` if there is one. `redactor` learns the credentials in it.
@@ -251,7 +258,9 @@ impl Config {
             |problem: String| Failure::invalid_config(format!("--mcp {name}: {problem}."));
         let server = self.mcp.entry(name.to_owned()).or_default();
         if is_url(target) {
-            (server.command, server.args, server.env) = Default::default();
+            server.command = None;
+            server.args.clear();
+            server.env.clear();
             server.url = Some(
                 target
                     .parse()
@@ -261,7 +270,8 @@ impl Config {
             let mut words = shlex::split(target)
                 .ok_or_else(|| invalid("a quote is not closed".into()))?
                 .into_iter();
-            (server.url, server.headers) = Default::default();
+            server.url = None;
+            server.headers.clear();
             server.command = words.next();
             server.args = words.collect();
             server.cwd = None;

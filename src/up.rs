@@ -6,26 +6,49 @@ mod ensure;
 mod leave;
 pub mod link;
 mod manifest;
-mod release;
 mod report;
 mod scratch;
+mod ship;
+mod summary;
 mod verify;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use discover::Found;
+pub use leave::Config;
 pub use manifest::BuildMode;
-use report::{Done, Status};
-pub use report::{Report, Summary};
-use runcell_sdk::{Context, Declaration, Effect, Operation};
+pub use report::Status;
+use report::{Done, Report};
+use runcell_platform::model::spec::{Unresolved, ValidSpec};
+use runcell_platform::model::tier::Tier;
+use runcell_platform::model::{PlanId, ProjectId};
+use runcell_platform::sandbox::Sandbox;
+use runcell_platform::target::Target;
+use runcell_sdk::{
+    Context, Declaration, Effect, Failure, Gate, GateHandle, Operation, Reply, Result, bind, json,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+pub use summary::{Outline, Summary};
 
-use crate::Result;
-use crate::app::{App, Handle};
-use crate::platform::functions;
-use crate::platform::spec::Resolved;
-use crate::platform::tier::Tier;
+/// What `up` works with.
+pub struct Shipper {
+    pub gate: GateHandle,
+    pub target: Arc<dyn Target>,
+    pub sandbox: Arc<Sandbox>,
+    pub home: PathBuf,
+    pub config: Config,
+    /// Where the operator would change `config`.
+    pub config_path: PathBuf,
+}
+
+pub fn operations(shipper: Shipper) -> Vec<Operation> {
+    let summary = "Ship the app in a folder: set up its project, build it, deploy it and check it";
+    let declaration =
+        Declaration::new(Effect::Write, "up", &[], summary).when("dry_run", Effect::Read);
+    vec![declaration.replies::<Report, _, _>(bind(&Arc::new(shipper), up))]
+}
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -35,7 +58,7 @@ pub struct Input {
     /// The name of a new project.
     name: Option<String>,
     /// An existing project to ship to.
-    project_id: Option<String>,
+    project_id: Option<ProjectId>,
     /// By default run402.json, run402.deploy.json or app.json.
     manifest: Option<String>,
     /// The folder to use when there is no `source`.
@@ -64,73 +87,58 @@ pub struct Input {
     allow_warning_codes: Vec<String>,
 }
 
-/// What `r.up` and the command take beyond the tool.
+// What `r.up` and the command take beyond the tool.
 #[derive(Deserialize, JsonSchema)]
-struct Whole {
-    #[serde(flatten)]
-    input: Input,
+struct Extras {
     /// With `dry_run`: check the manifest and its files, and do not look at any project.
     #[serde(default)]
     check: bool,
     /// Ship only if the plan is still the one with this id.
-    require_plan: Option<String>,
+    require_plan: Option<PlanId>,
     /// Let the build reach the network.
     #[serde(default)]
     allow_network: bool,
 }
 
+#[derive(Deserialize, JsonSchema)]
+struct Whole {
+    #[serde(flatten)]
+    input: Input,
+    #[serde(flatten)]
+    extras: Extras,
+}
+
+/// One call of `up`.
 struct Up {
-    app: Arc<App>,
+    shipper: Arc<Shipper>,
+    gate: Arc<Gate>,
     context: Arc<Context>,
     input: Input,
-    require_plan: Option<String>,
-    allow_network: bool,
+    extras: Extras,
     report: Report,
 }
 
 async fn up(
-    app: Arc<App>,
-    Whole {
-        mut input,
-        check,
-        require_plan,
-        allow_network,
-    }: Whole,
+    shipper: Arc<Shipper>,
+    Whole { mut input, extras }: Whole,
     context: Arc<Context>,
-) -> Result<Report> {
-    input.dry_run |= check;
+) -> Result<Reply> {
+    input.dry_run |= extras.check;
+    let gate = shipper.gate.get()?;
     let mut up = Up {
-        app,
+        shipper,
+        gate,
         context,
         input,
-        require_plan,
-        allow_network,
+        extras,
         report: Report::default(),
     };
-    let outcome = Box::pin(up.run(check)).await;
-    let price = outcome
-        .as_ref()
-        .err()
-        .and_then(|failure| failure.details.get("amount_usd")?.as_f64());
-    up.report.finish(outcome.map_err(|mut failure| {
-        if let Some((price, most)) = price.zip(up.input.max_spend_usd) {
-            failure.message += &format!(
-                " That is {} your max_spend_usd of {most}.",
-                if price <= most { "within" } else { "over" }
-            );
-        }
-        failure
-    }));
-    if let Some(gateway) = &up.app.gateway {
-        gateway.aim(&mut up.report.next_actions);
-        up.report
-            .diagnostics
-            .iter_mut()
-            .for_each(|failure| gateway.aim(&mut failure.next_actions));
-    }
-    let mut report = json!(up.report);
+    let outcome = Box::pin(up.run()).await;
+    let outcome = outcome.map_err(|failure| up.with_budget(failure));
+    up.report.finish(outcome, &*up.shipper.target);
+    let mut report = json::value(&up.report);
     up.context.secrets.value(&mut report);
-    Ok(serde_json::from_value(report)?)
+    Reply::json(&report)
 }
 
 impl Up {
@@ -140,75 +148,67 @@ impl Up {
         self.report.begin(step);
     }
 
-    async fn call(&self, path: &str, arguments: Value) -> Result<Value> {
-        self.app.call_json(&self.context, path, arguments).await
+    /// Compares a gateway's price with `max_spend_usd`.
+    fn with_budget(&self, mut failure: Failure) -> Failure {
+        let price = failure
+            .details
+            .get("amount_usd")
+            .and_then(|price| price.as_f64());
+        if let Some((price, most)) = price.zip(self.input.max_spend_usd) {
+            let side = if price <= most { "within" } else { "over" };
+            failure.message += &format!(" That is {side} your max_spend_usd of {most}.");
+        }
+        failure
     }
 
-    async fn run(&mut self, check: bool) -> Result<Status> {
+    async fn run(&mut self) -> Result<Status> {
         self.begin("discover");
         let found = self.discover().await?;
-        // What needs no build is checked before anything is made.
-        let builds = !found.manifest.commands().is_empty();
-        let mut detail = found.description.clone();
-        let early = match found.resolve().await {
-            Ok(resolved) => Some(self.check_functions(resolved).await?),
-            Err(failure) if builds && failure.message.contains(" cannot be read") => {
-                let missing = failure
-                    .message
-                    .split(" cannot be read")
-                    .next()
-                    .unwrap_or_default();
-                detail += &format!(
-                    " {missing} is missing. Unless the build makes it, the deploy will fail."
-                );
-                None
-            }
-            Err(failure) => return Err(failure),
-        };
-        self.report.end(Done::Succeeded, detail);
-        if check {
+        let unbuilt = self.check(&found).await?;
+        if self.extras.check {
             return Ok(Status::Planned);
         }
-        self.ensure_account().await?;
-        let project = self.ensure_project(&found).await?;
-        let replacements = self.ensure_secrets(&found, project.as_deref()).await?;
-        let built = builds && self.build(&found).await?;
+        let has_account = self.ensure_account().await?;
+        let project = self.ensure_project(&found, has_account).await?;
+        let replacements = self.ensure_secrets(&found, project.as_ref()).await?;
+        let is_built = found.has_build() && self.build(&found).await?;
         self.begin("release.apply");
-        let resolved = if built {
-            Some(found.resolve().await?)
+        let spec = if is_built {
+            Some(found.validate().await?)
         } else {
-            early
+            unbuilt
         };
-        match (project, resolved) {
-            (Some(project), Some(resolved)) => {
-                self.release(&found, project, resolved, replacements).await
-            }
-            _ => {
-                self.report.end(
-                    Done::Planned,
-                    "Would deploy the release. It can be planned once the project exists and is built.",
-                );
+        match project.zip(spec) {
+            Some((project, spec)) if self.input.dry_run => self.plan(project, spec).await,
+            Some((project, spec)) => self.ship(&found, project, spec, replacements).await,
+            None => {
+                let detail = "Would deploy the release. It can be planned once the project exists and is built.";
+                self.report.end(Done::Planned, detail);
                 Ok(Status::Planned)
             }
         }
     }
 
-    async fn check_functions(&self, resolved: Resolved) -> Result<Resolved> {
-        for (_, name, given) in resolved.spec.given_functions() {
-            let function = crate::platform::release::Function::new(given);
-            if let Some(program) = functions::from_sources(&function, &resolved.sources).await? {
-                functions::check_program(&self.app, name, &function, &program).await?;
+    /// Checks what needs no build, before anything is made. `None` if a file may have to be built first.
+    async fn check(&mut self, found: &Found) -> Result<Option<ValidSpec>> {
+        match found.validate().await {
+            Ok(spec) => {
+                self.shipper.sandbox.check_spec(&spec).await?;
+                self.report.end(Done::Succeeded, &found.description);
+                Ok(Some(spec))
             }
+            Err(Unresolved {
+                missing: Some(file),
+                ..
+            }) if found.has_build() => {
+                let detail = format!(
+                    "{} {file} is missing. Unless the build makes it, the deploy will fail.",
+                    found.description
+                );
+                self.report.end(Done::Succeeded, detail);
+                Ok(None)
+            }
+            Err(unresolved) => Err(unresolved.into()),
         }
-        Ok(resolved)
     }
-}
-
-pub fn operations(app: &Handle) -> Vec<Operation> {
-    let summary = "Ship the app in a folder: set up its project, build it, deploy it and check it";
-    vec![
-        Declaration::new(Effect::Write, "up", &[], summary)
-            .when("dry_run", Effect::Read)
-            .returns(app.bind(up)),
-    ]
 }

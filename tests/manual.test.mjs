@@ -22,7 +22,7 @@ import { request } from "./support/team.mjs";
 
 const pages = [
   "README.md",
-  ...["docs", "src/guides"].flatMap((name) =>
+  ...["docs", "src/agent/guides"].flatMap((name) =>
     readdirSync(join(root, name))
       .filter((file) => file.endsWith(".md"))
       .map((file) => join(name, file)),

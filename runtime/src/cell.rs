@@ -57,9 +57,9 @@ pub fn arguments(role: Role, profile: Profile) -> [String; 3] {
 pub fn serve_if_cell() {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     if let [role, access, program, rest @ ..] = arguments.as_slice()
-        && role == crate::build::ARGUMENT
+        && role == crate::confined_command::ARGUMENT
     {
-        crate::build::execute(access, program, rest)
+        crate::confined_command::execute(access, program, rest)
     }
     let [role, memory_mb, purpose] = arguments.as_slice() else {
         return;

@@ -5,9 +5,9 @@
 
 #![deny(unsafe_code)]
 
-pub mod build;
 mod cell;
 pub mod compile;
+pub mod confined_command;
 mod frame;
 #[doc(hidden)]
 pub mod fuzz;

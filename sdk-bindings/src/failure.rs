@@ -30,6 +30,15 @@ pub enum NextAction {
     RunCliCommand { command: String, why: String },
 }
 
+impl NextAction {
+    pub fn command(&self) -> Option<&str> {
+        match self {
+            Self::RunCliCommand { command, .. } => Some(command),
+            _ => None,
+        }
+    }
+}
+
 impl Failure {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {

@@ -1,5 +1,7 @@
 //! JSON: measuring it as text without building a tree, and making a tree of a value.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -106,4 +108,17 @@ pub fn object(of: &impl Serialize) -> Map<String, Value> {
         Value::Object(fields) => fields,
         _ => Map::new(),
     }
+}
+
+/// Bytes as a result shows them.
+pub fn of_bytes(bytes: &[u8]) -> Value {
+    #[derive(Serialize)]
+    struct Shown {
+        base64: String,
+        size: usize,
+    }
+    value(&Shown {
+        base64: BASE64_STANDARD.encode(bytes),
+        size: bytes.len(),
+    })
 }

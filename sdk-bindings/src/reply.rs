@@ -2,14 +2,12 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use crate::Failure;
+use crate::{Failure, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -54,6 +52,14 @@ impl Reply {
 
     pub fn json(value: &impl Serialize) -> Result<Self, Failure> {
         Ok(Self::new(Format::Json, serde_json::to_vec(value)?))
+    }
+
+    /// Sets the fields that the caller receives beside `body`.
+    pub fn within(self, envelope: &impl Serialize) -> Self {
+        Self {
+            envelope: Some(json::object(envelope)),
+            ..self
+        }
     }
 
     /// Reads `body` as its `Content-Type` says.
@@ -110,11 +116,7 @@ impl Reply {
             Format::Text => Value::from(String::from_utf8_lossy(&self.body))
                 .to_string()
                 .into(),
-            Format::Bytes => {
-                json!({ "base64": BASE64_STANDARD.encode(&self.body), "size": self.body.len() })
-                    .to_string()
-                    .into()
-            }
+            Format::Bytes => json::of_bytes(&self.body).to_string().into(),
         }
     }
 

@@ -19,8 +19,8 @@ pub use portable::portable;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
-pub use tags::tagged_bytes;
 pub(crate) use tags::{has_tag, is_bytes, is_raw, lower_plainly, untag_bytes};
+pub use tags::{tag_bytes, tagged_bytes};
 pub(crate) use typescript::{Names, Style, Writer, comment, property_name};
 
 use crate::lock;
@@ -297,4 +297,39 @@ pub fn compact<T: JsonSchema>() -> Value {
         fields.entry("properties").or_insert_with(|| json!({}));
     }
     schema
+}
+
+/// The fields of a type, each with its description and its JSON type, and nothing of what is inside it.
+pub fn outline<T: JsonSchema>() -> Map<String, Value> {
+    let shape = Shape::standalone(of_input::<T>(), None);
+    let outline = |(name, field): (String, Value)| {
+        let parts = shape.definitions.parts(&field);
+        let kinds = parts.iter().flat_map(|part| match &part["type"] {
+            Value::Array(kinds) => kinds.as_slice(),
+            kind => std::slice::from_ref(kind),
+        });
+        let kinds: IndexSet<&str> = kinds.filter_map(Value::as_str).collect();
+        let kind = match Vec::from_iter(kinds).as_slice() {
+            [only] => Value::from(*only),
+            several => several.into(),
+        };
+        let mut brief = Map::from_iter([("type".to_owned(), kind)]);
+        for keyword in ["items", "description"] {
+            if let Some(value) = field.get(keyword) {
+                brief.insert(keyword.to_owned(), value.clone());
+            }
+        }
+        (name, brief.into())
+    };
+    shape
+        .definitions
+        .properties(&shape.input)
+        .into_iter()
+        .map(outline)
+        .collect()
+}
+
+/// The schema of an object with these fields.
+pub fn object(properties: Map<String, Value>) -> Value {
+    json!({ "type": "object", "properties": properties })
 }

@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use runcell_sdk::text;
+use runcell_sdk::{Failure, Result, text};
+use runcell_store::home;
 use serde::Serialize;
 
 use super::{Global, print};
+use crate::agent::Mode;
 use crate::config::{self, Config, is_url};
-use crate::tools::Mode;
-use crate::{Failure, Result};
 
 /// runcell's own variables, which a client must pass on if they are in use here.
 const OWN_VARIABLES: [&str; 4] = [
@@ -89,7 +89,7 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
         args: arguments(mode, global)?,
         ..Server::default()
     };
-    if let Some(home) = crate::home::named() {
+    if let Some(home) = home::named() {
         server
             .env
             .insert("RUNCELL_HOME".to_owned(), absolute(&home)?);
@@ -151,7 +151,7 @@ pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
 fn variables(global: &Global) -> Result<BTreeSet<String>> {
     let path = match &global.config {
         Some(path) => path.clone(),
-        None => Config::usual_path(&crate::home::path()?),
+        None => Config::usual_path(&home::path()?),
     };
     let own = OWN_VARIABLES
         .into_iter()

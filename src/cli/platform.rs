@@ -1,46 +1,33 @@
 //! The commands that ship an app and look after it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-use runcell_sdk::{Channel, Code};
+use runcell_platform::model::tier::Tier;
+use runcell_sdk::{Call, Channel, Code, Failure, Result};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
 
-use super::terminal::{Terminal, read_input};
+use super::deploy::Deploy;
+use super::input::{one_of, read_input};
+use super::terminal::Terminal;
+use super::views::Row;
 use super::{Global, print, prompt, views};
-use crate::platform::deploy::{self, Options};
-use crate::platform::spec::{self, Folder};
-use crate::platform::tier::Tier;
-use crate::tools::CALL_TIME;
+use crate::health::Diagnosis;
+use crate::run402::ProjectView;
+use crate::signal::stop_signal;
 use crate::up::BuildMode;
-use crate::{Failure, Result};
+
+const TIERS: &[&str] = &["prototype", "hobby", "team"];
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Ship the app in a folder: set up its project, build it, deploy it and check it
     Up(Box<Up>),
     /// Apply a ReleaseSpec to a project
-    Deploy {
-        /// The spec's JSON file, or - for standard input
-        spec: PathBuf,
-        /// Show what would change, and change nothing
-        #[arg(long)]
-        plan: bool,
-        /// A retry with the same key returns the first result
-        #[arg(long, value_name = "KEY")]
-        idempotency_key: Option<String>,
-        /// Go on past this warning
-        #[arg(long, value_name = "CODE")]
-        allow_warning: Vec<String>,
-        /// Go on past every warning
-        #[arg(long)]
-        allow_warnings: bool,
-        /// Do not try new migrations on a copy first
-        #[arg(long)]
-        no_rehearse: bool,
-    },
+    Deploy(Deploy),
     /// Show the wallet, tier, projects and sources
     Status,
     /// Show who you are signed in as
@@ -87,7 +74,10 @@ pub enum Command {
         consent: Consent,
     },
     /// Show or set the tier, which is a quota and costs nothing
-    Tier { tier: Option<Tier> },
+    Tier {
+        #[arg(value_parser = one_of::<Tier>(TIERS))]
+        tier: Option<Tier>,
+    },
 }
 
 #[derive(Subcommand)]
@@ -125,7 +115,7 @@ pub struct Up {
     #[arg(long, value_name = "FILE")]
     manifest: Option<String>,
     /// The quota of a new account
-    #[arg(long)]
+    #[arg(long, value_parser = one_of::<Tier>(TIERS))]
     tier: Option<Tier>,
     /// Check the manifest and its files, and stop. With a build, a missing file is only named
     #[arg(long)]
@@ -188,348 +178,210 @@ impl Command {
     }
 }
 
-impl Terminal {
-    /// Nothing in the command or the folder shows which project that is.
-    async fn name_the_active_project(&self) -> Result<()> {
-        if self
-            .tools
-            .app
-            .named_project(&self.session.caller, None)?
-            .is_none()
-            && let Ok(project) = self.call("projects.get", json!({})).await
-        {
-            eprintln!(
-                "Using the active project, {} ({}).",
-                views::cell(&project["name"]),
-                views::cell(&project["id"])
-            );
-        }
-        Ok(())
-    }
-
-    async fn destroy(
-        &self,
-        path: &str,
-        mut arguments: Value,
-        Consent { mut confirm, plan }: Consent,
-        describe: fn(&Value) -> String,
-    ) -> Result<ExitCode> {
-        arguments["plan_only"] = (plan || !confirm).into();
-        if plan {
-            return self
-                .show(path, arguments, |plan| print::line(describe(plan)))
-                .await;
-        }
-        if !confirm && prompt::is_possible() {
-            confirm = prompt::confirm(format!(
-                "{}\nGo ahead?",
-                describe(&self.call(path, arguments.clone()).await?)
-            ))
-            .await;
-        }
-        if !confirm {
-            return Err(Failure::new(
-                Code::ConfirmRequired,
-                "This is destructive, and nothing was changed.",
-            )
-            .edit("Add --confirm, or see what it would do with --plan."));
-        }
-        arguments["plan_only"] = false.into();
-        arguments["confirm"] = true.into();
-        self.show(path, arguments, |result| {
-            print::line(format_args!("{}\nDone.", describe(result)))
-        })
-        .await
-    }
-}
-
 pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCode> {
     let mut terminal = Terminal::new(global, Channel::Terminal)?;
     // `doctor` reports a bad policy among its checks.
     if !matches!(command, Command::Doctor) {
-        terminal.tools.app.gate.check_policy().await?;
+        terminal.app.gate.check_policy().await?;
     }
     if command.changes_a_project() && !global.json {
         terminal.name_the_active_project().await?;
     }
+    if matches!(command, Command::Up(_) | Command::Deploy(_)) {
+        terminal.session.progress = prompt::progress_bar();
+    }
     match command {
-        Command::Up(mut up) => {
-            up.dry_run |= up.check;
-            terminal.session.progress = prompt::progress_bar();
-            // Dropping the call ends the build's processes, and removes its copy of the app.
-            tokio::select! {
-                status = terminal.tool("up", json!(up), views::up) => status,
-                () = crate::stop_signal() => Ok(ExitCode::from(130)),
-            }
-        }
-        Command::Deploy {
-            spec,
-            plan,
-            idempotency_key,
-            allow_warning,
-            allow_warnings,
-            no_rehearse,
-        } => {
-            terminal.session.progress = prompt::progress_bar();
-            let options = Options {
-                idempotency_key,
-                allow_warning_codes: allow_warning,
-                allow_warnings,
-                no_rehearse,
-                require_plan: None,
-            };
-            deploy_file(&terminal, &spec, plan, options).await
-        }
-        Command::Status => {
-            terminal
-                .tool("status", json!({}), views::status_report)
-                .await
-        }
-        Command::Whoami => terminal.tool("whoami", json!({}), views::whoami).await,
-        Command::Doctor => {
-            let output = terminal
-                .output("doctor", json!({ "project_id": global.project }))
-                .await?;
-            let status = print::output(&output, global.json, views::checks)?;
-            Ok(
-                if serde_json::from_str::<Value>(&output.json)?["ok"] == false {
-                    ExitCode::FAILURE
-                } else {
-                    status
-                },
-            )
-        }
+        Command::Up(up) => terminal.up(*up).await,
+        Command::Deploy(deploy) => deploy.execute(&terminal).await,
+        Command::Status => terminal.tool("status", &(), views::status).await,
+        Command::Whoami => terminal.tool("whoami", &(), views::whoami).await,
+        Command::Doctor => terminal.doctor(global.project.as_deref()).await,
         Command::Logs {
             function,
             tail,
             since,
         } => {
-            let ago = |text: &String| {
-                jiff::ZonedDateTime::now()
-                    .checked_sub(text.parse::<jiff::Span>().ok()?.abs())
-                    .ok()
-            };
-            let since = since
-                .as_ref()
-                .and_then(ago)
-                .map(|time| time.timestamp().to_string())
-                .or(since);
-            let show = |logs: &Value| {
-                views::rows(
-                    &logs["logs"],
-                    &["timestamp", "function", "level", "message"],
-                    false,
-                )
-            };
-            terminal
-                .show(
-                    "functions.logs",
-                    json!({ "name": function, "tail": tail, "since": since }),
-                    show,
-                )
-                .await
+            let call = Call::to("functions.logs")
+                .with("name", function)
+                .with("tail", tail)
+                .with("since", since.map(as_time));
+            terminal.show(call, views::logs).await
         }
         Command::Sql {
             sql,
             params,
             allow_write,
         } => {
-            let sql = if sql == "-" {
-                read_input(Path::new("-"), 1 << 20)?
-            } else {
-                sql
-            };
-            let params = params
-                .as_deref()
-                .map(serde_json::from_str::<Vec<Value>>)
-                .transpose()
-                .map_err(|error| {
-                    Failure::invalid_request(format!("--params must be a JSON array: {error}."))
-                })?;
-            terminal
-                .show(
-                    "projects.sql",
-                    json!({ "sql": sql, "params": params, "allow_write": allow_write }),
-                    views::query,
-                )
-                .await
+            let call = query(sql, params)?.with("allow_write", allow_write);
+            terminal.show(call, views::query).await
         }
-        Command::Secrets {
-            action: Secrets::Set { key },
-        } => {
-            if key.contains('=') {
-                let failure = Failure::invalid_request(
-                    "A value on the command line would stay in the shell's history.",
-                );
-                return Err(
-                    failure.instead("Give the key alone. Then type the value, or pipe it in.")
-                );
-            }
-            let value = prompt::secret(&format!("Value of {key}: "))?;
-            terminal
-                .show("secrets.set", json!({ "key": key, "value": value }), |_| {
-                    print::line(format!("{key} is set."))
-                })
-                .await
-        }
-        Command::Secrets {
-            action: Secrets::List,
-        } => {
-            terminal
-                .list("secrets.list", "secrets", |all| {
-                    views::rows(&json!(all), &["key", "updated_at"], true)
-                })
-                .await
-        }
-        Command::Secrets {
-            action: Secrets::Delete { key, consent },
-        } => {
-            terminal
-                .destroy(
-                    "secrets.delete",
-                    json!({ "key": key }),
-                    consent,
-                    views::deletion,
-                )
-                .await
-        }
+        Command::Secrets { action } => terminal.secrets(action).await,
         Command::Rollback {
             release_id: None, ..
         } => {
+            let columns = ["release_id", "status", "created_at", "summary"];
             terminal
-                .list("project.apply.listReleases", "releases", |all| {
-                    views::rows(
-                        &json!(all),
-                        &["release_id", "status", "created_at", "summary"],
-                        true,
-                    )
-                })
+                .table("project.apply.listReleases", "releases", &columns)
                 .await
         }
         Command::Rollback {
             release_id,
             consent,
         } => {
-            terminal
-                .destroy(
-                    "project.apply.rollback",
-                    json!({ "release_id": release_id }),
-                    consent,
-                    views::rollback,
-                )
-                .await
+            let call = Call::to("project.apply.rollback").with("release_id", release_id);
+            terminal.destroy(call, consent, views::rollback).await
         }
         Command::Restore {
             backup_id: None, ..
         } => {
+            let columns = ["backup_id", "created_at", "reason"];
             terminal
-                .list("projects.backups", "backups", |all| {
-                    views::rows(&json!(all), &["backup_id", "created_at", "reason"], true)
-                })
+                .table("projects.backups", "backups", &columns)
                 .await
         }
         Command::Restore { backup_id, consent } => {
-            terminal
-                .destroy(
-                    "projects.restore",
-                    json!({ "backup_id": backup_id }),
-                    consent,
-                    views::restore,
-                )
-                .await
+            let call = Call::to("projects.restore").with("backup_id", backup_id);
+            terminal.destroy(call, consent, views::restore).await
         }
         Command::Tier { tier } => {
+            let path = if tier.is_some() {
+                "tier.set"
+            } else {
+                "tier.status"
+            };
             terminal
-                .show(
-                    if tier.is_some() {
-                        "tier.set"
-                    } else {
-                        "tier.status"
-                    },
-                    json!({ "tier": tier }),
-                    |status| print::value(status, false),
-                )
+                .show(Call::to(path).with("tier", tier), |status| {
+                    print::value(&status, false)
+                })
                 .await
         }
     }
 }
 
-/// A spec in a file may name files beside it, so it cannot go through the gate as arguments.
-async fn deploy_file(
-    terminal: &Terminal,
-    path: &Path,
-    plan_only: bool,
-    options: Options,
-) -> Result<ExitCode> {
-    let app = &terminal.tools.app;
-    let context = terminal.session.context(CALL_TIME);
-    let json: Value = serde_json::from_str(&read_input(path, 256 << 20)?).map_err(|error| {
-        spec::invalid(
-            &path.display().to_string(),
-            format!("it is not valid JSON: {error}"),
-        )
+/// Turns how long ago, as in `1h`, into a time. Anything else stays as it is.
+fn as_time(since: String) -> String {
+    let span = since.parse::<jiff::Span>();
+    let time = span.and_then(|span| jiff::ZonedDateTime::now().checked_sub(span.abs()));
+    time.map_or(since, |time| time.timestamp().to_string())
+}
+
+fn query(sql: String, params: Option<String>) -> Result<Call> {
+    let sql = if sql == "-" {
+        read_input(Path::new("-"), 1 << 20)?
+    } else {
+        sql
+    };
+    let params = params
+        .as_deref()
+        .map(serde_json::from_str::<Vec<Value>>)
+        .transpose();
+    let params = params.map_err(|error| {
+        Failure::invalid_request(format!("--params must be a JSON array: {error}."))
     })?;
-    if json.get("release").is_some() {
-        return Err(
-            spec::invalid("release", "this is an app's manifest, not a spec")
-                .instead("`runcell up` ships it."),
-        );
+    Ok(Call::to("projects.sql")
+        .with("sql", sql)
+        .with("params", params))
+}
+
+impl Terminal {
+    /// Nothing in the command or the folder shows which project that is.
+    async fn name_the_active_project(&self) -> Result<()> {
+        if self
+            .app
+            .linked
+            .choose(&self.session.caller, None)?
+            .is_none()
+            && let Ok(project) = self.request::<ProjectView>(Call::to("projects.get")).await
+            && let Some(id) = project.id()
+        {
+            let name = project.name.as_deref().unwrap_or_default();
+            eprintln!(
+                "{}",
+                print::plain(&format!("Using the active project, {name} ({id})."))
+            );
+        }
+        Ok(())
     }
-    let root = if path == "-" {
-        std::env::current_dir()?
-    } else {
-        path.canonicalize()?
-            .parent()
-            .map(Path::to_owned)
-            .unwrap_or_default()
+
+    async fn up(&self, mut up: Up) -> Result<ExitCode> {
+        up.dry_run |= up.check;
+        // Dropping the call ends the build's processes, and removes its copy of the app.
+        tokio::select! {
+            status = self.tool("up", &up, views::up) => status,
+            () = stop_signal() => Ok(ExitCode::from(130)),
+        }
     }
-    .canonicalize()?;
-    let resolved = deploy::resolve(
-        spec::parse(json, "")?,
-        Some(Folder {
-            base: root.clone(),
-            root,
-            home: app.home.clone(),
-        }),
-    )
-    .await?;
-    let project = terminal.session.caller.scope.clone();
-    let asks = app
-        .gate
-        .resolve_dotted(&context.caller, "project.apply")
-        .await
-        .is_ok_and(|apply| app.gate.needs_approval(&apply));
-    if plan_only {
-        app.gate
-            .authorize(
-                &context,
-                "project.apply.plan",
-                json!({ "project_id": project }),
-            )
+
+    async fn doctor(&self, project: Option<&str>) -> Result<ExitCode> {
+        let output = self
+            .output("doctor", &Value::from_iter([("project_id", project)]))
             .await?;
+        let status = print::output(&output, self.json, views::checks)?;
+        Ok(match serde_json::from_str(&output.json) {
+            Ok(Diagnosis { ok: false, .. }) => ExitCode::FAILURE,
+            _ => status,
+        })
     }
-    let plan = if plan_only || asks {
-        Some(deploy::plan(app, &context, project.clone(), &resolved).await?)
-    } else {
-        None
-    };
-    let result = if plan_only {
-        json!(plan)
-    } else {
-        app.gate
-            .authorize(
-                &context,
-                "project.apply",
-                json!(plan.map(|plan| plan.for_a_person())),
+
+    async fn secrets(&self, action: Secrets) -> Result<ExitCode> {
+        match action {
+            Secrets::Set { key } if key.contains('=') => {
+                let failure = Failure::invalid_request(
+                    "A value on the command line would stay in the shell's history.",
+                );
+                Err(failure.instead("Give the key alone. Then type the value, or pipe it in."))
+            }
+            Secrets::Set { key } => {
+                let value = prompt::secret(&format!("Value of {key}: "))?;
+                let call = Call::to("secrets.set")
+                    .with("key", &key)
+                    .with("value", value);
+                self.show(call, |_: IgnoredAny| print::line(format!("{key} is set.")))
+                    .await
+            }
+            Secrets::List => {
+                self.table("secrets.list", "secrets", &["key", "updated_at"])
+                    .await
+            }
+            Secrets::Delete { key, consent } => {
+                self.destroy(
+                    Call::to("secrets.delete").with("key", key),
+                    consent,
+                    views::deletion,
+                )
+                .await
+            }
+        }
+    }
+
+    async fn table(&self, path: &str, field: &str, columns: &[&str]) -> Result<ExitCode> {
+        self.list(path, field, |rows: Vec<Row>| views::table(&rows, columns))
+            .await
+    }
+
+    async fn destroy<T: DeserializeOwned>(
+        &self,
+        call: Call,
+        consent: Consent,
+        describe: fn(T) -> String,
+    ) -> Result<ExitCode> {
+        let dry_run = call.clone().with("plan_only", true);
+        if consent.plan {
+            return self.show(dry_run, |plan| print::line(describe(plan))).await;
+        }
+        let mut is_confirmed = consent.confirm;
+        if !is_confirmed && prompt::is_possible() {
+            let plan = describe(self.request(dry_run).await?);
+            is_confirmed = prompt::confirm(format!("{plan}\nGo ahead?")).await;
+        }
+        if !is_confirmed {
+            return Err(Failure::new(
+                Code::ConfirmRequired,
+                "This is destructive, and nothing was changed.",
             )
-            .await?;
-        json!(deploy::apply(app, &context, project, resolved, options).await?)
-    };
-    prompt::clear_progress();
-    if terminal.json {
-        print::line(&result)
-    } else {
-        views::deployed(&result)
+            .edit("Add --confirm, or see what it would do with --plan."));
+        }
+        let done = |result| print::line(format_args!("{}\nDone.", describe(result)));
+        self.show(call.with("confirm", true), done).await
     }
-    Ok(ExitCode::SUCCESS)
 }

@@ -1,21 +1,26 @@
 //! Output for people, and the exit status that goes with it.
 
+use std::collections::HashMap;
 use std::io::Write;
 use std::process::ExitCode;
 
-use runcell_sdk::{Code, NextAction};
-use serde::Deserialize;
+use runcell_sdk::{Code, Failure, NextAction, Result};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::tools::Output;
-use crate::{Failure, Result};
+use crate::agent::Output;
 
 const USAGE_CODES: [Code; 3] = [Code::InvalidRequest, Code::InvalidConfig, Code::NotSignedIn];
 
 /// Writes a line to standard output. A reader that has gone, as `head` does, is not an error.
 pub fn line(text: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+pub fn json(value: &impl Serialize) {
+    line(runcell_sdk::json::value(value));
 }
 
 /// Keeps text from an API or a snippet from driving the terminal.
@@ -68,32 +73,37 @@ pub fn hints(actions: &[NextAction]) {
     }
 }
 
-pub fn output(output: &Output, json: bool, show: impl FnOnce(&Value)) -> Result<ExitCode> {
+/// A tool's result, as far as it tells of a failure.
+#[derive(Deserialize)]
+struct Ending {
+    error: Option<Failure>,
+    #[serde(flatten)]
+    others: HashMap<String, IgnoredAny>,
+}
+
+pub fn json_output(output: &Output) -> Result<ExitCode> {
+    line(&output.json);
+    if !output.is_error {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let Ending { error, .. } = serde_json::from_str(&output.json)?;
+    Ok(error.as_ref().map_or(ExitCode::SUCCESS, status))
+}
+
+pub fn output<T: DeserializeOwned>(
+    output: &Output,
+    json: bool,
+    show: impl FnOnce(T),
+) -> Result<ExitCode> {
     if json {
-        line(&output.json);
-        if !output.is_error {
-            return Ok(ExitCode::SUCCESS);
-        }
+        return json_output(output);
     }
-    let mut result: Value = serde_json::from_str(&output.json)?;
-    let error = result
-        .get_mut("error")
-        .and_then(|error| serde_json::from_value::<Failure>(error.take()).ok());
+    let Ending { error, others } = serde_json::from_str(&output.json)?;
     // A bare failure has nothing but its status beside the error.
-    if !json
-        && result
-            .as_object()
-            .is_some_and(|fields| error.is_none() || fields.len() > 2)
-    {
-        show(&result);
+    if error.is_none() || others.len() > 1 {
+        show(serde_json::from_str(&output.json)?);
     }
-    Ok(error.map_or(ExitCode::SUCCESS, |error| {
-        if json {
-            status(&error)
-        } else {
-            failure(&error, false)
-        }
-    }))
+    Ok(error.map_or(ExitCode::SUCCESS, |error| failure(&error, false)))
 }
 
 /// What a person is shown of a run's result.
@@ -103,9 +113,14 @@ struct Ran<'a> {
     #[serde(borrow)]
     value: Option<&'a RawValue>,
     value_kind: Option<String>,
-    logs: Vec<Value>,
+    logs: Vec<Line>,
     logs_dropped: Option<u64>,
     error: Option<Failure>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    line: String,
 }
 
 /// Prints logs and errors to standard error, and the value to standard output.
@@ -114,7 +129,7 @@ pub fn run(output: &Output, name: &str, code: &str) -> Result<ExitCode> {
     result
         .logs
         .iter()
-        .for_each(|log| eprintln!("{}", plain(log["line"].as_str().unwrap_or_default())));
+        .for_each(|log| eprintln!("{}", plain(&log.line)));
     if let Some(dropped) = result.logs_dropped {
         eprintln!("({dropped} more lines were dropped)");
     }
@@ -153,7 +168,7 @@ pub fn run(output: &Output, name: &str, code: &str) -> Result<ExitCode> {
     let commands: Vec<_> = error
         .next_actions
         .iter()
-        .filter(|a| matches!(a, NextAction::RunCliCommand { .. }))
+        .filter(|a| a.command().is_some())
         .cloned()
         .collect();
     hints(&commands);

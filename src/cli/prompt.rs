@@ -5,11 +5,12 @@ use std::sync::{Arc, LazyLock};
 
 use futures_util::future::BoxFuture;
 use indicatif::{ProgressBar, ProgressStyle};
-use runcell_sdk::{Approver, Ask, Progress};
+use runcell_platform::operations::SECRET_BYTES;
+use runcell_sdk::{Approver, Ask, Failure, Progress, Result};
+use runcell_store::approvals;
 
+use super::input::read_input;
 use super::print;
-use crate::platform::{approvals, secrets};
-use crate::{Failure, Result};
 
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::new_spinner);
 
@@ -35,7 +36,7 @@ pub fn secret(prompt: &str) -> Result<String> {
     let text = if std::io::stdin().is_terminal() {
         rpassword::prompt_password(prompt)?
     } else {
-        super::terminal::read_input("-".as_ref(), 16 * secrets::VALUE_BYTES)?
+        read_input("-".as_ref(), 16 * SECRET_BYTES)?
     };
     let line = text.strip_suffix('\n').map_or(text.as_str(), |line| {
         line.strip_suffix('\r').unwrap_or(line)

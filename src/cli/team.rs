@@ -3,23 +3,27 @@
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use runcell_sdk::Channel;
-use serde_json::{Value, json};
+use runcell_sdk::{Call, Channel, Failure, Result};
+use runcell_store::identity::{Identities, Principal, Role, WalletName};
+use runcell_store::{Time, home};
+use serde::Serialize;
+use serde_json::Value;
+use url::Url;
 
+use super::input::one_of;
 use super::terminal::Terminal;
 use super::{Global, print, prompt, views};
-use crate::gateway::login::{self, Session};
-use crate::platform::identity::Role;
-use crate::platform::time::Time;
-use crate::wallet::{self, Wallet};
-use crate::{Failure, Result, home};
+use crate::run402::login::{self, Session};
+use crate::run402::wallet::{self, Wallet};
+
+const ROLES: &[&str] = &["admin", "read-only"];
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Sign in to a team server with a token, from standard input or a prompt
     Login {
         /// The server, if --server does not name it
-        url: Option<url::Url>,
+        url: Option<Url>,
     },
     /// Forget the token for --server, or for every server
     Logout,
@@ -54,7 +58,7 @@ pub enum Approvals {
 pub enum Tokens {
     /// Print a new token, once. It needs --org, which may be repeated, and makes an org that is new
     Create {
-        #[arg(long)]
+        #[arg(long, value_parser = one_of::<Role>(ROLES))]
         role: Role,
         /// Whose it is
         #[arg(long)]
@@ -79,174 +83,194 @@ pub enum Wallets {
     /// Admit a wallet to the org named by --org. Run this where the server's store is
     Allow {
         address: String,
-        #[arg(long)]
+        #[arg(long, value_parser = one_of::<Role>(ROLES))]
         role: Role,
     },
 }
 
+/// What a command prints with `--json`.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Done<'a> {
+    SignedOut {
+        signed_out: bool,
+    },
+    Listed {
+        tokens: &'a [Principal],
+    },
+    Revoked {
+        id: &'a str,
+        revoked: bool,
+    },
+    Admitted {
+        address: &'a str,
+        role: Role,
+        orgs: &'a [String],
+    },
+}
+
 pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCode> {
-    let report = |json: Value, text: &str| {
-        if global.json {
-            print::line(json)
-        } else {
-            print::line(text)
-        }
-    };
-    let orgs = || {
-        Some(global.org.clone())
-            .filter(|orgs| !orgs.is_empty())
-            .ok_or_else(|| Failure::invalid_request("Name the org with --org."))
-    };
-    let own_store = || match global.remote() {
-        Some(_) => Err(Failure::invalid_request(
-            "This works on the server's own store. Run it there, or pass --database.",
-        )),
-        None => global.app(false),
-    };
     match command {
-        Command::Login { url } => {
-            let url = url.or_else(|| global.remote().cloned()).ok_or_else(|| {
-                Failure::invalid_request("Name the server: runcell login --server URL")
-            })?;
-            let token = login::token_in_environment()
-                .filter(|_| global.gateway.is_none())
-                .map_or_else(|| prompt::secret("Token: "), Ok)?
-                .trim()
-                .to_owned();
-            let terminal = Terminal::of(
-                global.app_for(false, Some(&url), Some(token.as_str().into()))?,
-                global,
-                Channel::Terminal,
-            );
-            let who = terminal.call("orgs.whoami", json!({})).await?;
-            let home = &terminal.tools.app.home;
-            let mut sessions = login::sessions(home)?;
-            sessions.insert(
-                url.origin().ascii_serialization(),
-                Session {
-                    token,
-                    org: global.org.last().cloned(),
-                },
-            );
-            login::save(home, &sessions)?;
-            report(who, &format!("Signed in to {url}."));
-        }
-        Command::Logout => {
-            let home = home::open()?;
-            let only = global
-                .remote()
-                .map(|url| url.origin().ascii_serialization());
-            let mut sessions = login::sessions(&home)?;
-            sessions.retain(|origin, _| only.as_ref().is_some_and(|only| only != origin));
-            login::save(&home, &sessions)?;
-            report(json!({ "signed_out": true }), "Signed out.");
-        }
+        Command::Login { url } => global.login(url).await?,
+        Command::Logout => global.logout()?,
+        Command::Tokens { action } => global.tokens(action).await?,
+        Command::Wallets { action } => global.wallets(action).await?,
         Command::Approvals { action } => {
-            let terminal = Terminal::new(global, Channel::Terminal)?;
-            let (id, approve) = match action {
-                Approvals::List => {
-                    return terminal
-                        .list("approvals.list", "approvals", views::approvals)
-                        .await;
-                }
-                Approvals::Approve { id } => (id, true),
-                Approvals::Reject { id } => (id, false),
-            };
-            let show = |approval: &Value| views::approvals(std::slice::from_ref(approval));
-            return terminal
-                .show(
-                    "approvals.decide",
-                    json!({ "approval_id": id, "approve": approve }),
-                    show,
-                )
-                .await;
-        }
-        Command::Tokens {
-            action:
-                Tokens::Create {
-                    role,
-                    name,
-                    expires_in,
-                },
-        } => {
-            let end = expires_in
-                .map(|span| jiff::ZonedDateTime::now().checked_add(span))
-                .transpose()
-                .map_err(|error| Failure::invalid_request(format!("--expires-in: {error}.")))?;
-            let (id, token) = own_store()?
-                .platform()
-                .await?
-                .create_token(
-                    orgs()?,
-                    role,
-                    name,
-                    end.map(|end| Time(end.timestamp().as_millisecond())),
-                )
-                .await?;
-            eprintln!("Created {id}. The token is shown only now.");
-            report(json!({ "token": token, "id": id }), &token);
-        }
-        Command::Tokens {
-            action: Tokens::List,
-        } => {
-            let mut all = json!(own_store()?.platform().await?.principals().await?);
-            if global.json {
-                print::line(json!({ "tokens": all }));
-                return Ok(ExitCode::SUCCESS);
-            }
-            for principal in all.as_array_mut().into_iter().flatten() {
-                let roles = principal["memberships"]
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .map(|own| {
-                        format!(
-                            "{}:{}",
-                            views::cell(&own["org_id"]),
-                            views::cell(&own["role"])
-                        )
-                    });
-                principal["roles"] = roles.collect::<Vec<_>>().join(" ").into();
-            }
-            views::rows(
-                &all,
-                &["id", "display_name", "roles", "expires_at", "revoked_at"],
-                true,
-            );
-        }
-        Command::Tokens {
-            action: Tokens::Revoke { id },
-        } => {
-            own_store()?.platform().await?.revoke(id.clone()).await?;
-            report(json!({ "id": id, "revoked": true }), "Revoked.");
-        }
-        Command::Wallets {
-            action: Wallets::Create { label },
-        } => {
-            let wallet = Wallet::create(&home::open()?, &label)?;
-            report(
-                json!({ "local_label": wallet.label, "address": wallet.address() }),
-                &wallet.address(),
-            );
-        }
-        Command::Wallets {
-            action: Wallets::Allow { address, role },
-        } => {
-            let address = wallet::parse_address(&address).ok_or_else(|| {
-                Failure::invalid_request(
-                    "An address is 0x and 40 hex digits. Check it for a typing error.",
-                )
-            })?;
-            own_store()?
-                .platform()
-                .await?
-                .allow_wallet(address.clone(), orgs()?, role)
-                .await?;
-            report(
-                json!({ "address": address, "role": role, "orgs": global.org }),
-                &format!("{address} is admitted."),
-            );
+            return approvals(&Terminal::new(global, Channel::Terminal)?, action).await;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn approvals(terminal: &Terminal, action: Approvals) -> Result<ExitCode> {
+    let decide = |id, approve| {
+        Call::to("approvals.decide")
+            .with("approval_id", id)
+            .with("approve", approve)
+    };
+    match action {
+        Approvals::List => {
+            terminal
+                .list("approvals.list", "approvals", views::approvals)
+                .await
+        }
+        Approvals::Approve { id } => terminal.show(decide(id, true), views::approval).await,
+        Approvals::Reject { id } => terminal.show(decide(id, false), views::approval).await,
+    }
+}
+
+fn after(span: jiff::Span) -> Result<Time> {
+    let end = jiff::ZonedDateTime::now().checked_add(span);
+    let end = end.map_err(|error| Failure::invalid_request(format!("--expires-in: {error}.")))?;
+    Ok(Time(end.timestamp().as_millisecond()))
+}
+
+impl Global {
+    fn report(&self, result: &impl Serialize, text: &str) {
+        if self.json {
+            print::json(result)
+        } else {
+            print::line(text)
+        }
+    }
+
+    fn orgs(&self) -> Result<Vec<String>> {
+        if self.org.is_empty() {
+            return Err(Failure::invalid_request("Name the org with --org."));
+        }
+        Ok(self.org.clone())
+    }
+
+    async fn identities(&self) -> Result<Identities> {
+        if self.remote().is_some() {
+            return Err(Failure::invalid_request(
+                "This works on the server's own store. Run it there, or pass --database.",
+            ));
+        }
+        let app = self.app(false)?;
+        Ok(Identities::new(app.store.open().await?))
+    }
+
+    async fn login(&self, url: Option<Url>) -> Result<()> {
+        let Some(url) = url.as_ref().or(self.remote()) else {
+            return Err(Failure::invalid_request(
+                "Name the server: runcell login --server URL",
+            ));
+        };
+        let token = match login::token_in_environment().filter(|_| self.gateway.is_none()) {
+            Some(token) => token,
+            None => prompt::secret("Token: ")?.trim().to_owned(),
+        };
+        let app = self.app_signing_in(url, token.as_str().into())?;
+        let terminal = Terminal::of(app, self, Channel::Terminal);
+        let who: Value = terminal.request(Call::to("orgs.whoami")).await?;
+        let home = terminal.app.home();
+        let mut sessions = login::sessions(home)?;
+        sessions.insert(
+            url.origin().ascii_serialization(),
+            Session {
+                token,
+                org: self.org.last().cloned(),
+            },
+        );
+        login::save(home, &sessions)?;
+        self.report(&who, &format!("Signed in to {url}."));
+        Ok(())
+    }
+
+    fn logout(&self) -> Result<()> {
+        let home = home::open()?;
+        let mut sessions = login::sessions(&home)?;
+        match self.remote() {
+            Some(url) => drop(sessions.remove(&url.origin().ascii_serialization())),
+            None => sessions.clear(),
+        }
+        login::save(&home, &sessions)?;
+        self.report(&Done::SignedOut { signed_out: true }, "Signed out.");
+        Ok(())
+    }
+
+    async fn tokens(&self, action: Tokens) -> Result<()> {
+        let identities = self.identities().await?;
+        match action {
+            Tokens::Create {
+                role,
+                name,
+                expires_in,
+            } => {
+                let end = expires_in.map(after).transpose()?;
+                let new = identities
+                    .create_token(self.orgs()?, role, name, end)
+                    .await?;
+                eprintln!("Created {}. The token is shown only now.", new.id);
+                self.report(&new, &new.token);
+            }
+            Tokens::List if self.json => print::json(&Done::Listed {
+                tokens: &identities.list().await?,
+            }),
+            Tokens::List => views::principals(&identities.list().await?),
+            Tokens::Revoke { id } => {
+                identities.revoke(&id).await?;
+                self.report(
+                    &Done::Revoked {
+                        id: &id,
+                        revoked: true,
+                    },
+                    "Revoked.",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    async fn wallets(&self, action: Wallets) -> Result<()> {
+        match action {
+            Wallets::Create { label } => {
+                let wallet = Wallet::create(&home::open()?, &label)?;
+                let name = WalletName {
+                    address: wallet.address(),
+                    local_label: wallet.label,
+                };
+                self.report(&name, &name.address);
+            }
+            Wallets::Allow { address, role } => {
+                let Some(address) = wallet::parse_address(&address) else {
+                    return Err(Failure::invalid_request(
+                        "An address is 0x and 40 hex digits. Check it for a typing error.",
+                    ));
+                };
+                self.identities()
+                    .await?
+                    .allow_wallet(address.clone(), self.orgs()?, role)
+                    .await?;
+                let done = Done::Admitted {
+                    address: &address,
+                    role,
+                    orgs: &self.org,
+                };
+                self.report(&done, &format!("{address} is admitted."));
+            }
+        }
+        Ok(())
+    }
 }

@@ -1,26 +1,25 @@
-//! How a command reaches the tools and the operations, and reads its input.
+//! How a command reaches the tools and the operations.
 
-use std::io::Read;
-use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use runcell_sdk::{Caller, Channel, Writes, text};
-use serde_json::{Value, json};
+use runcell_sdk::{Call, Channel, Context, Failure, Result, Writes, json};
+use runcell_store::lists::{self, More};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 
 use super::{Global, print, prompt};
+use crate::agent::{CALL_TIME, Extent, Mode, Output, Session, Tools};
 use crate::app::App;
-use crate::run::Extent;
-use crate::tools::{CALL_TIME, Mode, Output, Session, Tools};
-use crate::{Failure, Result, mcp};
+use crate::proxy;
 
-/// A command's way to the tools.
 pub struct Terminal {
-    pub tools: Tools,
+    pub app: App,
     pub session: Session,
     pub json: bool,
     /// With `--server`, tools run there, where the sources are.
-    pub on_server: bool,
+    pub server: Option<proxy::Client>,
 }
 
 impl Terminal {
@@ -28,138 +27,102 @@ impl Terminal {
         Ok(Self::of(global.app(false)?, global, channel))
     }
 
-    pub(super) fn of(app: Arc<App>, global: &Global, channel: Channel) -> Self {
-        let mut session = Session::with_tickets(&app, caller(&app, global, channel));
+    pub(super) fn of(app: App, global: &Global, channel: Channel) -> Self {
+        let gateway = app.gateway.clone().filter(|_| global.server.is_some());
+        let server = gateway.map(|gateway| proxy::Client {
+            gateway,
+            extent: Extent::Whole,
+        });
+        let mut caller = app.caller(channel);
+        // On a team server, an agent writes only with `--allow-writes`.
+        if server.is_some() && channel == Channel::Agent && caller.writes != Writes::All {
+            caller.writes = Writes::None;
+        }
+        let mut session = Session::with_tickets(&app.agent, Arc::new(caller));
         if prompt::is_possible() {
             session.approver = Some(Arc::new(prompt::Person));
         }
         Self {
-            tools: Tools {
-                app,
-                mode: Mode::Code,
-                extent: Extent::Whole,
-            },
+            app,
             session,
             json: global.json,
-            on_server: global.server.is_some(),
+            server,
         }
     }
 
     /// As [`new`](Self::new), once the policy is known to be sound.
     pub(super) async fn open(global: &Global, channel: Channel) -> Result<Self> {
         let terminal = Self::new(global, channel)?;
-        terminal
-            .tools
-            .app
-            .gate
-            .check_policy()
-            .await
-            .map(|()| terminal)
+        terminal.app.gate.check_policy().await?;
+        Ok(terminal)
+    }
+
+    pub fn context(&self) -> Arc<Context> {
+        self.session.context(CALL_TIME)
     }
 
     /// Calls a tool. With `--json` it prints the result, and else hands it to `show`.
-    pub async fn tool(
+    pub async fn tool<T: DeserializeOwned>(
         &self,
         name: &str,
-        arguments: Value,
-        show: impl FnOnce(&Value),
+        input: &impl Serialize,
+        show: impl FnOnce(T),
     ) -> Result<ExitCode> {
-        let output = self.output(name, arguments).await?;
+        let output = self.output(name, input).await?;
         prompt::clear_progress();
         print::output(&output, self.json, show)
     }
 
-    pub async fn output(&self, name: &str, arguments: Value) -> Result<Output> {
-        if self.on_server && name != "up" {
-            return mcp::proxy::call(
-                &self.tools,
-                &self.session.caller,
-                name,
-                crate::given(arguments),
-            )
-            .await;
+    pub async fn output(&self, name: &str, input: &impl Serialize) -> Result<Output> {
+        let mut arguments = json::object(input);
+        arguments.retain(|_, value| !value.is_null());
+        if let Some(server) = self.server.as_ref().filter(|_| name != "up") {
+            return server.output(&self.session.caller, name, arguments).await;
         }
-        let output = self
-            .tools
-            .call(&self.session, name, crate::given(arguments))
-            .await;
+        let tools = Tools {
+            agent: Arc::clone(&self.app.agent),
+            mode: Mode::Code,
+            extent: Extent::Whole,
+        };
+        let output = tools.call(&self.session, name, arguments).await;
         output.ok_or_else(|| Failure::invalid_request(format!("There is no tool named {name}.")))
     }
 
-    pub async fn call(&self, path: &str, arguments: Value) -> Result<Value> {
-        self.tools
-            .app
-            .call_json(&self.session.context(CALL_TIME), path, arguments)
-            .await
+    pub async fn request<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        self.app.gate.request(&self.context(), call).await
     }
 
     /// Prints an operation's result as JSON, or else with `show`.
-    pub async fn show(
+    pub async fn show<T: DeserializeOwned>(
         &self,
-        path: &str,
-        arguments: Value,
-        show: impl FnOnce(&Value),
+        call: Call,
+        show: impl FnOnce(T),
     ) -> Result<ExitCode> {
-        let result = self.call(path, arguments).await?;
         if self.json {
-            print::line(&result)
+            print::json(&self.request::<Value>(call).await?);
         } else {
-            show(&result)
+            show(self.request(call).await?);
         }
         Ok(ExitCode::SUCCESS)
     }
 
-    /// Prints every page of a list.
-    pub async fn list(
+    /// Prints every page of a list, whose items are under `field`.
+    pub async fn list<T: DeserializeOwned>(
         &self,
         path: &str,
         field: &str,
-        show: impl FnOnce(&[Value]),
+        show: impl FnOnce(Vec<T>),
     ) -> Result<ExitCode> {
-        let items = self
-            .tools
-            .app
-            .list_all(
-                &self.session.context(CALL_TIME),
-                path,
-                field,
-                json!({ "limit": 100 }),
-            )
-            .await?;
+        let call = Call::to(path).with("limit", 100);
+        let items: Vec<Value> =
+            lists::read_all(&self.app.gate, &self.context(), call, field).await?;
         if self.json {
-            print::line(json!({ field: items, "has_more": false, "next_offset": null }))
+            let mut page = Map::from_iter([(field.to_owned(), items.into())]);
+            page.extend(json::object(&More::default()));
+            print::json(&page);
         } else {
-            show(&items)
+            show(serde_json::from_value(items.into())?);
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// On a team server, an agent writes only with `--allow-writes`.
-pub(super) fn caller(app: &App, global: &Global, channel: Channel) -> Arc<Caller> {
-    let mut caller = app.local_caller(channel);
-    if global.server.is_some() && channel == Channel::Agent && app.writes != Writes::All {
-        Arc::make_mut(&mut caller).writes = Writes::None;
-    }
-    caller
-}
-
-/// The text of a file, or of standard input for `-`.
-pub fn read_input(path: &Path, limit: usize) -> Result<String> {
-    let read = if path == "-" {
-        let mut bytes = Vec::new();
-        std::io::stdin()
-            .take(limit as u64 + 1)
-            .read_to_end(&mut bytes)?;
-        if bytes.len() > limit {
-            Err(format!("it is over the limit of {} MB", limit >> 20))
-        } else {
-            text::decode(bytes)
-        }
-    } else {
-        text::read(path, limit)
-    };
-    read.map_err(|cause| {
-        Failure::invalid_request(format!("{} cannot be read: {cause}.", path.display()))
-    })
 }

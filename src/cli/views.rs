@@ -1,228 +1,283 @@
-//! The platform's results, laid out for people.
+//! The platform's results, laid out for people. Each reads only the fields that it shows, since a
+//! gateway's results may have others.
 
-use runcell_sdk::NextAction;
-use serde_json::Value;
+use runcell_platform::model::warnings::Warning;
+use runcell_sdk::json;
+use runcell_store::identity::Principal;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::print::{hints, line, plain};
+use crate::health::{Diagnosis, Status};
+use crate::up::{self, Outline};
 
-pub fn cell(value: &Value) -> String {
+const WIDEST_COLUMN: usize = 60;
+
+pub type Row = Map<String, Value>;
+
+fn cell(value: Option<&Value>) -> String {
     match value {
-        Value::Null => String::new(),
-        Value::String(text) => plain(text),
-        other => other.to_string(),
+        None | Some(Value::Null) => String::new(),
+        Some(Value::String(text)) => plain(text),
+        Some(other) => other.to_string(),
     }
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// Prints these fields of each object in columns.
-pub fn rows(objects: &Value, fields: &[&str], heading: bool) {
-    let heading = heading.then(|| fields.iter().map(|field| plain(field)).collect());
-    let rows: Vec<Vec<String>> = heading
-        .into_iter()
-        .chain(
-            items(objects)
-                .iter()
-                .map(|row| fields.iter().map(|field| cell(&row[field])).collect()),
-        )
-        .collect();
-    let width = |column: usize| {
-        rows.iter()
-            .map(|row| row[column].chars().count())
-            .max()
-            .unwrap_or(0)
-            .min(60)
-    };
-    let widths: Vec<_> = (0..fields.len()).map(width).collect();
-    for row in &rows {
-        line(
-            row.iter()
-                .zip(&widths)
-                .map(|(text, &width)| format!("{text:width$}  "))
-                .collect::<String>()
-                .trim_end(),
-        );
-    }
+pub fn columns(objects: &[impl Serialize], fields: &[&str]) {
+    print_rows(cells(objects, fields).collect());
 }
 
-pub fn query(result: &Value) {
-    let fields: Vec<&str> = result["rows"][0]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(name, _)| name.as_str())
-        .collect();
-    rows(&result["rows"], &fields, !fields.is_empty());
-    eprintln!(
-        "({} {})",
-        result["row_count"],
-        if result["row_count"] == 1 {
-            "row"
-        } else {
-            "rows"
-        }
+/// As [`columns`], under their names.
+pub fn table(objects: &[impl Serialize], fields: &[&str]) {
+    let heading = fields.iter().map(|field| plain(field)).collect();
+    print_rows(
+        [heading]
+            .into_iter()
+            .chain(cells(objects, fields))
+            .collect(),
     );
 }
 
-fn warnings(result: &Value) {
-    for warning in items(&result["warnings"])
-        .iter()
-        .filter(|warning| warning["severity"] != "info")
-    {
+fn cells(objects: &[impl Serialize], fields: &[&str]) -> impl Iterator<Item = Vec<String>> {
+    let rows = objects.iter().map(json::object);
+    rows.map(move |row| fields.iter().map(|field| cell(row.get(*field))).collect())
+}
+
+fn print_rows(rows: Vec<Vec<String>>) {
+    let width = |column: usize| {
+        let lengths = rows.iter().map(|row| row[column].chars().count());
+        lengths.max().unwrap_or(0).min(WIDEST_COLUMN)
+    };
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    for row in &rows {
+        let padded = row
+            .iter()
+            .zip(&widths)
+            .map(|(text, &width)| format!("{text:width$}  "));
+        line(String::from_iter(padded).trim_end());
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Rows {
+    rows: Vec<Row>,
+    row_count: Option<u64>,
+}
+
+pub fn query(Rows { rows, row_count }: Rows) {
+    if let Some(first) = rows.first() {
+        table(&rows, &Vec::from_iter(first.keys().map(String::as_str)));
+    }
+    match row_count.unwrap_or(rows.len() as u64) {
+        1 => eprintln!("(1 row)"),
+        count => eprintln!("({count} rows)"),
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Logs {
+    logs: Vec<Row>,
+}
+
+pub fn logs(Logs { logs }: Logs) {
+    columns(&logs, &["timestamp", "function", "level", "message"]);
+}
+
+pub fn warnings(warnings: &[Warning]) {
+    for warning in warnings.iter().filter(|warning| warning.severity != "info") {
         eprintln!(
             "warning[{}]: {}",
-            cell(&warning["code"]),
-            cell(&warning["message"])
+            plain(&warning.code),
+            plain(&warning.message)
         );
     }
 }
 
-/// The result of a deploy, or its plan.
-pub fn deployed(result: &Value) {
-    warnings(result);
-    if result["release_id"].is_null() {
-        return line(format!(
-            "{}: {}",
-            cell(&result["plan_id"]),
-            cell(&result["summary"])
-        ));
-    }
-    line(format!(
-        "{} is live: {}\n{}",
-        cell(&result["release_id"]),
-        cell(&result["diff"]["summary"]),
-        cell(&result["urls"]["site"])
-    ));
-    result["hosting"]
-        .as_str()
-        .into_iter()
-        .for_each(|note| eprintln!("{note}"));
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Diff {
+    pub summary: String,
 }
 
-fn names(list: &Value) -> Option<String> {
-    Some(items(list).iter().map(cell).collect::<Vec<_>>().join(", "))
-        .filter(|names| !names.is_empty())
-}
-
-pub fn deletion(_: &Value) -> String {
+pub fn deletion(_: Row) -> String {
     "This deletes the secret and its value.".to_owned()
 }
 
-pub fn rollback(result: &Value) -> String {
-    let kept = names(&result["migrations_kept"]).map(|kept| {
-        format!("\nThese migrations stay applied: {kept}. `runcell restore` lists the backups from before them.")
-    });
-    let [release, summary] = [&result["release_id"], &result["diff"]["summary"]].map(cell);
-    format!(
-        "This makes {release} live: {summary}. It leaves the database alone.{}",
-        kept.unwrap_or_default()
-    )
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct RolledBack {
+    release_id: String,
+    diff: Diff,
+    migrations_kept: Vec<String>,
 }
 
-pub fn restore(result: &Value) -> String {
-    let undone = names(&result["migrations_undone"]).map(|undone| {
-        format!("\nThe next deploy that lists one of these migrations runs it again: {undone}.")
-    });
-    let undo = result["undo_backup_id"]
-        .as_str()
-        .map(|id| format!("\n`runcell restore {}` undoes this.", plain(id)));
-    let time = cell(&result["backup"]["created_at"]);
-    let rest = String::from_iter(undone.into_iter().chain(undo));
-    format!("This undoes every change to the database since {time}, rows too.{rest}")
+pub fn rollback(
+    RolledBack {
+        release_id,
+        diff,
+        migrations_kept,
+    }: RolledBack,
+) -> String {
+    let mut text = format!(
+        "This makes {release_id} live: {}. It leaves the database alone.",
+        diff.summary
+    );
+    if !migrations_kept.is_empty() {
+        text += &format!(
+            "\nThese migrations stay applied: {}. `runcell restore` lists the backups from before them.",
+            migrations_kept.join(", ")
+        );
+    }
+    plain(&text)
 }
 
-fn actions(of: &Value) -> Vec<NextAction> {
-    serde_json::from_value(of["next_actions"].clone()).unwrap_or_default()
+#[derive(Deserialize)]
+pub struct Restored {
+    backup: Backup,
+    undo_backup_id: Option<String>,
+    migrations_undone: Vec<String>,
 }
 
-pub fn up(result: &Value) {
-    rows(&result["steps"], &["status", "id", "detail"], false);
-    warnings(&result["release"]);
-    match result["status"].as_str() {
-        Some("planned") if result["release"]["plan_id"].is_string() => {
+#[derive(Deserialize)]
+struct Backup {
+    created_at: String,
+}
+
+pub fn restore(result: Restored) -> String {
+    let time = result.backup.created_at;
+    let mut text = format!("This undoes every change to the database since {time}, rows too.");
+    if !result.migrations_undone.is_empty() {
+        let undone = result.migrations_undone.join(", ");
+        text += &format!(
+            "\nThe next deploy that lists one of these migrations runs it again: {undone}."
+        );
+    }
+    if let Some(id) = result.undo_backup_id {
+        text += &format!("\n`runcell restore {id}` undoes this.");
+    }
+    plain(&text)
+}
+
+pub fn up(report: Outline) {
+    columns(&report.steps, &["status", "id", "detail"]);
+    let release = report.release.unwrap_or_default();
+    warnings(&release.warnings);
+    match (report.status, release.plan_id) {
+        (up::Status::Planned, Some(id)) => line(format!(
+            "\nTo ship exactly this, repeat the command with --require-plan {} in place of --plan.",
+            plain(&id)
+        )),
+        (up::Status::Succeeded, _) => {
             line(format!(
-                "\nTo ship exactly this, repeat the command with --require-plan {} in place of --plan.",
-                cell(&result["release"]["plan_id"])
+                "\n{}",
+                plain(&report.project.public_origin.unwrap_or_default())
             ));
-        }
-        Some("succeeded") => {
-            line(format!("\n{}", cell(&result["project"]["public_origin"])));
-            hints(&actions(result));
+            hints(&report.next_actions);
         }
         _ => {}
     }
 }
 
-pub fn status_report(status: &Value) {
-    let or_none = |value: &Value| {
-        Some(cell(value))
-            .filter(|text| !text.is_empty())
-            .unwrap_or_else(|| "none".to_owned())
-    };
-    let sources: Vec<_> = items(&status["sources"])
-        .iter()
-        .map(|source| {
-            format!(
-                "{} ({})",
-                cell(&source["name"]),
-                if source["writes"] == true {
-                    "reads and writes"
-                } else {
-                    "reads"
-                }
-            )
-        })
-        .collect();
+pub fn status(status: Status) {
+    let sources = status.sources.iter().map(|source| {
+        let rights = if source.writes {
+            "reads and writes"
+        } else {
+            "reads"
+        };
+        format!("{} ({rights})", source.name)
+    });
     let fields = [
-        ("Target", &status["target"]),
-        ("Wallet", &status["wallet"]["address"]),
-        ("Tier", &status["tier"]),
-        ("Project", &status["active_project"]),
-        ("Sources", &sources.join(", ").into()),
-        ("Writes", &status["writes"]),
-        ("Time zone", &status["time_zone"]["name"]),
+        ("Target", Some(status.target)),
+        ("Wallet", status.wallet.map(|wallet| wallet.address)),
+        ("Tier", status.tier),
+        ("Project", status.active_project),
+        (
+            "Sources",
+            sources.reduce(|all, next| format!("{all}, {next}")),
+        ),
+        ("Writes", Some(status.writes)),
+        ("Time zone", status.time_zone.name),
     ];
-    fields
-        .iter()
-        .for_each(|(label, value)| line(format!("{label:10} {}", or_none(value))));
-    if !items(&status["projects"]).is_empty() {
-        line("");
-        rows(&status["projects"], &["id", "name", "site_url"], true);
-    }
-}
-
-pub fn whoami(who: &Value) {
-    line(
-        format!(
-            "{} {}",
-            cell(&who["principal"]["id"]),
-            cell(&who["principal"]["display_name"])
-        )
-        .trim_end(),
-    );
-    rows(&who["memberships"], &["org_id", "role"], true);
-}
-
-pub fn checks(report: &Value) {
-    rows(&report["checks"], &["status", "name", "message"], false);
-    items(&report["blocking"])
-        .iter()
-        .for_each(|check| hints(&actions(check)));
-}
-
-pub fn approvals(approvals: &[Value]) {
-    if approvals.is_empty() {
-        line("Nothing waits for approval.");
-    }
-    for approval in approvals {
-        let [id, status, operation, by, reason] =
-            ["id", "status", "operation", "requested_by", "reason"]
-                .map(|field| cell(&approval[field]));
+    for (label, value) in fields {
         line(format!(
-            "{id} ({status}): {operation}, asked by {by}\n{reason}\n{:#}\n",
-            approval["detail"]
+            "{label:10} {}",
+            plain(value.as_deref().unwrap_or("none"))
         ));
     }
+    if !status.projects.is_empty() {
+        line("");
+        table(&status.projects, &["id", "name", "site_url"]);
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Whoami {
+    principal: Row,
+    memberships: Vec<Row>,
+}
+
+pub fn whoami(who: Whoami) {
+    let [id, name] = ["id", "display_name"].map(|field| cell(who.principal.get(field)));
+    line(format!("{id} {name}").trim_end());
+    table(&who.memberships, &["org_id", "role"]);
+}
+
+pub fn checks(report: Diagnosis) {
+    columns(&report.checks, &["status", "name", "message"]);
+    for check in report.blocking {
+        hints(&check.next_actions);
+    }
+}
+
+pub fn principals(principals: &[Principal]) {
+    let row = |principal: &Principal| {
+        let roles = principal
+            .memberships
+            .iter()
+            .map(|own| format!("{}:{}", own.org_id, own.role));
+        let mut row = json::object(principal);
+        row.insert("roles".into(), Vec::from_iter(roles).join(" ").into());
+        row
+    };
+    let rows = Vec::from_iter(principals.iter().map(row));
+    table(
+        &rows,
+        &["id", "display_name", "roles", "expires_at", "revoked_at"],
+    );
+}
+
+#[derive(Deserialize)]
+pub struct Approval {
+    id: String,
+    status: String,
+    operation: String,
+    requested_by: String,
+    reason: String,
+    detail: Value,
+}
+
+pub fn approval(
+    Approval {
+        id,
+        status,
+        operation,
+        requested_by,
+        reason,
+        detail,
+    }: Approval,
+) {
+    line(plain(&format!(
+        "{id} ({status}): {operation}, asked by {requested_by}\n{reason}\n{detail:#}\n"
+    )));
+}
+
+pub fn approvals(all: Vec<Approval>) {
+    if all.is_empty() {
+        line("Nothing waits for approval.");
+    }
+    all.into_iter().for_each(approval);
 }

@@ -1,231 +1,241 @@
 //! Who may reach the API, from where, and how much of it at once.
 
-use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use axum::http::HeaderMap;
+use axum::Extension;
+use axum::extract::{Request, State};
 use axum::http::request::Parts;
-use runcell_sdk::{Caller, Channel, Code, Writes, lock};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use axum::middleware::Next;
+use headers::authorization::Bearer;
+use headers::{Authorization, HeaderMapExt};
+use runcell_platform::http::{Host, text_of};
+use runcell_platform::{KeyKind, Project};
+use runcell_sdk::{Authenticator, Caller, Channel, Code, Failure, Proof, Result, Writes};
+use runcell_store::identity::{Membership, Principal, Role};
+use url::Url;
 
-use super::Server;
-use crate::platform::identity::{Principal, Role};
-use crate::platform::projects::Project;
-use crate::platform::projects::api_keys::KeyKind;
-use crate::platform::{Platform, not_found};
-use crate::wire::{AGENT_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER, text_of};
-use crate::{Failure, Result, wallet};
+use super::{Answer, Server, Shared};
+use crate::run402::headers::{AGENT_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER};
+use crate::run402::routes::INVOKE_PREFIX;
+use crate::run402::wallet;
 
-const REQUESTS_PER_PRINCIPAL: usize = 512;
+pub const REQUESTS_PER_PRINCIPAL: usize = 512;
 
-pub fn unauthenticated(message: impl Into<String>) -> Failure {
+/// How a request reached the server.
+#[derive(Clone)]
+pub struct Arrival {
+    pub host: Host,
+    /// The address that the connection came to.
+    pub local: SocketAddr,
+}
+
+fn unauthenticated(message: impl Into<String>) -> Failure {
     Failure::new(Code::Unauthenticated, message).run(
         "runcell login",
         "An admin makes a token with `runcell tokens create`.",
     )
 }
 
-#[derive(Default)]
-pub struct Limits(Mutex<HashMap<String, Arc<Semaphore>>>);
-
-impl Limits {
-    pub fn admit(&self, caller: &Caller) -> Result<OwnedSemaphorePermit> {
-        let places = Arc::clone(
-            lock(&self.0)
-                .entry(caller.principal.clone())
-                .or_insert_with(|| Arc::new(Semaphore::new(REQUESTS_PER_PRINCIPAL))),
+/// Refuses a page of another site, and a name that someone has pointed at this address.
+pub async fn check_place(
+    State(server): Shared,
+    Extension(arrival): Extension<Arrival>,
+    request: Request,
+    next: Next,
+) -> Answer {
+    let is_own = |host: &str| server.is_own_host(host, arrival.local);
+    if !is_own(&arrival.host.name) {
+        let failure = Failure::new(
+            Code::Forbidden,
+            "The Host header does not name this server.",
         );
-        let message = || format!("You have {REQUESTS_PER_PRINCIPAL} requests in flight.");
-        places.try_acquire_owned().map_err(|_| {
-            Failure::new(Code::RateLimited, message()).retry("Wait for some to finish.")
+        return Err(failure
+            .edit("The operator gives its address as `url` under [server].")
+            .into());
+    }
+    let origin = text_of(request.headers(), "origin").and_then(|origin| Url::parse(origin).ok());
+    let is_own_page = origin.is_some_and(|origin| origin.host_str().is_some_and(is_own));
+    if request.headers().contains_key("origin") && !is_own_page {
+        let failure = Failure::new(
+            Code::Forbidden,
+            "Pages of another origin may not call this server.",
+        );
+        return Err(failure.edit("Call it from a program.").into());
+    }
+    Ok(next.run(request).await)
+}
+
+/// Gives the request its [`Caller`], and one of that caller's places.
+pub async fn identify(
+    State(server): Shared,
+    Extension(arrival): Extension<Arrival>,
+    request: Request,
+    next: Next,
+) -> Answer {
+    let (mut head, body) = request.into_parts();
+    let caller = server.caller(&head, &arrival).await?;
+    let Ok(_place) = server.places.of(&caller).try_acquire_owned() else {
+        let message = format!("You have {REQUESTS_PER_PRINCIPAL} requests in flight.");
+        return Err(Failure::new(Code::RateLimited, message)
+            .retry("Wait for some to finish.")
+            .into());
+    };
+    head.extensions.insert(Arc::new(caller));
+    Ok(next.run(Request::from_parts(head, body)).await)
+}
+
+pub async fn refuse_keys(
+    Extension(caller): Extension<Arc<Caller>>,
+    request: Request,
+    next: Next,
+) -> Answer {
+    if caller.confined {
+        return Err(unauthenticated("A project's key does not open this path.").into());
+    }
+    Ok(next.run(request).await)
+}
+
+impl Server {
+    /// Whether `host` names this API.
+    pub(super) fn is_own_host(&self, host: &str, local: SocketAddr) -> bool {
+        let is_here =
+            |address: IpAddr| address.is_loopback() || address == local.ip().to_canonical();
+        self.public_host() == Some(host)
+            || host == "localhost"
+            || host.trim_matches(['[', ']']).parse().is_ok_and(is_here)
+    }
+
+    fn public_host(&self) -> Option<&str> {
+        self.settings.url.as_ref()?.host_str()
+    }
+
+    async fn caller(&self, head: &Parts, arrival: &Arrival) -> Result<Caller> {
+        let header = |name| text_of(&head.headers, name);
+        let bearer = head.headers.typed_get::<Authorization<Bearer>>();
+        let bearer = bearer.as_ref().map(|bearer| bearer.token().trim());
+        let mut keys = Vec::new();
+        for key in [bearer, header("apikey")].into_iter().flatten() {
+            keys.extend(self.platform.by_key(key).await?);
+        }
+        let keyed = keys.first().map(|(_, project)| project);
+        let channel = if head.headers.contains_key(AGENT_HEADER) {
+            Channel::Proxy
+        } else {
+            Channel::Api
+        };
+        let writes = if head.headers.contains_key(WRITES_HEADER) {
+            Writes::None
+        } else {
+            self.settings.writes
+        };
+        let origin = match &self.settings.url {
+            Some(url) => url.origin().ascii_serialization(),
+            None => format!("http://{}", arrival.host.authority),
+        };
+        let anyone = Caller {
+            remote: true,
+            origin: Some(origin),
+            scope: keyed
+                .map(|project| &*project.id)
+                .or(header(PROJECT_HEADER))
+                .map(str::to_owned),
+            ..Caller::local("", "", writes, channel)
+        };
+        let invokes = head.uri.path().starts_with(INVOKE_PREFIX);
+        if let Some((_, project)) = keys
+            .iter()
+            .find(|(kind, _)| *kind == KeyKind::Service || invokes)
+        {
+            return Ok(holder_of_key(anyone, project));
+        }
+        let principal = match (bearer, header(wallet::HEADER)) {
+            (Some(token), _) => self.by_token(token).await?,
+            (None, Some(signed)) => self.by_wallet(signed, arrival.local).await?,
+            (None, None) => {
+                return Err(unauthenticated(
+                    "The request has no valid identity. Send `Authorization: Bearer <token>`.",
+                ));
+            }
+        };
+        let membership = membership(&principal, header(ORG_HEADER), keyed)?;
+        Ok(member(anyone, &principal, membership))
+    }
+
+    async fn by_token(&self, token: &str) -> Result<Arc<Principal>> {
+        let found = self.identities.by_token(token).await?;
+        found.ok_or_else(|| unauthenticated("The token or key is unknown, revoked or expired."))
+    }
+
+    async fn by_wallet(&self, signed: &str, local: SocketAddr) -> Result<Arc<Principal>> {
+        // A signature for a service on someone's own machine must not open a server that has a public
+        // name.
+        let is_ours = |domain: &str| match self.public_host() {
+            Some(public) => public == domain,
+            None => self.is_own_host(domain, local),
+        };
+        let address = wallet::verify(signed, is_ours)
+            .map_err(|problem| unauthenticated(format!("The wallet's signature {problem}.")))?;
+        self.identities.by_wallet(&address).await?.ok_or_else(|| {
+            let message = format!("The wallet {address} is not allowed on this server.");
+            let command = format!("runcell wallets allow {address} --role admin --org NAME");
+            Failure::new(Code::Unauthenticated, message)
+                .run(command, "An admin runs this on the server.")
         })
     }
 }
 
-impl Server {
-    /// Whether `host` names this API. `local` is the address that the connection came to.
-    pub(super) fn is_own_host(&self, host: &str, local: SocketAddr) -> bool {
-        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-        self.app
-            .config
-            .server
-            .url
-            .as_ref()
-            .is_some_and(|url| url.host_str() == Some(host))
-            || host == "localhost"
-            || address
-                .is_ok_and(|address| address.is_loopback() || address == local.ip().to_canonical())
+fn holder_of_key(anyone: Caller, project: &Project) -> Caller {
+    let id = project.id.to_string();
+    Caller {
+        principal: format!("key:{id}"),
+        org: Some(project.org_id.clone()),
+        scope: Some(id.clone()),
+        confined: true,
+        only_org: false,
+        authenticator: Some(Authenticator {
+            proof: Proof::Key,
+            id,
+        }),
+        ..anyone
     }
+}
 
-    /// Refuses a page of another site, and a name that someone has pointed at this address.
-    pub(super) fn check_place(
-        &self,
-        host: &str,
-        local: SocketAddr,
-        headers: &HeaderMap,
-    ) -> Result<()> {
-        let is_own = |origin: &str| {
-            origin.parse::<url::Url>().is_ok_and(|url| {
-                url.host_str()
-                    .is_some_and(|host| self.is_own_host(host, local))
-            })
-        };
-        if !self.is_own_host(host, local) {
-            return Err(Failure::new(
-                Code::Forbidden,
-                "The Host header does not name this server.",
-            )
-            .edit("The operator gives its address as `url` under [server]."));
+/// The org that a request is in, unless it could be any of several.
+fn membership<'a>(
+    principal: &'a Principal,
+    named: Option<&str>,
+    keyed: Option<&Project>,
+) -> Result<Option<&'a Membership>> {
+    let in_org = |org: &str| principal.memberships.iter().find(|own| own.org_id == org);
+    Ok(match (named, principal.memberships.as_slice()) {
+        (Some(org), _) => {
+            Some(in_org(org).ok_or_else(|| {
+                Failure::not_found(Code::OrgNotFound, "org", org, "r.orgs.list()")
+            })?)
         }
-        if headers.contains_key("origin") && !text_of(headers, "origin").is_some_and(is_own) {
-            return Err(Failure::new(
-                Code::Forbidden,
-                "Pages of another origin may not call this server.",
-            )
-            .edit("Call it from a program."));
-        }
-        Ok(())
-    }
+        (None, [only]) => Some(only),
+        // A project's key tells the org, which Run402's clients do not send.
+        (None, _) => keyed.and_then(|project| in_org(&project.org_id)),
+    })
+}
 
-    pub(super) async fn identify(
-        &self,
-        head: &Parts,
-        origin: String,
-        local: SocketAddr,
-    ) -> Result<Caller> {
-        let platform = self.app.platform().await?;
-        let header = |name| text_of(&head.headers, name);
-        let bearer = header("authorization")
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let bearer = bearer.map(|(_, token)| token.trim());
-        let mut keys = Vec::new();
-        for key in [bearer, header("apikey")].into_iter().flatten() {
-            keys.extend(platform.by_key(key).await?);
-        }
-        let invokes = head.uri.path().starts_with("/functions/v1/");
-        let key = keys
-            .iter()
-            .find(|(kind, _)| *kind == KeyKind::Service || invokes);
-
-        let mut caller = Caller {
-            remote: true,
-            origin: Some(origin),
-            scope: keys
-                .first()
-                .map(|(_, project)| project.id.as_str())
-                .or(header(PROJECT_HEADER))
-                .map(str::to_owned),
-            ..Caller::local(
-                "",
-                "",
-                self.app.writes,
-                if head.headers.contains_key(AGENT_HEADER) {
-                    Channel::Proxy
-                } else {
-                    Channel::Api
-                },
-            )
-        };
-        if let Some((_, Project { id, org_id, .. })) = key {
-            caller.principal = format!("key:{id}");
-            caller.org = Some(org_id.clone());
-            caller.scope = Some(id.clone());
-            caller.confined = true;
-            caller.only_org = false;
-            caller.authenticator = Some(runcell_sdk::Authenticator {
-                proof: runcell_sdk::Proof::Key,
-                id: id.clone(),
-            });
+fn member(anyone: Caller, principal: &Principal, membership: Option<&Membership>) -> Caller {
+    let is_admin = |membership: &Membership| membership.role == Role::Admin;
+    let may_write = membership.map_or_else(|| principal.memberships.iter().any(is_admin), is_admin);
+    Caller {
+        principal: principal.id.clone(),
+        org: membership.map(|own| own.org_id.clone()),
+        only_org: principal.only_org,
+        writes: if may_write {
+            anyone.writes
         } else {
-            let principal = self
-                .principal(platform, bearer, header(wallet::HEADER), local)
-                .await?;
-            let named = header(ORG_HEADER);
-            let own = &principal.memberships;
-            let membership = match named {
-                Some(org) => Some(
-                    own.iter()
-                        .find(|own| own.org_id == org)
-                        .ok_or_else(|| not_found("org", org, "r.orgs.list()"))?,
-                ),
-                None if own.len() == 1 => own.first(),
-                // A project's key tells the org, which Run402's clients do not send.
-                None => keys
-                    .first()
-                    .and_then(|(_, project)| own.iter().find(|own| own.org_id == project.org_id)),
-            };
-            if membership.map_or(
-                own.iter().all(|own| own.role != Role::Admin),
-                |membership| membership.role != Role::Admin,
-            ) {
-                caller.writes = Writes::None;
-            }
-            caller.principal = principal.id.clone();
-            caller.org = membership.map(|own| own.org_id.clone());
-            caller.only_org = principal.only_org;
-            caller.authenticator = Some(runcell_sdk::Authenticator {
-                proof: if principal.kind == "wallet" {
-                    runcell_sdk::Proof::Wallet
-                } else {
-                    runcell_sdk::Proof::Token
-                },
-                id: principal.id.clone(),
-            });
-        }
-        if head.headers.contains_key(WRITES_HEADER) {
-            caller.writes = Writes::None;
-        }
-        Ok(caller)
-    }
-
-    async fn principal(
-        &self,
-        platform: &Platform,
-        token: Option<&str>,
-        signed: Option<&str>,
-        local: SocketAddr,
-    ) -> Result<Arc<Principal>> {
-        match (token, signed) {
-            (Some(token), _) => platform
-                .by_token(token)
-                .await?
-                .ok_or_else(|| unauthenticated("The token or key is unknown, revoked or expired.")),
-            (None, Some(signed)) => {
-                // A signature for a service on someone's own machine must not open a server that has a public name.
-                let public = self
-                    .app
-                    .config
-                    .server
-                    .url
-                    .as_ref()
-                    .and_then(url::Url::host_str);
-                let is_ours = |domain: &str| {
-                    public.map_or_else(
-                        || self.is_own_host(domain, local),
-                        |public| public == domain,
-                    )
-                };
-                let address = wallet::verify(signed, is_ours).map_err(|problem| {
-                    unauthenticated(format!("The wallet's signature {problem}."))
-                })?;
-                platform
-                    .by_proof(address.to_lowercase())
-                    .await?
-                    .ok_or_else(|| {
-                        let command =
-                            format!("runcell wallets allow {address} --role admin --org NAME");
-                        Failure::new(
-                            Code::Unauthenticated,
-                            format!("The wallet {address} is not allowed on this server."),
-                        )
-                        .run(command, "An admin runs this on the server.")
-                    })
-            }
-            (None, None) => Err(unauthenticated(
-                "The request has no valid identity. Send `Authorization: Bearer <token>`.",
-            )),
-        }
+            Writes::None
+        },
+        authenticator: Some(Authenticator {
+            proof: principal.kind,
+            id: principal.id.clone(),
+        }),
+        ..anyone
     }
 }

@@ -1,138 +1,124 @@
-//! The REST API's OpenAPI document, written from the catalog and the routes.
+//! The REST API's OpenAPI document: the fixed part in `document.json`, and an entry for each route.
 
-use runcell_sdk::{Caller, Operation};
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::State;
+use axum::http::StatusCode;
+use runcell_platform::http::json_response;
+use runcell_sdk::schema::Shape;
+use runcell_sdk::{Caller, Gate, Operation, Result};
 use serde_json::{Map, Value, json};
 
-use crate::app::App;
-use crate::wire::routes::{INVOKE_PREFIX, RUN402, Route};
+use super::{Answer, Shared};
+use crate::run402::routes::{RUN402, Route};
+
+pub async fn answer(State(server): Shared, Extension(caller): Extension<Arc<Caller>>) -> Answer {
+    let document = document(&server.agent.gate, &caller)?;
+    Ok(json_response(StatusCode::OK, document.to_string()))
+}
 
 /// Lists what `caller` may call. Run402's routes have ids under `run402.`.
-pub fn openapi(app: &App, caller: &Caller) -> Value {
-    let built_in = &app.gate.catalog.built_in;
+fn document(gate: &Gate, caller: &Caller) -> Result<Value> {
+    let mut document: Value = serde_json::from_str(include_str!("document.json"))?;
+    document["info"]["version"] = env!("CARGO_PKG_VERSION").into();
+    let built_in = &gate.catalog.built_in;
     let own = built_in
         .operations
         .iter()
-        .map(|operation| (operation.path.clone(), Route::own(operation), operation));
-    let run402 = RUN402.iter().filter_map(|route| {
-        let id = format!(
-            "run402.{}{}",
-            route.operation,
-            if route.path.ends_with("/events") {
-                "Events"
-            } else {
-                ""
-            }
-        );
-        Some((id, route.clone(), built_in.find_dotted(&route.operation)?))
-    });
-    let mut paths = json!({});
-    let mut schemas = Map::new();
-    for (id, route, operation) in own
-        .chain(run402)
-        .filter(|(.., operation)| app.gate.is_visible(caller, operation))
+        .map(|operation| Route::own(operation));
+    for route in own.chain(RUN402.iter().cloned()) {
+        let operation = built_in.find_dotted(&route.operation);
+        let Some(operation) = operation.filter(|operation| gate.is_visible(caller, operation))
+        else {
+            continue;
+        };
+        let mut entry = describe(&route, operation, &mut document["components"]["schemas"])?;
+        // A POST that destroys cannot say so in OpenAPI, and an agent must not reach it without
+        // `confirm`.
+        if gate.is_secret(operation) || (route.destroys() && route.has_body()) {
+            entry["x-runcell-secret"] = true.into();
+        }
+        document["paths"][&*route.path][route.method.as_str().to_lowercase()] = entry;
+    }
+    Ok(document)
+}
+
+fn id(route: &Route) -> String {
+    match &route.operation {
+        operation if route.is_own() => operation.to_string(),
+        operation if route.path.ends_with("/events") => format!("run402.{operation}Events"),
+        operation => format!("run402.{operation}"),
+    }
+}
+
+/// `schema`, with its definitions moved to `schemas` under `prefix`.
+fn hoist(shape: &Shape, schema: &Value, prefix: &str, schemas: &mut Value) -> Result<Value> {
+    let text = shape.definitions.bundle(schema).to_string();
+    let text = text.replace("\"#/$defs/", &format!("\"#/components/schemas/{prefix}"));
+    let mut schema: Value = serde_json::from_str(&text)?;
+    if let Some(Value::Object(definitions)) = schema
+        .as_object_mut()
+        .and_then(|fields| fields.shift_remove("$defs"))
     {
-        if let Some(mut entry) = describe(&id, &route, operation, &mut schemas) {
-            // A POST that destroys cannot say so in OpenAPI, and an agent must not reach it without `confirm`.
-            if app.gate.is_secret(operation) || (route.destroys() && route.has_body()) {
-                entry["x-runcell-secret"] = true.into();
-            }
-            paths[&*route.path][route.method.as_str().to_lowercase()] = entry;
+        for (name, definition) in definitions {
+            schemas[format!("{prefix}{name}")] = definition;
         }
     }
-    paths[format!("{INVOKE_PREFIX}{{name}}")] = json!({ "post": {
-        "operationId": "run402.functions.invoke",
-        "summary": "Call a hosted function, and get its response as it is",
-        "parameters": [{ "name": "name", "in": "path", "required": true, "schema": { "type": "string" } }, project_header()],
-        "requestBody": { "content": { "application/json": { "schema": {} } } },
-        "responses": { "default": { "description": "The function's response, or a failure." } },
-    } });
-    schemas.insert("Failure".into(), json!({
-        "type": "object",
-        "required": ["code", "message"],
-        "properties": { "code": { "type": "string" }, "message": { "type": "string" }, "next_actions": { "type": "array" } },
-    }));
-    json!({
-        "openapi": "3.1.0",
-        "info": { "title": "runcell", "version": env!("CARGO_PKG_VERSION") },
-        "servers": [{ "url": "/" }],
-        "security": [{ "token": [] }, { "wallet": [] }],
-        "paths": paths,
-        "components": {
-            "schemas": schemas,
-            "securitySchemes": {
-                "token": { "type": "http", "scheme": "bearer" },
-                "wallet": { "type": "apiKey", "in": "header", "name": "SIGN-IN-WITH-X" },
-            },
-        },
-    })
+    Ok(schema)
 }
 
-fn project_header() -> Value {
-    json!({ "name": crate::wire::PROJECT_HEADER, "in": "header", "schema": { "type": "string" } })
-}
-
-fn describe(
-    id: &str,
-    route: &Route,
-    operation: &Operation,
-    schemas: &mut Map<String, Value>,
-) -> Option<Value> {
-    let shape = operation.shape().ok()?;
-    let mut hoist = |schema: &Value, side: &str| {
-        let prefix = format!("{id}.{side}.");
-        let text = shape
-            .definitions
-            .bundle(schema)
-            .to_string()
-            .replace("\"#/$defs/", &format!("\"#/components/schemas/{prefix}"));
-        let mut schema: Value = serde_json::from_str(&text).ok()?;
-        if let Some(Value::Object(definitions)) = schema
-            .as_object_mut()
-            .and_then(|fields| fields.shift_remove("$defs"))
-        {
-            schemas.extend(
-                definitions
-                    .into_iter()
-                    .map(|(name, definition)| (format!("{prefix}{name}"), definition)),
+/// Takes the arguments that are not in the body out of `input`.
+fn take_parameters(route: &Route, input: &mut Value) -> Vec<Value> {
+    let is_in_path = |name: &str| route.parameters().any(|own| own == name);
+    let mut required: Vec<String> =
+        serde_json::from_value(input["required"].take()).unwrap_or_default();
+    let properties: Map<String, Value> =
+        serde_json::from_value(input["properties"].take()).unwrap_or_default();
+    let mut in_body = Map::new();
+    let mut parameters = Vec::new();
+    for (name, schema) in properties {
+        if is_in_path(&name) {
+            parameters.push(json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }));
+        } else if route.has_body() {
+            in_body.insert(name, schema);
+        } else {
+            let required = required.contains(&name);
+            parameters.push(
+                json!({ "name": name, "in": "query", "required": required, "schema": schema }),
             );
         }
-        Some(schema)
-    };
-    let mut input = hoist(&shape.input, "in")?;
-    let output = hoist(shape.output.as_ref()?, "out")?;
-    let required: Vec<Value> = input["required"].as_array().cloned().unwrap_or_default();
-    let mut parameters = Vec::new();
-    if let Some(properties) = input["properties"].as_object_mut() {
-        properties.retain(|name, schema| {
-            let in_path = route.parameters().any(|own| own == name);
-            let stays = route.has_body() && !in_path;
-            if in_path {
-                parameters.push(json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string" } }));
-            } else if !stays {
-                parameters.push(json!({ "name": name, "in": "query", "required": required.contains(&name.as_str().into()), "schema": schema }));
-            }
-            stays
-        });
-    } else {
-        input["properties"] = json!({});
     }
-    input["required"] = required
-        .into_iter()
-        .filter(|name| !route.parameters().any(|own| name == own))
-        .collect();
+    required.retain(|name| !is_in_path(name));
+    input["properties"] = in_body.into();
+    input["required"] = required.into();
+    parameters
+}
+
+fn describe(route: &Route, operation: &Operation, schemas: &mut Value) -> Result<Value> {
+    let id = id(route);
+    let shape = operation.shape()?;
+    let mut input = hoist(shape, &shape.input, &format!("{id}.in."), schemas)?;
+    let output = hoist(
+        shape,
+        shape.output.as_ref().unwrap_or_default(),
+        &format!("{id}.out."),
+        schemas,
+    )?;
     let content = |schema: Value| json!({ "application/json": { "schema": schema } });
+    let failure = Value::from_iter([("$ref", "#/components/schemas/Failure")]);
     let mut entry = json!({
         "operationId": id,
         "summary": operation.summary,
         "description": operation.description,
-        "parameters": parameters,
+        "parameters": take_parameters(route, &mut input),
         "responses": {
             "200": { "description": "Success.", "content": content(output) },
-            "default": { "description": "A failure.", "content": content(json!({ "$ref": "#/components/schemas/Failure" })) },
+            "default": { "description": "A failure.", "content": content(failure) },
         },
     });
     if route.has_body() {
-        entry["requestBody"] = json!({ "content": content(input) });
+        entry["requestBody"]["content"] = content(input);
     }
-    Some(entry)
+    Ok(entry)
 }

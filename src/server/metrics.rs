@@ -1,90 +1,73 @@
-//! Counts of requests, in Prometheus's text format. No label tells one org from another.
+//! `/metrics`, in Prometheus's text format. No label tells one org from another.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::sync::Mutex;
 use std::time::Duration;
 
-use axum::http::StatusCode;
-use runcell_sdk::lock;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use prometheus_client::encoding::{EncodeLabelSet, text};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+use runcell_sdk::Failure;
 
-use crate::app::App;
+use super::{Answer, Shared};
 
 const BUCKETS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0];
 
-#[derive(Default)]
-pub struct Metrics(Mutex<BTreeMap<(&'static str, u16), Series>>);
+#[derive(Debug, Clone, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct Labels {
+    area: &'static str,
+    status: u16,
+}
 
-#[derive(Default)]
-struct Series {
-    count: u64,
-    seconds: f64,
-    within: [u64; BUCKETS.len()],
+pub struct Metrics(Family<Labels, Histogram>);
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self(Family::new_with_constructor(|| Histogram::new(BUCKETS)))
+    }
 }
 
 impl Metrics {
     pub fn record(&self, area: &'static str, status: StatusCode, took: Duration) {
-        let mut all = lock(&self.0);
-        let series = all.entry((area, status.as_u16())).or_default();
-        series.count += 1;
-        series.seconds += took.as_secs_f64();
-        series
-            .within
-            .iter_mut()
-            .zip(BUCKETS)
-            .for_each(|(count, bound)| *count += u64::from(took.as_secs_f64() <= bound));
+        let labels = Labels {
+            area,
+            status: status.as_u16(),
+        };
+        self.0.get_or_create(&labels).observe(took.as_secs_f64());
     }
+}
 
-    pub fn render(&self, app: &App) -> String {
-        const NAME: &str = "runcell_http_request_duration_seconds";
-        let mut out =
-            format!("# HELP {NAME} Time until the head of a response.\n# TYPE {NAME} histogram\n");
-        for (
-            (area, status),
-            Series {
-                count,
-                seconds,
-                within,
-            },
-        ) in &*lock(&self.0)
-        {
-            let labels = format!("area=\"{area}\",status=\"{status}\"");
-            for (bound, count) in BUCKETS
-                .map(|bound| bound.to_string())
-                .into_iter()
-                .zip(within)
-                .chain([("+Inf".to_owned(), count)])
-            {
-                let _ = writeln!(out, "{NAME}_bucket{{{labels},le=\"{bound}\"}} {count}");
-            }
-            let _ = writeln!(
-                out,
-                "{NAME}_sum{{{labels}}} {seconds}\n{NAME}_count{{{labels}}} {count}"
-            );
-        }
-        let gauges = [
-            (
-                "runs_active",
-                "Snippets that are running.",
-                app.cells.running(),
-            ),
-            (
-                "functions_active",
-                "Hosted functions that are running.",
-                app.function_cells.running(),
-            ),
-            (
-                "runs_paused",
-                "Runs that wait for a person.",
-                app.config.approvals.paused_runs.get() - app.paused_runs.available_permits(),
-            ),
-        ];
-        for (name, help, value) in gauges {
-            let _ = writeln!(
-                out,
-                "# HELP runcell_{name} {help}\n# TYPE runcell_{name} gauge\nruncell_{name} {value}"
-            );
-        }
-        out
+pub async fn answer(State(server): Shared) -> Answer {
+    let mut registry = Registry::with_prefix("runcell");
+    registry.register(
+        "http_request_duration_seconds",
+        "Time until the head of a response",
+        server.metrics.0.clone(),
+    );
+    let gauges = [
+        (
+            "runs_active",
+            "Snippets that are running",
+            server.agent.snippets.cells.running(),
+        ),
+        (
+            "functions_active",
+            "Hosted functions that are running",
+            server.platform.sandbox().cells.running(),
+        ),
+        (
+            "runs_paused",
+            "Runs that wait for a person",
+            server.agent.paused_runs.count(),
+        ),
+    ];
+    for (name, help, value) in gauges {
+        registry.register(name, help, ConstGauge::new(value as i64));
     }
+    let mut body = String::new();
+    text::encode(&mut body, &registry).map_err(Failure::internal)?;
+    Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], body).into_response())
 }

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use runcell_runtime::build::Access;
-use runcell_sdk::Code;
+use runcell_platform::model::fault::invalid;
+use runcell_runtime::confined_command::Access;
+use runcell_sdk::{Code, Failure, Result};
 use rustix::process::{Pid, Signal};
 use tokio::io::AsyncReadExt;
 
@@ -16,8 +17,6 @@ use super::manifest::Command;
 use super::report::Done;
 use super::scratch::Scratch;
 use super::{BuildMode, Up};
-use crate::platform::spec;
-use crate::{Failure, Result};
 
 const COMMAND_TIME: Duration = Duration::from_secs(600);
 static BUILDS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
@@ -85,17 +84,17 @@ impl Up {
         }
         if !confined {
             self.allow(Leave::LocalBuild).await?;
-        } else if self.allow_network {
+        } else if self.extras.allow_network {
             self.allow(Leave::BuildNetwork).await?;
         }
-        let network = self.allow_network || self.app.config.up.allow_build_network;
+        let network = self.extras.allow_network || self.shipper.config.allow_build_network;
 
         let busy = |_| {
             Failure::new(Code::RunBusy, "Four builds are running.").retry("Wait for one to finish.")
         };
         let _place = BUILDS.try_acquire().map_err(busy)?;
         let root = found.folder.root.clone();
-        let home = self.app.home.clone();
+        let home = self.shipper.home.clone();
         let scratch = if confined {
             Some(tokio::task::spawn_blocking(move || Scratch::copy(&root, &home)).await??)
         } else {
@@ -120,7 +119,7 @@ impl Up {
                 .ok()
                 .filter(|folder| folder.starts_with(&root));
             let folder = folder.ok_or_else(|| {
-                spec::invalid(
+                invalid(
                     &format!("build.commands.{}.cwd", command.id),
                     "it must be a folder inside the app's",
                 )
@@ -150,7 +149,7 @@ impl Up {
 
             // The build has a deadline of its own, and does not use up the call's.
             let (ended, mut output) = self.context.untimed(execute(process)).await?;
-            self.app.gate.redactor().text(&mut output);
+            self.gate.redactor().text(&mut output);
             self.report.log(&output);
             if let Some(how) = ended {
                 let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(2500))..];
@@ -188,7 +187,7 @@ impl Up {
             .chain([bin])
         });
         let private: Vec<_> = [
-            Some(self.app.home.clone()),
+            Some(self.shipper.home.clone()),
             dirs::home_dir(),
             std::env::current_dir().ok(),
         ]
@@ -203,15 +202,15 @@ impl Up {
             .iter()
             .map(PathBuf::from)
             .chain(tools)
-            .chain(self.app.config.up.build_reads.iter().cloned())
+            .chain(self.shipper.config.build_reads.iter().cloned())
             .collect();
-        if let Some(open) = read.iter().find(|path| self.app.home.starts_with(path)) {
+        if let Some(open) = read.iter().find(|path| self.shipper.home.starts_with(path)) {
             return Err(Failure::invalid_config(format!(
                 "RUNCELL_HOME is inside {}, which a build can read. Move it.",
                 open.display()
             )));
         }
-        let mut command = runcell_runtime::build::command(&Access {
+        let mut command = runcell_runtime::confined_command::command(&Access {
             read,
             write: vec![scratch.root().to_owned(), "/dev/null".into()],
             network,

@@ -5,15 +5,16 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use runcell_sdk::{Code, text};
+use runcell_platform::folder::Folder;
+use runcell_platform::model::fault::{invalid, unsupported};
+use runcell_platform::model::spec::{FileError, Files, Unresolved, ValidSpec};
+use runcell_sdk::{Code, Failure, Result, text};
+use runcell_store::id::sha256;
 use serde_json::{Value, json};
 
 use super::leave::Leave;
 use super::manifest::Manifest;
 use super::{BuildMode, Up};
-use crate::platform::spec::{self, Folder, Resolved};
-use crate::platform::{content, deploy};
-use crate::{Failure, Result};
 
 const MANIFEST_BYTES: usize = 64 << 20;
 const CLONE_TIME: Duration = Duration::from_secs(240);
@@ -35,16 +36,20 @@ fn no_app(message: impl Into<String>) -> Failure {
 }
 
 impl Found {
-    pub async fn resolve(&self) -> Result<Resolved> {
-        deploy::resolve(self.manifest.spec.clone(), Some(self.folder.clone())).await
+    pub async fn validate(&self) -> Result<ValidSpec, Unresolved> {
+        self.folder.validate(self.manifest.spec.clone()).await
+    }
+
+    pub fn has_build(&self) -> bool {
+        !self.manifest.commands().is_empty()
     }
 
     /// Tells the project of a Git source from others. A folder has its link for that.
     pub fn clone_key(&self, given: Option<&str>) -> Option<String> {
         let name = self.name(given, &self.identity);
-        self.clone.as_ref().map(|_| {
-            content::sha256(json!([self.identity, name, null, self.folder.home]).to_string())
-        })
+        self.clone
+            .as_ref()
+            .map(|_| sha256(json!([self.identity, name, null, self.folder.home]).to_string()))
     }
 
     fn name(&self, given: Option<&str>, place: &str) -> String {
@@ -59,7 +64,7 @@ impl Found {
 
     pub fn project_name(&self, given: Option<&str>) -> Result<String> {
         if self.manifest.shares_a_project() {
-            return Err(spec::invalid(
+            return Err(invalid(
                 "lifecycle.project",
                 "it is `shared`, so name the project with `project_id`",
             ));
@@ -112,7 +117,7 @@ impl Up {
         let mut folder = Folder {
             base: root.clone(),
             root,
-            home: self.app.home.clone(),
+            home: self.shipper.home.clone(),
         };
 
         let named = self.input.manifest.clone().or_else(|| {
@@ -122,21 +127,22 @@ impl Up {
         });
         let (json, mut description) = match named {
             Some(name) if !name.to_lowercase().ends_with(".json") => {
-                return Err(spec::unsupported(
+                return Err(unsupported(
                     "manifest",
                     "A manifest is JSON. runcell never executes a TypeScript config.",
                 ));
             }
             Some(name) => {
-                let broken = |cause: String| {
-                    Failure::new(Code::InvalidSpec, cause)
+                let broken = |cause: FileError| {
+                    Failure::new(Code::InvalidSpec, cause.to_string())
                         .with("path", &name)
                         .edit("Correct the manifest: see the docs topic `manifest`.")
                 };
                 let json =
                     serde_json::from_str(&folder.text(&name, MANIFEST_BYTES).map_err(broken)?);
-                let json =
-                    json.map_err(|error| broken(format!("{name} is not valid JSON: {error}.")))?;
+                let json = json.map_err(|error| {
+                    broken(format!("{name} is not valid JSON: {error}.").into())
+                })?;
                 folder.base = folder
                     .locate(&name)
                     .map_err(broken)?
@@ -148,7 +154,7 @@ impl Up {
         };
         let manifest = Manifest::read(json, self.input.name.as_deref())?;
         if self.input.build_mode.or(manifest.build_mode()) == Some(BuildMode::Remote) {
-            return Err(spec::unsupported("build_mode", "Use `sandbox` or `local`."));
+            return Err(unsupported("build_mode", "Use `sandbox` or `local`."));
         }
         if let unlisted @ [_, ..] = unlisted_migrations(&folder, &manifest).as_slice() {
             let files = text::clipped(&unlisted.join(", "), 500);
@@ -189,7 +195,7 @@ impl Up {
         // Clients start their servers in these two, so they are not a sign of where the user works.
         let is_catch_all =
             |folder: &Path| folder.parent().is_none() || Some(folder) == home.as_deref();
-        if is_catch_all(&root) || root == self.app.home {
+        if is_catch_all(&root) || root == self.shipper.home {
             return Err(no_app(format!(
                 "{} is not an app's folder.",
                 root.display()
@@ -204,7 +210,8 @@ impl Up {
                 .iter()
                 .any(|step| step.as_encoded_bytes().starts_with(b"."))
         };
-        let holds_state = root.starts_with(&self.app.home) && !working.starts_with(&self.app.home);
+        let holds_state =
+            root.starts_with(&self.shipper.home) && !working.starts_with(&self.shipper.home);
         if holds_state || inside.is_none_or(|inside| is_catch_all(&working) && is_hidden(inside)) {
             self.allow(Leave::Folder(&root)).await?;
         }

@@ -1,48 +1,55 @@
 //! The steps that see to an app's account, project and secrets.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
-use runcell_sdk::Code;
-use serde_json::{Value, json};
+use runcell_platform::model::ProjectId;
+use runcell_platform::model::plan::how_to_set_secret;
+use runcell_sdk::{Call, Code, Failure, Result};
+use runcell_store::lists;
+use serde::Deserialize;
 
 use super::discover::Found;
-use super::leave::{Leave, blocked};
-use super::report::Done;
+use super::leave::Leave;
+use super::report::{self, Done};
 use super::{Up, link};
-use crate::Result;
-use crate::platform::secrets;
-use crate::wallet::Wallet;
+use crate::run402::{ProjectView, TierView};
 
 /// Secrets by name, with values from the environment.
 pub type Copies = Vec<(String, String)>;
 
 impl Up {
-    pub(super) async fn ensure_account(&mut self) -> Result<()> {
+    /// In a dry run, notes what would be done and says no. Else goes on only with `yes`, or a person's
+    /// answer.
+    pub(super) async fn approved(&mut self, action: &str) -> Result<bool> {
+        if self.input.dry_run {
+            self.report.end(Done::Planned, format!("Would {action}."));
+            return Ok(false);
+        }
+        self.agree(self.input.yes, "yes", action).await?;
+        Ok(true)
+    }
+
+    async fn has_account(&self) -> Result<bool> {
+        let target = &self.shipper.target;
+        if target.lacks_identity() || !target.exists() {
+            return Ok(false);
+        }
+        let status: TierView = self
+            .gate
+            .request(&self.context, Call::to("tier.status"))
+            .await?;
+        Ok(status.active == Some(true))
+    }
+
+    /// Says whether there is one, which after a dry run there may not be.
+    pub(super) async fn ensure_account(&mut self) -> Result<bool> {
         self.begin("account.ensure");
-        let tier = self.input.tier.unwrap_or_default();
-        let lacks_wallet = self.app.lacks_identity();
-        if lacks_wallet
-            || !self.app.has_platform()
-            || self.call("tier.status", json!({})).await?["active"] != true
-        {
-            let action = format!(
-                "create your {}account on the {} tier",
-                if lacks_wallet { "wallet and " } else { "" },
-                json!(tier).as_str().unwrap_or_default()
-            );
-            if !self.approved(&action).await? {
-                return Ok(());
-            }
-            if lacks_wallet {
-                Wallet::create(&self.app.home, "default")?;
-            }
-            if self.call("tier.status", json!({})).await?["active"] != true {
-                self.call("tier.set", json!({ "tier": tier })).await?;
-            }
-            self.report.end(Done::Succeeded, "The account is ready.");
-        } else {
+        if self.has_account().await? {
             self.report.end(Done::Unchanged, "The account exists.");
+        } else if !self.create_account().await? {
+            return Ok(false);
         }
         if let Some(name) = self
             .input
@@ -50,146 +57,159 @@ impl Up {
             .as_ref()
             .filter(|_| !self.input.dry_run)
         {
-            self.call("orgs.setDisplayName", json!({ "name": name }))
+            self.gate
+                .call(
+                    &self.context,
+                    Call::to("orgs.setDisplayName").with("name", name),
+                )
                 .await?;
         }
-        Ok(())
+        Ok(true)
     }
 
-    /// In a dry run, notes what would be done and says no. Else goes on only with `yes`, or a person's answer.
-    pub(super) async fn approved(&mut self, action: &str) -> Result<bool> {
-        if self.input.dry_run {
-            self.report.end(Done::Planned, format!("Would {action}."));
+    async fn create_account(&mut self) -> Result<bool> {
+        let tier = self.input.tier.unwrap_or_default();
+        let lacks_wallet = self.shipper.target.lacks_identity();
+        let what = if lacks_wallet {
+            "wallet and account"
+        } else {
+            "account"
+        };
+        if !self
+            .approved(&format!("create your {what} on the {tier} tier"))
+            .await?
+        {
             return Ok(false);
         }
-        self.agree(self.input.yes, "yes", action)
-            .await
-            .map(|()| true)
+        if lacks_wallet {
+            self.shipper.target.create_identity()?;
+        }
+        if !self.has_account().await? {
+            self.gate
+                .call(&self.context, Call::to("tier.set").with("tier", tier))
+                .await?;
+        }
+        self.report.end(Done::Succeeded, "The account is ready.");
+        Ok(true)
     }
 
     /// Returns `None` in a dry run for a project that does not exist yet.
-    pub(super) async fn ensure_project(&mut self, found: &Found) -> Result<Option<String>> {
-        let has_account = self
-            .report
-            .steps
-            .iter()
-            .all(|step| step.status != Done::Planned);
+    pub(super) async fn ensure_project(
+        &mut self,
+        found: &Found,
+        has_account: bool,
+    ) -> Result<Option<ProjectId>> {
         self.begin("project.ensure");
-        let name = found.project_name(self.input.name.as_deref());
-        // A clone is thrown away, so its link is kept in the home, under a key that is the same on the next run.
+        // A clone is thrown away, so its link is kept in the home, under a key that is the same on the
+        // next run.
         let clone_key = found.clone_key(self.input.name.as_deref());
-        let folder = clone_key.as_ref().map_or_else(
-            || found.folder.root.clone(),
-            |key| self.app.home.join("links").join(key),
-        );
-        let linked = link::read(&folder, self.app.target_name())?;
+        let folder = match &clone_key {
+            Some(key) => self.shipper.home.join("links").join(key),
+            None => found.folder.root.clone(),
+        };
+        let linked = link::read(&folder, self.shipper.target.name())?;
+        let existing = match has_account {
+            true => self.find_project(found, linked.as_ref()).await?,
+            false => None,
+        };
+        let Some(project) = existing else {
+            return self.create_project(found, &folder, clone_key).await;
+        };
+        let id = self.note_project(project);
+        // A link to another project stays, unless that project is gone.
+        if linked.is_some() || clone_key.is_some() {
+            self.report.end(Done::Unchanged, format!("Using {id}."));
+        } else if self
+            .approved(&format!("link the folder to {id} in .run402/project.json"))
+            .await?
+        {
+            link::write(&folder, self.shipper.target.name(), &id)?;
+            self.report.end(Done::Succeeded, format!("Using {id}."));
+        }
+        Ok(Some(id))
+    }
+
+    async fn find_project(
+        &self,
+        found: &Found,
+        linked: Option<&ProjectId>,
+    ) -> Result<Option<ProjectView>> {
+        let callers = || self.context.caller.scope.clone().map(Into::into);
         let named = self
             .input
             .project_id
             .clone()
-            .or_else(|| self.context.caller.scope.clone())
+            .or_else(callers)
             .or_else(|| found.manifest.project_id());
-        let existing = match named.as_ref().or(linked.as_ref()).filter(|_| has_account) {
-            Some(id) => match self.call("projects.get", json!({ "project_id": id })).await {
-                // A link may have come with a clone, from someone else's platform.
-                Err(failure) if failure.code == Code::ProjectNotFound && named.is_none() => None,
-                other => Some(other?),
-            },
-            None => None,
+        let Some(id) = named.as_ref().or(linked) else {
+            return Ok(None);
         };
-        let (project, made) = match existing {
-            Some(project) => (project, false),
-            None => {
-                let name = name?;
-                if !self
-                    .approved(&format!(
-                        "create the project `{name}`, and link the folder to it in .run402/project.json"
-                    ))
-                    .await?
-                {
-                    self.report.project.name = Some(name);
-                    return Ok(None);
-                }
-                let key = clone_key
-                    .clone()
-                    .map_or_else(|| link::pending_key(&folder), Ok)?;
-                (
-                    self.call(
-                        "projects.provision",
-                        json!({ "name": name, "idempotency_key": key }),
-                    )
-                    .await?,
-                    true,
-                )
-            }
-        };
-        let id = [&project["project_id"], &project["id"]]
-            .into_iter()
-            .find_map(Value::as_str)
-            .unwrap_or_default()
-            .to_owned();
-        self.report.project = serde_json::from_value(
-            json!({ "id": id, "name": project["name"], "public_origin": project["site_url"] }),
-        )?;
-        // A link to another project stays, unless that project is gone.
-        let unlinked = made || (linked.is_none() && clone_key.is_none());
-        if unlinked {
-            if !made
-                && !self
-                    .approved(&format!("link the folder to {id} in .run402/project.json"))
-                    .await?
-            {
-                return Ok(Some(id));
-            }
-            link::write(&folder, self.app.target_name(), &id)?;
+        match self
+            .gate
+            .request(
+                &self.context,
+                Call::to("projects.get").with("project_id", id),
+            )
+            .await
+        {
+            // A link may have come with a clone, from someone else's platform.
+            Err(failure) if failure.code == Code::ProjectNotFound && named.is_none() => Ok(None),
+            outcome => outcome.map(Some),
         }
-        let done = if unlinked {
-            Done::Succeeded
-        } else {
-            Done::Unchanged
-        };
-        self.report.end(
-            done,
-            format!("{} {id}.", if made { "Created" } else { "Using" }),
+    }
+
+    async fn create_project(
+        &mut self,
+        found: &Found,
+        folder: &Path,
+        clone_key: Option<String>,
+    ) -> Result<Option<ProjectId>> {
+        let name = found.project_name(self.input.name.as_deref())?;
+        let action = format!(
+            "create the project `{name}`, and link the folder to it in .run402/project.json"
         );
+        if !self.approved(&action).await? {
+            self.report.project.name = Some(name);
+            return Ok(None);
+        }
+        let key = clone_key.map_or_else(|| link::pending_key(folder), Ok)?;
+        let call = Call::to("projects.provision")
+            .with("name", name)
+            .with("idempotency_key", key);
+        let project = self.gate.request(&self.context, call).await?;
+        let id = self.note_project(project);
+        link::write(folder, self.shipper.target.name(), &id)?;
+        self.report.end(Done::Succeeded, format!("Created {id}."));
         Ok(Some(id))
     }
 
-    /// Returns the values that would replace a secret's. The live release uses those, so they wait for the deploy.
+    fn note_project(&mut self, project: ProjectView) -> ProjectId {
+        let id = project.id().cloned().unwrap_or_default();
+        self.report.project = report::Project {
+            id: Some(id.clone()),
+            name: project.name,
+            public_origin: project.site_url,
+        };
+        id
+    }
+
+    /// Returns the values that would replace a secret's. The live release uses those, so they wait for
+    /// the deploy.
     pub(super) async fn ensure_secrets(
         &mut self,
         found: &Found,
-        project: Option<&str>,
+        project: Option<&ProjectId>,
     ) -> Result<Copies> {
         self.begin("secrets.ensure");
         let wanted = found.manifest.secrets();
-        let mut held = BTreeSet::new();
-        if project.is_some() && !wanted.is_empty() {
-            let all = self
-                .app
-                .list_all(
-                    &self.context,
-                    "secrets.list",
-                    "secrets",
-                    json!({ "project_id": project }),
-                )
-                .await?;
-            held.extend(
-                all.iter()
-                    .filter_map(|secret| Some(secret["key"].as_str()?.to_owned())),
-            );
-        }
+        let mut held = match project {
+            Some(project) if !wanted.is_empty() => self.held_secrets(project).await?,
+            _ => BTreeSet::new(),
+        };
         let mut missing = Vec::new();
         let mut copies = Copies::new();
         for (key, secret) in wanted {
-            if let Some(variable) = &secret.source_env {
-                self.allow(Leave::Environment(variable)).await?;
-            }
-            match secret
-                .source_env
-                .and_then(|variable| std::env::var(variable).ok())
-                .filter(|value| !value.is_empty())
-            {
+            match self.value_of(secret.source_env).await? {
                 Some(value) => copies.push((key, value)),
                 None if secret.required && !held.contains(&key) => missing.push(key),
                 None => {}
@@ -198,56 +218,78 @@ impl Up {
         let copied = Vec::from_iter(copies.iter().map(|(key, _)| key.as_str())).join(", ");
         let (replacements, new): (Copies, Copies) =
             copies.into_iter().partition(|(key, _)| held.contains(key));
-        if !self.input.dry_run {
-            self.set_secrets(project.unwrap_or_default(), &new).await?;
+        let live = project.filter(|_| !self.input.dry_run);
+        if let Some(project) = live {
+            self.set_secrets(project, &new).await?;
             held.extend(new.into_iter().map(|(key, _)| key));
         }
         self.report.resources.secrets = held.into_iter().collect();
-        let (done, detail) = match (missing.is_empty(), copied.is_empty(), self.input.dry_run) {
-            (true, true, _) => (Done::Unchanged, "Every required secret is set.".to_owned()),
-            (true, false, true) => (
-                Done::Planned,
-                format!("Would set from the environment: {copied}."),
-            ),
-            (true, false, false) => (
-                Done::Succeeded,
-                format!("The release gets these from the environment: {copied}."),
-            ),
-            (false, _, true) => (
+        let (done, detail) = match live {
+            Some(project) if !missing.is_empty() => return Err(unset(project, &missing)),
+            None if !missing.is_empty() => (
                 Done::Planned,
                 format!("These must be set first: {}.", missing.join(", ")),
             ),
-            (false, _, false) => {
-                let message = format!(
-                    "The app needs these secrets, and they have no value: {}.",
-                    missing.join(", ")
-                );
-                let mut failure = blocked(Code::MissingRequiredSecret, message);
-                failure.next_actions = missing
-                    .iter()
-                    .take(3)
-                    .map(|key| secrets::how_to_set(project.unwrap_or_default(), key))
-                    .collect();
-                return Err(failure.retry("Then run `up` again."));
-            }
+            _ if copied.is_empty() => (Done::Unchanged, "Every required secret is set.".to_owned()),
+            None => (
+                Done::Planned,
+                format!("Would set from the environment: {copied}."),
+            ),
+            Some(_) => (
+                Done::Succeeded,
+                format!("The release gets these from the environment: {copied}."),
+            ),
         };
         self.report.end(done, detail);
         Ok(replacements)
     }
 
+    async fn held_secrets(&self, project: &ProjectId) -> Result<BTreeSet<String>> {
+        #[derive(Deserialize)]
+        struct Secret {
+            key: String,
+        }
+        let call = Call::to("secrets.list").with("project_id", project);
+        let all: Vec<Secret> = lists::read_all(&self.gate, &self.context, call, "secrets").await?;
+        Ok(all.into_iter().map(|secret| secret.key).collect())
+    }
+
+    async fn value_of(&self, variable: Option<String>) -> Result<Option<String>> {
+        let Some(variable) = variable else {
+            return Ok(None);
+        };
+        self.allow(Leave::Environment(&variable)).await?;
+        Ok(std::env::var(variable)
+            .ok()
+            .filter(|value| !value.is_empty()))
+    }
+
     /// The values are the operator's, and no agent has seen them, so they are guarded as a person's are.
-    pub(super) async fn set_secrets(&self, project: &str, copies: &Copies) -> Result<()> {
+    pub(super) async fn set_secrets(&self, project: &ProjectId, copies: &Copies) -> Result<()> {
         for (key, value) in copies {
             self.context.secrets.add(value);
-            let arguments = json!({ "project_id": project, "key": key, "value": value });
-            self.app
-                .call_json(
-                    &Arc::new(self.context.as_person()),
-                    "secrets.set",
-                    arguments,
-                )
+            let call = Call::to("secrets.set")
+                .with("project_id", project)
+                .with("key", key)
+                .with("value", value);
+            self.gate
+                .call(&Arc::new(self.context.as_person()), call)
                 .await?;
         }
         Ok(())
     }
+}
+
+fn unset(project: &ProjectId, keys: &[String]) -> Failure {
+    let message = format!(
+        "The app needs these secrets, and they have no value: {}.",
+        keys.join(", ")
+    );
+    let mut failure = Failure::new(Code::MissingRequiredSecret, message);
+    failure.next_actions = keys
+        .iter()
+        .take(3)
+        .map(|key| how_to_set_secret(project, key))
+        .collect();
+    failure.retry("Then run `up` again.")
 }

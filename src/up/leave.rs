@@ -3,19 +3,26 @@
 //! An agent passes `yes` itself, and writes the manifest. So whatever reaches outside the sandbox needs the operator's
 //! config, or on the command line the person who is there.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use runcell_sdk::{Ask, Channel, Code};
+use runcell_sdk::{Ask, Channel, Code, Failure, Result};
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::{BuildMode, Up};
-use crate::{Failure, Result};
 
-/// Marks a failure that is a wait for approval, and not a fault.
-pub const BLOCKED: &str = "blocked";
-
-pub fn blocked(code: Code, message: impl Into<String>) -> Failure {
-    Failure::new(code, message).with(BLOCKED, true)
+/// What an agent's `up` may do beyond the sandbox.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Config {
+    pub allow_local_build: bool,
+    pub allow_build_network: bool,
+    pub allow_git: bool,
+    pub source_dirs: Vec<PathBuf>,
+    pub source_env: Vec<String>,
+    pub check_origins: Vec<String>,
+    /// Folders that a confined build may read, such as a toolchain that is not on PATH.
+    pub build_reads: Vec<PathBuf>,
 }
 
 pub enum Leave<'a> {
@@ -65,7 +72,7 @@ impl Up {
         } else {
             format!("`{flag}: true`")
         };
-        Err(blocked(
+        Err(Failure::new(
             Code::UpApprovalRequired,
             format!("`up` would {action}, and needs {how} to go on."),
         )
@@ -74,7 +81,7 @@ impl Up {
     }
 
     pub(super) async fn allow(&self, leave: Leave<'_>) -> Result<()> {
-        let config = &self.app.config.up;
+        let config = &self.shipper.config;
         let list = |key: &str, entry: &str| format!("{key} = [{}]", toml::Value::from(entry));
         let (allowed, action, line) = match leave {
             Leave::LocalBuild => (
@@ -133,15 +140,8 @@ impl Up {
         if self.can_ask() {
             return self.ask(&action).await;
         }
-        let config = self
-            .app
-            .config
-            .path
-            .as_deref()
-            .unwrap_or(&crate::config::Config::usual_path(&self.app.home))
-            .display()
-            .to_string();
-        Err(blocked(Code::OperatorApprovalRequired, format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
+        let config = self.shipper.config_path.display();
+        Err(Failure::new(Code::OperatorApprovalRequired, format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
             .with("config", format!("[up]\n{line}"))
             .run("runcell up", "The user adds that line and restarts runcell, or runs this in a terminal, in the app's folder."))
     }

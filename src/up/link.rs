@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use runcell_sdk::Code;
+use runcell_platform::folder::Folder;
+use runcell_platform::model::ProjectId;
+use runcell_sdk::{Code, Failure, Result};
+use runcell_store::home::write_private;
+use runcell_store::id::{new_id, sha256};
 use serde_json::{Map, Value};
-
-use crate::home::write_private;
-use crate::platform::spec::Folder;
-use crate::{Failure, Result};
 
 const PENDING: &str = "pending";
 
@@ -33,7 +33,7 @@ fn load(folder: &Path) -> Result<Map<String, Value>> {
 }
 
 /// `target` is `local`, or a gateway's URL.
-pub fn read(folder: &Path, target: &str) -> Result<Option<String>> {
+pub fn read(folder: &Path, target: &str) -> Result<Option<ProjectId>> {
     let link = Value::from(load(folder)?);
     // `project_id` is the one that other tools read and people edit, so it wins for the platform that it was written for.
     let is_main = link["target"].as_str().is_none_or(|main| main == target);
@@ -43,11 +43,11 @@ pub fn read(folder: &Path, target: &str) -> Result<Option<String>> {
         &link["other_targets"][target]
     }
     .as_str()
-    .map(str::to_owned))
+    .map(|id| id.to_owned().into()))
 }
 
 /// The link of the app that `folder` is, or is inside.
-pub fn find(folder: &Path, target: &str) -> Result<Option<String>> {
+pub fn find(folder: &Path, target: &str) -> Result<Option<ProjectId>> {
     // An `app.json` is often something else.
     let manifests = || Folder::MANIFESTS.iter().filter(|name| **name != "app.json");
     let is_app = |folder: &&Path| {
@@ -63,10 +63,10 @@ pub fn find(folder: &Path, target: &str) -> Result<Option<String>> {
 /// one finds this, and gets the same project.
 pub fn pending_key(folder: &Path) -> Result<String> {
     let path = writable(folder)?.with_file_name(PENDING);
-    write_private(&path, crate::new_id("up").as_bytes(), false)
+    write_private(&path, new_id("up").as_bytes(), false)
         .map_err(|error| unusable(folder, error))?;
     // Hashed, since whoever wrote the folder may have made it a link to another file.
-    Ok(crate::platform::content::sha256(
+    Ok(sha256(
         runcell_sdk::text::read(&path, 1 << 20).map_err(|cause| unusable(folder, cause))?,
     ))
 }

@@ -1,13 +1,14 @@
 //! `run402.json`: an app's release, with its project, secrets, build and checks.
 
 use indexmap::IndexMap;
+use runcell_platform::model::ProjectId;
+use runcell_platform::model::fault::{invalid, parse, unsupported};
+use runcell_platform::model::names::{SECRET_NAME_RULE, is_secret_name, is_subdomain};
+use runcell_platform::model::spec::Spec;
+use runcell_sdk::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
-
-use crate::Result;
-use crate::platform::secrets;
-use crate::platform::spec::{self, Spec, invalid, unsupported};
+use serde_json::{Map, Value};
 
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
@@ -51,7 +52,7 @@ struct App {
 #[serde(deny_unknown_fields, default)]
 struct Project {
     name: Option<String>,
-    id: Option<String>,
+    id: Option<ProjectId>,
     origin: Origin,
 }
 
@@ -167,20 +168,20 @@ impl Manifest {
             .iter()
             .any(|key| json.get(key).is_some());
         let mut manifest: Self = if is_app {
-            spec::parse(json, "")?
+            parse(json, "")?
         } else {
             let verify = json
                 .as_object_mut()
                 .and_then(|fields| fields.shift_remove("verify"))
-                .unwrap_or_else(|| json!({}));
+                .unwrap_or_else(|| Map::new().into());
             Self {
-                verify: spec::parse(verify, "verify")?,
-                spec: spec::parse(json, "")?,
+                verify: parse(verify, "verify")?,
+                spec: parse(json, "")?,
                 ..Self::default()
             }
         };
         if is_app {
-            manifest.spec = spec::parse(std::mem::take(&mut manifest.release).into(), "release")?;
+            manifest.spec = parse(std::mem::take(&mut manifest.release).into(), "release")?;
         }
         let name = name
             .or(manifest.app.id.as_deref())
@@ -195,7 +196,7 @@ impl Manifest {
             *text = text.replace(NAME_PLACEHOLDER, &name);
         }
         if let Some(subdomain) = origin.subdomain.clone() {
-            if !spec::is_subdomain(&subdomain) {
+            if !is_subdomain(&subdomain) {
                 return Err(invalid(
                     "project.origin.subdomain",
                     "it must be small letters, digits and inner hyphens",
@@ -241,10 +242,10 @@ impl Manifest {
                 ));
             }
         }
-        if let Some(key) = self.secrets.keys().find(|key| !secrets::is_name(key)) {
+        if let Some(key) = self.secrets.keys().find(|key| !is_secret_name(key)) {
             return Err(invalid(
                 &format!("secrets.{key}"),
-                format!("a name must be {}", secrets::NAME_RULE),
+                format!("a name must be {SECRET_NAME_RULE}"),
             ));
         }
         if let Some(at) = self
@@ -276,7 +277,7 @@ impl Manifest {
         self.spec.check_supported()
     }
 
-    pub fn project_id(&self) -> Option<String> {
+    pub fn project_id(&self) -> Option<ProjectId> {
         self.project
             .id
             .clone()

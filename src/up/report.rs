@@ -1,13 +1,25 @@
-//! What `up` says of itself: the whole envelope, and the summary that the tool shows.
+//! What `up` says of itself: each step, and what came of them.
 
-use runcell_sdk::{Code, NextAction};
+use runcell_platform::model::plan::{Deployed, Plan};
+use runcell_platform::model::spec::ValidSpec;
+use runcell_platform::model::warnings::Warning;
+use runcell_platform::model::{BackupId, PlanId, ProjectId};
+use runcell_platform::target::Target;
+use runcell_sdk::{Code, Failure, NextAction, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::platform::deploy::{Deployed, Plan};
-use crate::platform::spec::Spec;
-use crate::{Failure, Result};
+/// The failures that are a wait for someone, and not a fault.
+const WAITS: [Code; 7] = [
+    Code::ApprovalRequired,
+    Code::MissingRequiredSecret,
+    Code::OperatorApprovalRequired,
+    Code::PaymentRequired,
+    Code::PruneDisabled,
+    Code::UpApprovalRequired,
+    Code::WarningsRequireConfirmation,
+];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -21,13 +33,13 @@ pub enum Status {
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
-enum Kind {
+pub enum Kind {
     #[default]
     #[serde(rename = "run402.up.result")]
     Result,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, JsonSchema)]
 pub struct Report {
     kind: Kind,
     status: Status,
@@ -35,19 +47,20 @@ pub struct Report {
     pub steps: Vec<Step>,
     pub resources: Resources,
     /// The result of the deploy, or its plan in a dry run.
-    pub release: Value,
+    #[schemars(with = "Value")]
+    release: Option<Release>,
     pub verification: Vec<Verified>,
-    /// `{ backup_id }` of the database as it was before the migrations, if there were any.
-    pub(super) backup: Value,
+    /// Of the database as it was before the migrations, if there were any.
+    pub backup: Option<Backup>,
     #[schemars(with = "Vec<Value>")]
     pub diagnostics: Vec<Failure>,
     #[schemars(with = "Vec<Value>")]
-    pub(super) next_actions: Vec<NextAction>,
+    next_actions: Vec<NextAction>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Project {
-    pub id: Option<String>,
+    pub id: Option<ProjectId>,
     pub name: Option<String>,
     pub public_origin: Option<String>,
 }
@@ -93,19 +106,27 @@ pub struct Verified {
     pub ok: bool,
 }
 
-/// The result of the `up` tool.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Release {
+    Planned {
+        plan_id: Option<PlanId>,
+        summary: String,
+        diff: Value,
+        warnings: Vec<Warning>,
+    },
+    Deployed {
+        #[serde(flatten)]
+        deployed: Box<Deployed>,
+        plan_id: Option<PlanId>,
+        summary: String,
+    },
+}
+
 #[derive(Serialize, JsonSchema)]
-pub struct Summary {
-    kind: Kind,
-    status: Status,
-    project: Project,
-    diagnostics: Vec<Value>,
-    #[schemars(with = "Vec<Value>")]
-    next_actions: Vec<NextAction>,
-    result: Value,
-    pub result_ref: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<Failure>,
+#[schemars(inline)]
+pub struct Backup {
+    pub backup_id: BackupId,
 }
 
 impl Report {
@@ -133,138 +154,87 @@ impl Report {
             .for_each(|step| step.log += text);
     }
 
-    pub fn describe(&mut self, spec: &Spec) {
+    pub fn describe(&mut self, spec: &ValidSpec) {
+        let wire = spec.wire();
+        let routes = wire.routes.iter().flat_map(|routes| &routes.replace);
+        let files = wire.site.as_ref().and_then(|site| site.replace.as_ref());
         let resources = &mut self.resources;
-        resources.functions = spec
+        resources.functions = wire
             .given_functions()
             .map(|(_, name, _)| name.clone())
             .collect();
         resources.migrations = spec
-            .migrations()
+            .migrations
             .iter()
-            .filter_map(|migration| migration.id.clone())
+            .map(|migration| migration.id.clone())
             .collect();
-        resources.routes = spec
-            .routes
-            .iter()
-            .flat_map(|routes| &routes.replace)
-            .map(|route| route.pattern.clone())
-            .collect();
-        resources.site_files = spec
-            .site
-            .as_ref()
-            .and_then(|site| site.replace.as_ref())
-            .map_or(0, |files| files.len());
+        resources.routes = routes.map(|route| route.pattern.clone()).collect();
+        resources.site_files = files.map_or(0, |files| files.len());
     }
 
-    pub fn deployed(&mut self, deployed: &Deployed, plan: &Plan) {
-        self.project.public_origin = deployed
-            .urls
-            .get("site")
-            .cloned()
-            .or(self.project.public_origin.take());
-        self.backup = json!(
-            deployed
-                .backup_id
-                .as_ref()
-                .map(|id| json!({ "backup_id": id }))
-        );
-        self.release = json!(deployed);
-        self.release["plan_id"] = plan.plan_id.clone().into();
-        self.release["summary"] = plan.summary.clone().into();
-        let keep_up = deployed
-            .hosting
+    pub fn planned(&mut self, plan: Plan) {
+        let Plan {
+            plan_id,
+            summary,
+            diff,
+            warnings,
+            ..
+        } = plan;
+        self.release = Some(Release::Planned {
+            plan_id,
+            summary,
+            diff,
+            warnings,
+        });
+    }
+
+    pub fn deployed(&mut self, deployed: Deployed, plan: &Plan) {
+        if let Some(url) = deployed.urls.get("site") {
+            self.project.public_origin = Some(url.clone());
+        }
+        self.backup = deployed
+            .backup_id
             .clone()
-            .map(|why| NextAction::RunCliCommand {
+            .map(|backup_id| Backup { backup_id });
+        if let Some(why) = deployed.hosting.clone() {
+            self.next_actions.push(NextAction::RunCliCommand {
                 command: "runcell serve".to_owned(),
                 why,
             });
-        self.next_actions.extend(keep_up);
+        }
+        self.release = Some(Release::Deployed {
+            deployed: Box::new(deployed),
+            plan_id: plan.plan_id.clone(),
+            summary: plan.summary.clone(),
+        });
     }
 
-    pub fn finish(&mut self, outcome: Result<Status>) {
-        self.status = outcome.unwrap_or_else(|mut failure| {
-            let waits = [
-                Code::ApprovalRequired,
-                Code::WarningsRequireConfirmation,
-                Code::PaymentRequired,
-            ]
-            .contains(&failure.code);
-            let is_blocked = failure
-                .details
-                .shift_remove(super::leave::BLOCKED)
-                .is_some()
-                || waits;
-            self.end(
-                if is_blocked {
-                    Done::Blocked
-                } else {
-                    Done::Failed
-                },
-                &failure.code,
-            );
-            self.diagnostics
-                .push(failure.with("step", self.steps.last().map(|step| &step.id)));
-            if is_blocked {
-                Status::Blocked
-            } else {
-                Status::Failed
-            }
-        });
+    pub fn finish(&mut self, outcome: Result<Status>, target: &dyn Target) {
+        self.status = outcome.unwrap_or_else(|failure| self.stop(failure));
         let mut actions = Vec::new();
-        for action in self
-            .diagnostics
-            .iter()
-            .flat_map(|diagnostic| &diagnostic.next_actions)
-        {
-            if !actions.contains(action) {
-                actions.push(action.clone());
+        for diagnostic in &mut self.diagnostics {
+            target.aim(&mut diagnostic.next_actions);
+            for action in &diagnostic.next_actions {
+                if !actions.contains(action) {
+                    actions.push(action.clone());
+                }
             }
         }
         self.next_actions.splice(0..0, actions);
     }
 
-    pub fn summary(&self) -> Summary {
-        let steps: Vec<_> = self
-            .steps
-            .iter()
-            .take(40)
-            .map(|step| json!({ "id": step.id, "status": step.status, "detail": step.detail }))
-            .collect();
-        let warnings: Vec<_> = self.release["warnings"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|warning| json!({ "code": warning["code"], "message": warning["message"] }))
-            .collect();
-        let diagnostics: Vec<_> = self
-            .diagnostics
-            .iter()
-            .take(3)
-            .cloned()
-            .map(Failure::bounded)
-            .collect();
-        let app_result = json!({
-            "kind": "run402.up.summary",
-            "status": self.status,
-            "url": self.project.public_origin,
-            "release_id": self.release["release_id"],
-            "plan_id": self.release["plan_id"],
-            "steps": steps,
-            "warnings": warnings,
-        });
-        Summary {
-            kind: self.kind,
-            status: self.status,
-            project: self.project.clone(),
-            diagnostics: diagnostics
-                .iter()
-                .map(|diagnostic| json!(diagnostic))
-                .collect(),
-            next_actions: self.next_actions.iter().take(8).cloned().collect(),
-            result: json!({ "app_result": app_result }),
-            result_ref: None,
-            error: diagnostics.into_iter().next(),
+    fn stop(&mut self, failure: Failure) -> Status {
+        let is_wait = WAITS.contains(&failure.code);
+        self.end(
+            if is_wait { Done::Blocked } else { Done::Failed },
+            &failure.code,
+        );
+        let step = self.steps.last().map(|step| &step.id);
+        self.diagnostics.push(failure.with("step", step));
+        if is_wait {
+            Status::Blocked
+        } else {
+            Status::Failed
         }
     }
 }

@@ -1,8 +1,10 @@
 //! The manifest's HTTP checks, made against the live site.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use runcell_sdk::{Code, http, text};
+use runcell_platform::model::spec::ValidSpec;
+use runcell_platform::model::{ProjectId, ReleaseId};
+use runcell_sdk::{Code, Failure, Result, http, text};
 use url::Url;
 
 use super::Up;
@@ -10,8 +12,6 @@ use super::discover::Found;
 use super::leave::Leave;
 use super::manifest::Check;
 use super::report::{Done, Status, Verified};
-use crate::platform::spec::Spec;
-use crate::{Failure, Result};
 
 const CHECK_TIME: Duration = Duration::from_secs(15);
 /// For all the checks together.
@@ -20,35 +20,8 @@ const RETRY_WAIT: Duration = Duration::from_millis(500);
 
 impl Up {
     /// Asked before the deploy, so that a refusal changes nothing.
-    pub(super) async fn permitted_checks(
-        &self,
-        found: &Found,
-        origin: Option<&str>,
-        spec: &Spec,
-    ) -> Result<Vec<Check>> {
-        // The project's origin under each name that it has now or will have.
-        let own = origin.and_then(|origin| {
-            Some((
-                origin,
-                origin.split_once("://")?.0,
-                origin.split_once('.')?.1,
-            ))
-        });
-        let named: Vec<_> = spec
-            .subdomains
-            .iter()
-            .flat_map(|names| names.set.iter().chain(&names.add))
-            .flatten()
-            .collect();
-        let own: Vec<_> = own
-            .into_iter()
-            .flat_map(|(now, scheme, domain)| {
-                named
-                    .iter()
-                    .map(move |name| format!("{scheme}://{name}.{domain}"))
-                    .chain([now.to_owned()])
-            })
-            .collect();
+    pub(super) async fn permit_checks(&self, found: &Found, spec: &ValidSpec) -> Result<()> {
+        let own = self.own_origins(spec).unwrap_or_default();
         for url in found
             .manifest
             .checks()
@@ -60,47 +33,52 @@ impl Up {
                 self.allow(Leave::Check(&origin)).await?;
             }
         }
-        Ok(found.manifest.checks().to_vec())
+        Ok(())
+    }
+
+    /// The project's origin under each name that it has now or will have.
+    fn own_origins(&self, spec: &ValidSpec) -> Option<Vec<String>> {
+        let now = self.report.project.public_origin.as_ref()?;
+        let (scheme, _) = now.split_once("://")?;
+        let (_, domain) = now.split_once('.')?;
+        let named = spec
+            .given_subdomains()
+            .map(|name| format!("{scheme}://{name}.{domain}"));
+        Some(named.chain([now.clone()]).collect())
     }
 
     /// `previous` is the release to go back to if a check fails.
     pub(super) async fn verify(
         &mut self,
         checks: &[Check],
-        project: &str,
-        previous: Option<String>,
+        project: &ProjectId,
+        previous: Option<ReleaseId>,
     ) -> Result<Status> {
-        let began = std::time::Instant::now();
+        let last_retry = Instant::now() + RETRY_TIME;
         for check in checks {
-            self.begin(format!("verify.http.{}", check.id));
+            let step = format!("verify.http.{}", check.id);
+            self.begin(&step);
             let origin = self
                 .report
                 .project
                 .public_origin
-                .clone()
+                .as_deref()
                 .unwrap_or_default();
-            // Joined as text, since resolving `//host` would lead off the site.
-            let url = check.url.as_ref().map_or_else(
-                || format!("{origin}{}", check.path.as_deref().unwrap_or_default()),
-                Url::to_string,
-            );
-            let expected = check.status().unwrap_or(200);
-            let ask = async {
-                let mut answer = get(&url).await;
-                for _ in 0..check.retries {
-                    if answer != Ok(expected) && began.elapsed() < RETRY_TIME {
-                        tokio::time::sleep(RETRY_WAIT).await;
-                        answer = get(&url).await;
-                    }
-                }
-                answer
+            let url = match &check.url {
+                Some(url) => url.to_string(),
+                // Joined as text, since resolving `//host` would lead off the site.
+                None => format!("{origin}{}", check.path.as_deref().unwrap_or_default()),
             };
+            let expected = check.status().unwrap_or(200);
             // The release is live, so the call's deadline must not take away the report and its way back.
-            let answer = self.context.untimed(ask).await;
-            let outcome = answer.as_ref().map_or_else(
-                |failure| failure.message.clone(),
-                |status| format!("{url} answered {status}."),
-            );
+            let answer = self
+                .context
+                .untimed(get_until(&url, expected, check.retries, last_retry))
+                .await;
+            let outcome = match &answer {
+                Ok(status) => format!("{url} answered {status}."),
+                Err(failure) => failure.message.clone(),
+            };
             let ok = answer == Ok(expected);
             self.report
                 .end(if ok { Done::Succeeded } else { Done::Failed }, &outcome);
@@ -112,42 +90,12 @@ impl Up {
                 ok,
             });
             if !ok {
-                let mut failure = Failure::new(
-                    Code::VerifyFailed,
-                    format!("The release is live, but the check `{}` expected {expected}. {outcome}", check.id),
-                )
-                .with("step", format!("verify.http.{}", check.id))
-                .edit("`runcell logs` or r.functions.logs(project_id) shows what failed. Fix it, and run `up` again.");
-                if let Some(release) = &previous {
-                    let why = format!(
-                        "To roll back, run this, or r.project(\"{project}\").apply.rollback(\"{release}\", {{ confirm: true }})."
-                    );
-                    failure = failure.run(
-                        text::command([
-                            "runcell",
-                            "rollback",
-                            release,
-                            "--project",
-                            project,
-                            "--confirm",
-                        ]),
-                        why,
-                    );
-                }
-                if let Some(backup) = self.report.backup["backup_id"].as_str() {
-                    let why = "A rollback leaves this release's migrations applied. This shows how to undo them.";
-                    failure = failure.run(
-                        text::command([
-                            "runcell",
-                            "restore",
-                            backup,
-                            "--project",
-                            project,
-                            "--plan",
-                        ]),
-                        why,
-                    );
-                }
+                let message = format!(
+                    "The release is live, but the check `{}` expected {expected}. {outcome}",
+                    check.id
+                );
+                let failure = Failure::new(Code::VerifyFailed, message).with("step", step);
+                let failure = self.with_ways_back(failure, project, previous.as_ref());
                 self.report.diagnostics.push(failure);
             }
         }
@@ -157,6 +105,57 @@ impl Up {
             Status::DeployedUnverified
         })
     }
+
+    fn with_ways_back(
+        &self,
+        failure: Failure,
+        project: &ProjectId,
+        previous: Option<&ReleaseId>,
+    ) -> Failure {
+        let mut failure = failure.edit(
+            "`runcell logs` or r.functions.logs(project_id) shows what failed. \
+             Fix it, and run `up` again.",
+        );
+        if let Some(release) = previous {
+            let command = text::command([
+                "runcell",
+                "rollback",
+                release,
+                "--project",
+                project,
+                "--confirm",
+            ]);
+            let call = format!(
+                r#"r.project("{project}").apply.rollback("{release}", {{ confirm: true }})"#
+            );
+            failure = failure.run(command, format!("To roll back, run this, or {call}."));
+        }
+        if let Some(backup) = &self.report.backup {
+            let command = text::command([
+                "runcell",
+                "restore",
+                &backup.backup_id,
+                "--project",
+                project,
+                "--plan",
+            ]);
+            let why =
+                "A rollback leaves this release's migrations applied. This shows how to undo them.";
+            failure = failure.run(command, why);
+        }
+        failure
+    }
+}
+
+async fn get_until(url: &str, expected: u16, retries: u32, last_retry: Instant) -> Result<u16> {
+    for _ in 0..retries {
+        let answer = get(url).await;
+        if answer == Ok(expected) || Instant::now() >= last_retry {
+            return answer;
+        }
+        tokio::time::sleep(RETRY_WAIT).await;
+    }
+    get(url).await
 }
 
 async fn get(url: &str) -> Result<u16> {

@@ -94,6 +94,11 @@ pub fn is_raw(value: &Value) -> bool {
     value.is_string() || is_bytes(value)
 }
 
+/// Bytes as an argument, in the form in which a cell sends a `Uint8Array`.
+pub fn tag_bytes(bytes: &[u8]) -> Value {
+    Value::from_iter([(BYTES, BASE64_STANDARD.encode(bytes))])
+}
+
 /// The bytes of a `Uint8Array` that was passed where the schema does not ask for a string.
 pub fn tagged_bytes(value: &Value) -> Option<Vec<u8>> {
     let (_, base64) = tag_of(value).filter(|(tag, _)| *tag == BYTES)?;

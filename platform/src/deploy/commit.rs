@@ -1,0 +1,282 @@
+//! Takes a planned release live, under its project's lock: rehearse, back up, migrate, activate.
+//!
+//! The migrations commit in the project's database, and the activation in the store. Between the two
+//! the deploy is `migrating`, and whoever next holds the lock finishes it or fails it by what the
+//! ledger says.
+
+use std::sync::Arc;
+
+use runcell_sdk::{Context, Failure, Result};
+use runcell_store::Db;
+use tracing::Instrument;
+
+use super::activation::{Activation, abandon};
+use super::plan::{self, Planned};
+use super::recover;
+use crate::data::history::Draft;
+use crate::data::journal::{self, Journal};
+use crate::data::{content, subdomains};
+use crate::database::Migration;
+use crate::model::plan::{Deployed, Options, Rehearsal, Rehearsed, conflict};
+use crate::model::spec::{self, Sql};
+use crate::model::{BackupId, ProjectId};
+use crate::platform::Platform;
+
+/// The functions have been checked and approved, and the content has been uploaded.
+pub async fn run(
+    platform: &Arc<Platform>,
+    context: &Arc<Context>,
+    journal: Journal,
+    planned: Planned,
+    options: Options,
+) -> Result<Deployed> {
+    let span = tracing::info_span!("deploy", project = %journal.project_id, id = %journal.id);
+    let commit = Commit {
+        platform: Arc::clone(platform),
+        context: Arc::clone(context),
+        journal,
+        options,
+        has_migrated: false,
+    };
+    // A task of its own, so that a cancelled call does not stop it halfway.
+    tokio::spawn(commit.run(planned).instrument(span)).await?
+}
+
+struct Commit {
+    platform: Arc<Platform>,
+    context: Arc<Context>,
+    journal: Journal,
+    options: Options,
+    /// Once the migrations have committed, the only way is forward.
+    has_migrated: bool,
+}
+
+impl Commit {
+    fn project(&self) -> &ProjectId {
+        &self.journal.project_id
+    }
+
+    async fn run(mut self, planned: Planned) -> Result<Deployed> {
+        let _alone = self.platform.lock(self.project()).await?;
+        recover::finish_interrupted(&self.platform, self.project()).await?;
+        let outcome = self.take_live(planned).await;
+        match outcome.inspect_err(|failure| tracing::info!(code = %failure.code, "deploy failed")) {
+            Err(failure) if self.has_migrated => Err(failure
+                .retry("The migrations have committed, and the next deploy finishes this one.")),
+            Err(failure) => Err(abandon(&self.platform, self.journal, failure).await),
+            Ok(deployed) => {
+                tracing::info!(release = %deployed.release_id, "deployed");
+                if let Err(failure) = self.tidy(&deployed).await {
+                    tracing::warn!("old content or backups were not removed: {failure}");
+                }
+                Ok(deployed)
+            }
+        }
+    }
+
+    async fn take_live(&mut self, planned: Planned) -> Result<Deployed> {
+        if let Some(first) = self.done_already(&planned).await? {
+            return Ok(first);
+        }
+        let Planned {
+            plan,
+            spec,
+            from,
+            to,
+            new_migrations,
+            assets,
+            ..
+        } = self.recheck(planned).await?;
+        let migrations = new_migrations
+            .into_iter()
+            .map(runnable)
+            .collect::<Result<Vec<_>>>()?;
+        let rehearsal = self.rehearse(&migrations).await?;
+        let draft = match plan.is_noop {
+            true => None,
+            false => Some(Draft::new(&plan, &to, &self.context.caller.principal)?),
+        };
+        self.journal.release_id = draft
+            .as_ref()
+            .map(|draft| draft.id.clone())
+            .or(plan.base_release_id);
+        let spec = match spec.asset_sync() {
+            Some(_) => Arc::new(spec.deleting_just(assets.removed())),
+            None => spec,
+        };
+        let mut activation = Activation {
+            draft,
+            spec,
+            from,
+            to,
+        };
+        let backup_id = self.migrate(migrations, &mut activation).await?;
+        self.context.report("Activating", 0, 1);
+        let deployed = Deployed {
+            diff: plan.diff,
+            warnings: plan.warnings,
+            rehearsal,
+            backup_id,
+            ..Deployed::default()
+        };
+        activation
+            .run(&self.platform, self.journal.clone(), deployed)
+            .await
+    }
+
+    /// The result, if this deploy or one with its idempotency key has finished in the meantime.
+    async fn done_already(&self, planned: &Planned) -> Result<Option<Deployed>> {
+        let store = &self.platform.store;
+        let earlier =
+            journal::earlier_result(store, self.project(), &planned.spec, &self.options).await?;
+        let first = earlier.or(self.journal.result(store).await?);
+        if let Some(first) = &first {
+            self.journal.yield_to(store, &first.operation_id).await?;
+        }
+        Ok(first)
+    }
+
+    /// The plan, now that nothing can change under it.
+    async fn recheck(&self, mut planned: Planned) -> Result<Planned> {
+        let project = self.platform.load(self.project()).await?;
+        if project.active_release_id != self.journal.base_release_id {
+            return Err(conflict(project.active_release_id.as_ref()));
+        }
+        if !planned.holds(&self.platform, &project).await? {
+            planned = plan::make(&self.platform, &project, &planned.spec).await?;
+        }
+        planned.assets.check_confirmed(&planned.spec)?;
+        let spec = Arc::clone(&planned.spec);
+        let missing = self.platform.read(&project.id, move |db, id| {
+            content::missing(db, id, &spec.wanted)
+        });
+        match missing.await?.keys().next() {
+            Some(sha256) => Err(sha256.missing()),
+            None => Ok(planned),
+        }
+    }
+
+    async fn rehearse(&mut self, migrations: &[Migration]) -> Result<Rehearsal> {
+        let reasons_to_skip = [
+            (migrations.is_empty(), "There are no new migrations."),
+            (
+                self.journal.base_release_id.is_none(),
+                "No release is live.",
+            ),
+            (self.options.no_rehearse, "no_rehearse was set."),
+        ];
+        if let Some((_, reason)) = reasons_to_skip.into_iter().find(|(applies, _)| *applies) {
+            return Ok(Rehearsal {
+                status: Rehearsed::Skipped,
+                reason: Some(reason.to_owned()),
+            });
+        }
+        self.context.report("Rehearsing the migrations", 0, 1);
+        let rehearsed = self
+            .platform
+            .databases
+            .rehearse(self.project(), migrations.to_vec());
+        rehearsed.await.map_err(failed_rehearsal)?;
+        self.journal
+            .note("rehearse", "the migrations passed on a copy");
+        Ok(Rehearsal {
+            status: Rehearsed::Passed,
+            reason: None,
+        })
+    }
+
+    /// Returns the backup from before the migrations, if there are any.
+    async fn migrate(
+        &mut self,
+        migrations: Vec<Migration>,
+        activation: &mut Activation,
+    ) -> Result<Option<BackupId>> {
+        let ids: Vec<_> = migrations
+            .iter()
+            .map(|migration| migration.id.clone())
+            .collect();
+        let Some(first) = ids.first() else {
+            return Ok(None);
+        };
+        self.context.report("Migrating", 0, 1);
+        let backup = self
+            .platform
+            .back_up(self.project(), format!("before {first}"))
+            .await?
+            .backup_id;
+        self.journal.note("backup", &backup);
+        let is_atomic = migrations.iter().all(|migration| migration.in_transaction);
+        let migrate = async {
+            self.enter_migration(activation).await?;
+            self.platform
+                .databases
+                .migrate(self.project(), migrations)
+                .await
+        };
+        if let Err(failure) = migrate.await {
+            // A backup of a database that did not change would only push out an older one.
+            let ledger = self.platform.databases.ledger(self.project()).await;
+            if is_atomic
+                && ledger.is_ok_and(|ledger| ledger.iter().all(|applied| applied.id != *first))
+            {
+                self.platform.delete_backup(&backup).await?;
+            }
+            return Err(failure);
+        }
+        self.has_migrated = true;
+        self.journal.note("migrate", ids.join(", "));
+        Ok(Some(backup))
+    }
+
+    /// Writes down all that another process would need to finish the deploy.
+    async fn enter_migration(&self, activation: &mut Activation) -> Result<()> {
+        let journal = self.journal.clone();
+        let options = self.options.clone();
+        let draft = activation.draft.take();
+        let spec = Arc::clone(&activation.spec);
+        let to = Arc::clone(&activation.to);
+        let enter = move |db: Db<'_>| {
+            // Claimed now, since nothing may fail once the migrations have committed.
+            subdomains::claim(db, &journal.project_id, &to)?;
+            if let Some(draft) = draft {
+                draft.write(db)?;
+            }
+            journal.enter_migration(db, &spec, &options)
+        };
+        self.platform.store.transaction(enter).await
+    }
+
+    async fn tidy(&self, deployed: &Deployed) -> Result<()> {
+        if deployed.backup_id.is_some() {
+            self.platform.prune_backups(self.project()).await?;
+        }
+        self.platform.collect(self.project()).await
+    }
+}
+
+fn runnable(migration: spec::Migration) -> Result<Migration> {
+    let spec::Migration {
+        id,
+        checksum,
+        sql,
+        in_transaction,
+    } = migration;
+    match sql {
+        Sql::Text(sql) => Ok(Migration {
+            id,
+            checksum: checksum.to_string(),
+            sql,
+            in_transaction,
+        }),
+        Sql::Stored { .. } => Err(checksum.missing()),
+    }
+}
+
+fn failed_rehearsal(mut failure: Failure) -> Failure {
+    let rehearsal = Rehearsal {
+        status: Rehearsed::Failed,
+        reason: Some(failure.message.clone()),
+    };
+    failure.message += " That was a rehearsal on a copy: the live database is untouched.";
+    failure.with("rehearsal", rehearsal)
+}

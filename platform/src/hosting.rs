@@ -1,0 +1,15 @@
+//! Hosting the sites: answering visitors, keeping a process on their port, and what happens by the
+//! clock.
+
+mod files;
+mod health;
+mod locale;
+mod respond;
+mod stand_in;
+mod upkeep;
+
+pub use health::{HEALTH_PATH, health};
+pub use respond::{Address, respond};
+pub use stand_in::take_over;
+pub(crate) use stand_in::{ensure, keep};
+pub use upkeep::keep_time;

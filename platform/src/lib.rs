@@ -1,0 +1,33 @@
+//! The place that apps are deployed to. Each module uses only those above it in this list:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`model`] | Specs, releases, diffs, warnings and plans. It does no input or output. |
+//! | [`folder`], [`http`] | The files that a manifest names, and what all HTTP serving shares. |
+//! | `data`, `database` | The platform's rows and blobs, and each project's own database. |
+//! | [`sandbox`] | The cells that hosted functions run in. |
+//! | `platform` | All of those, opened, with the live state of each site. |
+//! | `functions`, [`deploy`] | Running a function, and taking a release live. |
+//! | [`hosting`] | Answering visitors, and what happens by the clock. |
+//! | [`target`] | Where deploys go: to this platform, or to another machine's. |
+//! | [`operations`] | What `r` and the REST API offer of it. |
+
+#![forbid(unsafe_code)]
+
+mod data;
+mod database;
+pub mod deploy;
+pub mod folder;
+mod functions;
+#[doc(hidden)]
+pub mod fuzz;
+pub mod hosting;
+pub mod http;
+pub mod model;
+pub mod operations;
+mod platform;
+pub mod sandbox;
+pub mod target;
+
+pub use data::projects::{Project, no_default_project};
+pub use platform::{KeyKind, Linked, Platform, Settings, UPLOAD_PATH, UploadUrl};

@@ -1,0 +1,178 @@
+//! Where deploys and the built-in operations go: to the platform in this process, or to another
+//! machine's. Nothing else asks which.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use runcell_sdk::{Context, Gate, NextAction, Operation, Result};
+use runcell_store::params;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::deploy::{self, Deployment};
+use crate::hosting;
+use crate::model::plan::{Deployed, Options, Plan};
+use crate::platform::{Platform, Settings};
+
+#[async_trait]
+pub trait Target: Send + Sync {
+    /// `local`, or a URL.
+    fn name(&self) -> &str;
+
+    /// Whether there is a platform to look at, without making one.
+    fn exists(&self) -> bool;
+
+    /// Whether there is nothing to sign in to it with.
+    fn lacks_identity(&self) -> bool;
+
+    /// Makes something to sign in with.
+    fn create_identity(&self) -> Result<()>;
+
+    /// Takes over an operation that is declared for this machine's store.
+    fn adopt(self: Arc<Self>, operation: Operation) -> Operation;
+
+    /// Makes the suggested commands that act on a platform act on this one.
+    fn aim(&self, actions: &mut [NextAction]);
+
+    /// Tests that it works, and says so in a sentence.
+    async fn check(&self, context: &Context) -> Result<String>;
+
+    /// Says what a deploy would do, and changes nothing.
+    async fn plan(&self, context: &Context, deployment: &mut Deployment) -> Result<Plan>;
+
+    /// Whether that plan still holds, as it may not once a person has had time to read it.
+    async fn is_current(&self, deployment: &Deployment) -> Result<bool>;
+
+    /// Deploys by the plan that was made, or else makes one.
+    async fn apply(
+        &self,
+        context: &Arc<Context>,
+        deployment: Deployment,
+        options: Options,
+    ) -> Result<Deployed>;
+
+    /// What a long-lived process does for it in the background.
+    async fn attend(&self);
+}
+
+impl dyn Target + '_ {
+    /// Deploys a spec that did not come as a call's arguments, under the gate's rules for a deploy.
+    pub async fn apply_through(
+        &self,
+        gate: &Gate,
+        context: &Arc<Context>,
+        mut deployment: Deployment,
+        options: Options,
+    ) -> Result<Deployed> {
+        const PATH: &str = "project.apply";
+        let operation = gate.resolve_dotted(&context.caller, PATH).await?;
+        loop {
+            let detail = match gate.needs_approval(&operation) {
+                true => self.plan(context, &mut deployment).await?.for_a_person(),
+                false => Value::Null,
+            };
+            gate.authorize(context, PATH, detail).await?;
+            if self.is_current(&deployment).await? {
+                return self.apply(context, deployment, options).await;
+            }
+        }
+    }
+}
+
+/// The platform in this process. It opens at its first use.
+pub struct Local {
+    settings: Settings,
+    opened: OnceCell<Arc<Platform>>,
+}
+
+impl Local {
+    pub const NAME: &str = "local";
+
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            opened: OnceCell::new(),
+        }
+    }
+
+    pub async fn open(&self) -> Result<&Arc<Platform>> {
+        if let Some(platform) = self.opened.get() {
+            return Ok(platform);
+        }
+        let open = async || Platform::open(&self.settings).await.map(Arc::new);
+        Box::pin(self.opened.get_or_try_init(open)).await
+    }
+}
+
+#[async_trait]
+impl Target for Local {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn exists(&self) -> bool {
+        self.settings.store.exists()
+    }
+
+    fn lacks_identity(&self) -> bool {
+        false
+    }
+
+    fn create_identity(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn adopt(self: Arc<Self>, operation: Operation) -> Operation {
+        operation
+    }
+
+    fn aim(&self, _: &mut [NextAction]) {}
+
+    async fn check(&self, _: &Context) -> Result<String> {
+        let platform = self.open().await?;
+        platform
+            .store
+            .transaction(|db| db.count("SELECT COUNT(*) FROM projects", params![]))
+            .await?;
+        platform.blobs.probe().await?;
+        let dialect = platform.databases.dialect();
+        Ok(format!(
+            "The store ({dialect}) and its blobs can be read and written."
+        ))
+    }
+
+    async fn plan(&self, context: &Context, deployment: &mut Deployment) -> Result<Plan> {
+        deploy::plan(self.open().await?, &context.caller, deployment).await
+    }
+
+    async fn is_current(&self, deployment: &Deployment) -> Result<bool> {
+        deploy::is_current(self.open().await?, deployment).await
+    }
+
+    async fn apply(
+        &self,
+        context: &Arc<Context>,
+        deployment: Deployment,
+        options: Options,
+    ) -> Result<Deployed> {
+        let platform = self.open().await?;
+        let deployed = deploy::apply(platform, context, deployment, options).await?;
+        // The result has a URL, which must answer.
+        Ok(Deployed {
+            hosting: hosting::ensure(platform).await?,
+            ..deployed
+        })
+    }
+
+    async fn attend(&self) {
+        while !self.settings.has_own_host() {
+            if self.exists()
+                && let Ok(platform) = self.open().await
+            {
+                return hosting::keep(platform).await;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}

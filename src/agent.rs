@@ -1,0 +1,51 @@
+//! What an agent works with: the tools, MCP, runs, pauses, refs and guides. It reaches everything else
+//! through the gate.
+
+pub mod guides;
+pub mod mcp;
+mod output;
+mod pause;
+mod places;
+pub mod refs;
+mod run;
+mod tools;
+
+use std::sync::Arc;
+
+pub use output::{Extent, Output};
+pub use pause::PausedRuns;
+pub use places::Places;
+pub use refs::Refs;
+use runcell_runtime::{Cells, Profile};
+use runcell_sdk::docs::Docs;
+use runcell_sdk::{Caller, Gate};
+use runcell_store::approvals::Approvals;
+use runcell_store::identity::WalletName;
+pub use tools::{
+    CALL_TIME, Digest, DocsInput, Mode, Pins, RunInput, Session, Shortcut, Tools, output_schema,
+};
+
+/// The cells that snippets run in.
+pub struct Snippets {
+    pub cells: Cells,
+    pub profile: Profile,
+    pub calls_per_run: usize,
+}
+
+type WalletOf = Box<dyn Fn(&Caller) -> Option<WalletName> + Send + Sync>;
+
+pub struct Agent {
+    pub gate: Arc<Gate>,
+    pub snippets: Arc<Snippets>,
+    pub docs: Arc<Docs>,
+    pub refs: Arc<Refs>,
+    pub approvals: Approvals,
+    pub shortcuts: &'static [Shortcut],
+    pub pins: Pins,
+    /// The runs that each remote principal may have at once.
+    pub shares: Places,
+    pub paused_runs: PausedRuns,
+    /// The wallet that a caller acts as, which a run's result names.
+    pub wallet: WalletOf,
+    pub is_long_lived: bool,
+}

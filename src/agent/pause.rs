@@ -1,0 +1,310 @@
+//! Runs that outlive their request while they wait for a person.
+//!
+//! A paused run stays in the process that started it, and speaks through its approval's row in the
+//! store. So it can be resumed through any replica, and a row whose heartbeat has stopped tells that
+//! the run is lost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use rmcp::model::ContentBlock;
+use runcell_bridge::CallList;
+use runcell_sdk::{Approver, Ask, Caller, Code, Failure, NextAction, Result, json};
+use runcell_store::Time;
+use runcell_store::approvals::{self, Approval, ApprovalId, Approvals, Status};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+
+use super::Agent;
+use super::output::Output;
+
+const POLL: Duration = Duration::from_millis(50);
+const HEARTBEAT: Duration = Duration::from_millis(500);
+const LOST_AFTER: Duration = Duration::from_secs(5);
+const SAVE_TRIES: u32 = 20;
+
+/// The places for runs that wait, each of which holds a cell.
+pub struct PausedRuns {
+    most: usize,
+    places: Arc<Semaphore>,
+}
+
+impl PausedRuns {
+    pub fn new(most: usize) -> Self {
+        Self {
+            most,
+            places: Arc::new(Semaphore::new(most)),
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.most - self.places.available_permits()
+    }
+
+    pub(super) fn enter(&self) -> Result<OwnedSemaphorePermit> {
+        Arc::clone(&self.places)
+            .try_acquire_owned()
+            .map_err(|_| approvals::too_many())
+    }
+}
+
+type Answer = oneshot::Sender<Result<()>>;
+pub type Questions = mpsc::UnboundedReceiver<(Ask, Answer)>;
+
+pub struct Pauser(mpsc::UnboundedSender<(Ask, Answer)>);
+
+impl Approver for Pauser {
+    fn ask(&self, ask: Ask) -> BoxFuture<'_, Result<()>> {
+        let (answer, answered) = oneshot::channel();
+        let _ = self.0.send((ask, answer));
+        let given_up = |_| Failure::internal("the run was given up");
+        Box::pin(async move { answered.await.map_err(given_up)? })
+    }
+}
+
+pub fn channel() -> (Pauser, Questions) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    (Pauser(sender), receiver)
+}
+
+/// A tool call, and the questions that it may put to a person.
+pub struct Work {
+    pub agent: Arc<Agent>,
+    pub caller: Arc<Caller>,
+    pub calls: CallList,
+    pub output: BoxFuture<'static, Output>,
+    pub questions: Questions,
+}
+
+/// A question that has been recorded.
+struct Pause {
+    approval: Approval,
+    answer: Answer,
+    place: OwnedSemaphorePermit,
+}
+
+/// What a call says next, and the pause that it is in, if it has not ended.
+type Step = (Output, Option<Pause>);
+
+#[derive(Serialize)]
+struct Paused {
+    status: &'static str,
+    approval: Approval,
+    calls: Value,
+    next_actions: [NextAction; 2],
+}
+
+/// An output as the approval's row keeps it: its JSON, whether it is an error, its media, and the
+/// approval that the run waits for next.
+#[derive(Serialize, Deserialize)]
+struct Saved(String, bool, Vec<ContentBlock>, Option<ApprovalId>);
+
+fn paused(approval: Approval, caller: &Caller, calls: Value) -> Output {
+    let why = format!(
+        r#"Then call `run` with {{"resume":"{}"}} to carry on from this call."#,
+        approval.id
+    );
+    let next_actions = [approval.how_to_approve(caller), NextAction::Retry { why }];
+    let result = Paused {
+        status: "paused",
+        approval: approval.clone().brief(),
+        calls,
+        next_actions,
+    };
+    Output {
+        approval: Some(approval),
+        ..Output::new(&result).unwrap_or_else(Output::failed)
+    }
+}
+
+fn ended(code: Code, message: &str, calls: Value) -> Output {
+    let error = Failure::new(code, message).edit(
+        "`calls` has what was done, but a call that is PENDING there may not have been sent. \
+         Check it, then start a new run for the rest.",
+    );
+    Output::failed_after(Some(calls), error)
+}
+
+impl Work {
+    /// Returns the call's result, or that it has paused.
+    pub async fn run(mut self) -> Output {
+        let (output, pause) = self.advance(None).await;
+        if let Some(pause) = pause {
+            tokio::spawn(self.wait(pause));
+        }
+        output
+    }
+
+    fn calls_so_far(&self) -> Value {
+        json::value(&self.calls.so_far())
+    }
+
+    /// Runs until the call ends, or has a question recorded.
+    async fn advance(&mut self, mut place: Option<OwnedSemaphorePermit>) -> Step {
+        loop {
+            let (ask, answer) = tokio::select! {
+                biased;
+                output = &mut self.output => return (output, None),
+                Some(question) = self.questions.recv() => question,
+            };
+            let calls = self.calls_so_far();
+            let Self { agent, caller, .. } = self;
+            let record = async {
+                let place = place.take().map_or_else(|| agent.paused_runs.enter(), Ok)?;
+                Ok((
+                    agent
+                        .approvals
+                        .hold(Arc::clone(caller), ask, &calls)
+                        .await?,
+                    place,
+                ))
+            };
+            match Box::pin(record).await {
+                Ok((approval, place)) => {
+                    let output = paused(approval.clone(), caller, calls);
+                    return (
+                        output,
+                        Some(Pause {
+                            approval,
+                            answer,
+                            place,
+                        }),
+                    );
+                }
+                Err(failure) => drop(answer.send(Err(failure))),
+            }
+        }
+    }
+
+    async fn wait(mut self, first: Pause) -> Result<()> {
+        let approvals = self.agent.approvals.clone();
+        let calls = self.calls.clone();
+        let mut next = Some(first);
+        while let Some(pause) = next {
+            let id = pause.approval.id.clone();
+            let output;
+            (output, next) = tokio::select! {
+                step = self.carry_on(pause) => step,
+                never = keep_beating(&approvals, &id, &calls) => never,
+            };
+            save(&approvals, &id, output).await?;
+        }
+        Ok(())
+    }
+
+    async fn carry_on(&mut self, pause: Pause) -> Step {
+        // Other calls of the run may still be in flight, so it is polled all the while.
+        let status = tokio::select! {
+            output = &mut self.output => return (output, None),
+            status = resumption(&self.agent.approvals, &pause.approval.id) => status,
+        };
+        let verdict = match status {
+            Status::Approved => Ok(()),
+            Status::Rejected => Err(approvals::rejected(&pause.approval.operation)),
+            Status::Pending | Status::Expired => {
+                let message =
+                    "Nobody approved the call and resumed the run in time. It was not sent.";
+                return (
+                    ended(Code::ApprovalExpired, message, self.calls_so_far()),
+                    None,
+                );
+            }
+        };
+        let _ = pause.answer.send(verdict);
+        self.advance(Some(pause.place)).await
+    }
+}
+
+async fn keep_beating(approvals: &Approvals, id: &ApprovalId, calls: &CallList) -> Step {
+    loop {
+        let _ = approvals.beat(id, &calls.so_far()).await;
+        tokio::time::sleep(HEARTBEAT).await;
+    }
+}
+
+/// The decision, once the caller has resumed the run or the time is up.
+async fn resumption(approvals: &Approvals, id: &ApprovalId) -> Status {
+    loop {
+        match approvals.held(id).await {
+            Ok(Some(held)) if held.is_resumed() => return held.status,
+            Ok(Some(held)) if held.expires_at <= Time::now() => return Status::Expired,
+            Ok(None) => return Status::Expired,
+            // A store that is down for a moment must not lose the run.
+            _ => tokio::time::sleep(POLL).await,
+        }
+    }
+}
+
+async fn save(approvals: &Approvals, id: &ApprovalId, output: Output) -> Result<()> {
+    let next = output.approval.map(|approval| approval.id);
+    let mut text = serde_json::to_string(&Saved(output.json, output.is_error, output.media, next))?;
+    if output.is_private {
+        text = approvals.store.open().await?.keys.seal(id, &text)?;
+    }
+    for _ in 0..SAVE_TRIES {
+        if approvals.save_result(id, &text).await.is_ok() {
+            break;
+        }
+        tokio::time::sleep(HEARTBEAT).await;
+    }
+    Ok(())
+}
+
+async fn load(approvals: &Approvals, id: &ApprovalId, mut text: String) -> Result<Output> {
+    let is_private = !text.starts_with('[');
+    if is_private {
+        text = approvals.store.open().await?.keys.unseal(id, &text)?;
+    }
+    let Saved(json, is_error, media, next) = serde_json::from_str(&text)?;
+    let approval = match next {
+        Some(next) => approvals.get(next).await?,
+        None => None,
+    };
+    Ok(Output {
+        json,
+        is_error,
+        media,
+        is_private,
+        approval,
+    })
+}
+
+/// Lets a paused run carry on, wherever it is, and waits for what it says next. `decision` is the
+/// answer that the caller's own client got from a person.
+pub async fn resume(
+    approvals: &Approvals,
+    caller: &Caller,
+    id: &ApprovalId,
+    mut decision: Option<Status>,
+) -> Result<Output> {
+    loop {
+        let held = approvals.held_for(caller, id).await?;
+        if let Some(text) = held.result {
+            return load(approvals, id, text).await;
+        }
+        if held.heartbeat < Some(Time::now() - LOST_AFTER) {
+            approvals.withdraw(id).await?;
+            return Ok(ended(
+                Code::RunLost,
+                "The server that held this run has stopped.",
+                held.calls,
+            ));
+        }
+        let is_open = held.expires_at > Time::now();
+        match (held.status, decision.take()) {
+            (Status::Pending, Some(decision)) => approvals.answer(id.clone(), decision).await?,
+            (Status::Pending, None) if is_open => {
+                if let Some(approval) = approvals.get(id.clone()).await? {
+                    return Ok(paused(approval, caller, held.calls));
+                }
+            }
+            (Status::Approved | Status::Rejected, _) if is_open && !held.is_resumed() => {
+                approvals.resume(id).await?
+            }
+            _ => {}
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}

@@ -1,0 +1,92 @@
+//! Where the store is: in a SQLite file, or in PostgreSQL for replicas to share.
+
+pub mod postgres;
+mod sqlite;
+
+use std::path::Path;
+
+use deadpool::managed::{Manager, Pool, PoolError, QueueMode};
+use runcell_sdk::{Failure, Result};
+use secrecy::SecretString;
+pub use sqlite::FILE;
+
+use crate::sql::{Connection, Db};
+
+/// Held until dropped, or until its process dies.
+pub type Lock = Box<dyn Send + Sync>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    Shared,
+    Exclusive,
+}
+
+pub enum Backend {
+    Sqlite(sqlite::Sqlite),
+    Postgres(Box<postgres::Postgres>),
+}
+
+impl Backend {
+    pub fn open(home: &Path, database: Option<&SecretString>) -> Result<Self> {
+        Ok(match database {
+            Some(url) => Self::Postgres(Box::new(postgres::Postgres::new(url)?)),
+            None => Self::Sqlite(sqlite::Sqlite::new(home)?),
+        })
+    }
+
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Postgres(_))
+    }
+
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self {
+            Self::Sqlite(sqlite) => with_connection(&sqlite.pool, work).await,
+            Self::Postgres(postgres) => with_connection(&postgres.pool, work).await,
+        }
+    }
+
+    pub async fn transaction<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let begin = match self {
+            Self::Sqlite(_) => "BEGIN IMMEDIATE",
+            Self::Postgres(_) => "BEGIN; SELECT pg_advisory_xact_lock(0)",
+        };
+        let attempt = move |db: Db<'_>| {
+            db.batch(begin)?;
+            let value = work(db)?;
+            db.batch("COMMIT")?;
+            Ok(value)
+        };
+        // The rollback fails only when there is no transaction left to end.
+        self.run(|db| attempt(db).inspect_err(|_| drop(db.batch("ROLLBACK"))))
+            .await
+    }
+}
+
+fn pool<M: Manager>(manager: M, size: usize) -> Result<Pool<M>> {
+    // The connection that was used last has the statements that are wanted.
+    let builder = Pool::builder(manager)
+        .max_size(size)
+        .queue_mode(QueueMode::Lifo);
+    builder.build().map_err(Failure::internal)
+}
+
+async fn with_connection<M, T>(
+    pool: &Pool<M>,
+    work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
+) -> Result<T>
+where
+    M: Manager<Type: Connection, Error = Failure> + 'static,
+    T: Send + 'static,
+{
+    let mut connection = pool.get().await.map_err(|error| match error {
+        PoolError::Backend(failure) => failure,
+        other => Failure::internal(other),
+    })?;
+    tokio::task::spawn_blocking(move || work(&mut *connection)).await?
+}

@@ -1,0 +1,144 @@
+//! The store in a SQLite file, with `flock` for its locks.
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use deadpool::managed::{Manager, Metrics, Pool, RecycleError, RecycleResult};
+use runcell_sdk::{Failure, Result, lock};
+use rusqlite::types::{Value as Sql, ValueRef};
+use serde_json::Value;
+
+use super::{Hold, Lock};
+use crate::id::random;
+use crate::sql::{Connection, Param};
+
+pub const FILE: &str = "platform.db";
+const CONNECTIONS: usize = 16;
+
+pub struct Sqlite {
+    home: PathBuf,
+    pub(super) pool: Pool<Opener>,
+    /// Never writes, so its `data_version` moves with every commit.
+    watcher: Mutex<rusqlite::Connection>,
+}
+
+fn failed(error: rusqlite::Error) -> Failure {
+    Failure::internal(format!("The store ({FILE}) failed: {error}."))
+}
+
+fn connect(home: &Path) -> Result<rusqlite::Connection> {
+    let connection = rusqlite::Connection::open(home.join(FILE)).map_err(failed)?;
+    connection
+        .busy_timeout(Duration::from_secs(30))
+        .map_err(failed)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    connection
+        .execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST",
+        )
+        .map_err(failed)?;
+    Ok(connection)
+}
+
+pub struct Opener {
+    home: PathBuf,
+}
+
+impl Manager for Opener {
+    type Type = rusqlite::Connection;
+    type Error = Failure;
+
+    async fn create(&self) -> Result<Self::Type> {
+        let home = self.home.clone();
+        tokio::task::spawn_blocking(move || connect(&home)).await?
+    }
+
+    async fn recycle(&self, connection: &mut Self::Type, _: &Metrics) -> RecycleResult<Failure> {
+        match connection.is_autocommit() {
+            true => Ok(()),
+            false => Err(RecycleError::message("it is inside a transaction")),
+        }
+    }
+}
+
+impl Sqlite {
+    pub fn new(home: &Path) -> Result<Self> {
+        std::fs::create_dir_all(home.join("locks"))?;
+        // Two processes that turn a new file to WAL at once do not wait for each other.
+        let opening = File::create(home.join("locks/open"))?;
+        opening.lock()?;
+        Ok(Self {
+            home: home.to_owned(),
+            pool: super::pool(
+                Opener {
+                    home: home.to_owned(),
+                },
+                CONNECTIONS,
+            )?,
+            watcher: Mutex::new(connect(home)?),
+        })
+    }
+
+    pub fn try_lock(&self, name: &str, hold: Hold) -> Result<Option<Lock>> {
+        let file = File::create(self.home.join("locks").join(name))?;
+        match if hold == Hold::Shared {
+            file.try_lock_shared()
+        } else {
+            file.try_lock()
+        } {
+            Ok(()) => Ok(Some(Box::new(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error.into()),
+        }
+    }
+
+    pub fn version(&self) -> u64 {
+        let watcher = lock(&self.watcher);
+        let version = watcher
+            .prepare_cached("PRAGMA data_version")
+            .and_then(|mut query| query.query_row([], |row| row.get(0)));
+        // A version that cannot be read matches no other.
+        version.map_or_else(|_| u64::from_le_bytes(random()), i64::cast_unsigned)
+    }
+}
+
+fn bound(params: Vec<Param>) -> impl rusqlite::Params {
+    rusqlite::params_from_iter(params.into_iter().map(|param| match param {
+        Param::Null => Sql::Null,
+        Param::Integer(number) => Sql::Integer(number),
+        Param::Text(text) => Sql::Text(text),
+    }))
+}
+
+impl Connection for rusqlite::Connection {
+    fn rows(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Value>> {
+        let mut statement = self
+            .prepare_cached(&sql.replace('$', "?"))
+            .map_err(failed)?;
+        let names: Vec<String> = statement.column_names().map(str::to_owned).collect();
+        let object = |row: &rusqlite::Row<'_>| {
+            let field = |(at, name): (usize, &String)| match row.get_ref(at)? {
+                ValueRef::Integer(number) => Ok((name.clone(), Value::from(number))),
+                other => Ok((name.clone(), other.as_str_or_null()?.into())),
+            };
+            names.iter().enumerate().map(field).collect()
+        };
+        statement
+            .query_map(bound(params), object)
+            .and_then(Iterator::collect)
+            .map_err(failed)
+    }
+
+    fn execute(&mut self, sql: &str, params: Vec<Param>) -> Result<u64> {
+        let changed = self
+            .prepare_cached(&sql.replace('$', "?"))
+            .and_then(|mut statement| statement.execute(bound(params)));
+        Ok(changed.map_err(failed)? as u64)
+    }
+
+    fn batch(&mut self, sql: &str) -> Result<()> {
+        self.execute_batch(sql).map_err(failed)
+    }
+}

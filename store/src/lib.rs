@@ -1,0 +1,21 @@
+//! What runcell keeps, whatever it is used for: the home folder, the SQL store and its keys, who
+//! may sign in, and what waits for approval. It knows nothing of hosting.
+
+#![forbid(unsafe_code)]
+
+pub mod approvals;
+mod backend;
+pub mod home;
+pub mod id;
+pub mod identity;
+mod keys;
+pub mod lists;
+mod sql;
+mod store;
+mod time;
+
+pub use backend::{Hold, Lock, postgres};
+pub use keys::Keys;
+pub use sql::{Db, Param, ROWS_PER_STATEMENT, ToParam, json_text};
+pub use store::{LazyStore, Store};
+pub use time::Time;

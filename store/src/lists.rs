@@ -1,0 +1,125 @@
+//! The pages in which built-in operations give their lists.
+
+use std::sync::Arc;
+
+use runcell_sdk::{Call, Context, Gate, Result};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Param, Store};
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+pub struct Paging {
+    /// 20 by default.
+    #[schemars(range(min = 1, max = 100))]
+    limit: Option<u32>,
+    offset: Option<u32>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct More {
+    has_more: bool,
+    next_offset: Option<u32>,
+}
+
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub more: More,
+}
+
+impl<T> Page<T> {
+    pub fn map<U>(self, change: impl FnMut(T) -> U) -> Page<U> {
+        Page {
+            items: self.items.into_iter().map(change).collect(),
+            more: self.more,
+        }
+    }
+}
+
+impl Paging {
+    fn limit(self) -> u32 {
+        self.limit.unwrap_or(20)
+    }
+
+    fn offset(self) -> u32 {
+        self.offset.unwrap_or(0)
+    }
+
+    /// A page of the rows of `sql`, which must put them in order.
+    pub async fn select<T: DeserializeOwned + Send + 'static>(
+        self,
+        store: &Store,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> Result<Page<T>> {
+        let sql = format!("{sql} LIMIT {} OFFSET {}", self.limit() + 1, self.offset());
+        Ok(self.finish(store.all(&sql, params).await?))
+    }
+
+    pub fn cut<T>(self, all: impl IntoIterator<Item = T>) -> Page<T> {
+        let rest = all.into_iter().skip(self.offset() as usize);
+        self.finish(rest.take(self.limit() as usize + 1).collect())
+    }
+
+    /// Takes one item more than the page, which tells whether there are more.
+    fn finish<T>(self, mut items: Vec<T>) -> Page<T> {
+        let has_more = items.len() > self.limit() as usize;
+        items.truncate(self.limit() as usize);
+        let next_offset = has_more.then(|| self.offset().saturating_add(self.limit()));
+        Page {
+            items,
+            more: More {
+                has_more,
+                next_offset,
+            },
+        }
+    }
+}
+
+/// Declares the result of a list operation, which has a [`Page`]'s items under a name of its own.
+#[macro_export]
+macro_rules! page {
+    ($name:ident { $field:ident: $item:ty }) => {
+        #[derive(serde::Serialize, schemars::JsonSchema)]
+        struct $name {
+            $field: Vec<$item>,
+            #[serde(flatten)]
+            more: $crate::lists::More,
+        }
+
+        impl From<$crate::lists::Page<$item>> for $name {
+            fn from(page: $crate::lists::Page<$item>) -> Self {
+                Self {
+                    $field: page.items,
+                    more: page.more,
+                }
+            }
+        }
+    };
+}
+
+/// Reads every page of a built-in list through the gate, and returns the items under `field`.
+pub async fn read_all<T: DeserializeOwned>(
+    gate: &Gate,
+    context: &Arc<Context>,
+    call: Call,
+    field: &str,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    let mut offset = None;
+    loop {
+        let page: Value = gate
+            .request(context, call.clone().with("offset", offset))
+            .await?;
+        for item in page[field].as_array().into_iter().flatten() {
+            items.push(T::deserialize(item)?);
+        }
+        let next = page["next_offset"].as_u64();
+        if next <= offset {
+            return Ok(items);
+        }
+        offset = next;
+    }
+}
