@@ -19,6 +19,7 @@ test: lint
 lint: $(V8) node_modules
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	node scripts/check-modules.mjs
 	npx prettier --log-level warn --check "**/*.{js,mjs,ts}"
 	npx oxlint --deny-warnings
 	npx tsc -p runtime/js

@@ -23,63 +23,11 @@ pub(crate) use system::{close_inherited_descriptors, lift_ceiling};
 pub(crate) use zygote::LIFT_CEILING;
 
 use crate::frame::Kind;
+use crate::role::Role;
 use crate::{Fault, Profile, pages};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Zygote,
-    Cell,
-}
-
-impl Role {
-    fn argument(self) -> &'static str {
-        match self {
-            Self::Zygote => "--as-zygote",
-            Self::Cell => "--as-cell",
-        }
-    }
-}
-
-pub fn arguments(role: Role, profile: Profile) -> [String; 3] {
-    let purpose = if profile.functions {
-        "functions"
-    } else {
-        "snippets"
-    };
-    [
-        role.argument().to_owned(),
-        profile.memory_mb.to_string(),
-        purpose.to_owned(),
-    ]
-}
-
-/// Takes over the process if it was started as a zygote, a cell or a build. Call it before any thread starts.
-pub fn serve_if_cell() {
-    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
-    if let [role, access, program, rest @ ..] = arguments.as_slice()
-        && role == crate::confined_command::ARGUMENT
-    {
-        crate::confined_command::execute(access, program, rest)
-    }
-    let [role, memory_mb, purpose] = arguments.as_slice() else {
-        return;
-    };
-    let Some(role) = [Role::Zygote, Role::Cell]
-        .into_iter()
-        .find(|known| role == known.argument())
-    else {
-        return;
-    };
-    let Some(memory_mb) = memory_mb.to_str().and_then(|text| text.parse().ok()) else {
-        return;
-    };
-    if let Err(error) = serve(
-        role,
-        Profile {
-            memory_mb,
-            functions: purpose == "functions",
-        },
-    ) {
+pub(crate) fn run(role: Role, profile: Profile) -> ! {
+    if let Err(error) = serve(role, profile) {
         eprintln!("{error}");
     }
     system::exit()

@@ -8,7 +8,7 @@ mod shape;
 
 use std::borrow::Cow;
 
-pub use positions::{Position, Positions};
+pub use positions::Positions;
 use swc_common::sync::Lrc;
 use swc_common::{BytePos, GLOBALS, Globals, Mark, SourceMap, Spanned};
 use swc_ecma_ast::{EsVersion, Expr, ExprStmt, Module, Program};
@@ -22,6 +22,7 @@ use swc_ecma_transforms_base::{hygiene, resolver};
 use swc_ecma_transforms_proposal::decorator_2022_03::decorator_2022_03;
 use swc_ecma_transforms_typescript::typescript;
 
+use crate::job::Position;
 use crate::{Fault, limits};
 
 pub(crate) const NO_IMPORTS: &str = "A snippet cannot import. Everything outside the sandbox is reached through `r`; the `docs` tool lists it.";

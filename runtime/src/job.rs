@@ -47,6 +47,13 @@ pub struct Fault {
     pub details: serde_json::Map<String, serde_json::Value>,
 }
 
+/// Both count from 1. A column counts UTF-16 code units, as editors and V8 do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
+pub struct Position {
+    pub line: u32,
+    pub column: u32,
+}
+
 impl Fault {
     pub(crate) fn new(code: &str, message: impl Into<String>) -> Self {
         Self {
@@ -56,7 +63,7 @@ impl Fault {
         }
     }
 
-    pub(crate) fn at(mut self, position: crate::compile::Position) -> Self {
+    pub(crate) fn at(mut self, position: Position) -> Self {
         self.details.insert("line".into(), position.line.into());
         self.details.insert("column".into(), position.column.into());
         self

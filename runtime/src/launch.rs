@@ -13,7 +13,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::cell::{self, Role};
+use crate::cell;
+use crate::role::{Profile, Role};
 use crate::socket::Socket;
 
 /// How cells come to be.
@@ -32,25 +33,6 @@ impl Default for Launch {
             Self::Fork
         } else {
             Self::Spawn
-        }
-    }
-}
-
-/// What is fixed when an isolate is made. Each profile has its own zygote.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Profile {
-    pub memory_mb: u32,
-    /// Whether its cells run hosted functions, and not snippets.
-    pub functions: bool,
-}
-
-impl Profile {
-    /// How much replies may add to the memory limit. A function's limit is all that it gets.
-    pub(crate) fn reply_room(self) -> usize {
-        if self.functions {
-            0
-        } else {
-            crate::limits::REPLY_HEAP_BYTES
         }
     }
 }
@@ -181,7 +163,7 @@ impl Zygote {
 fn start(role: Role, profile: Profile, socket: OwnedFd) -> io::Result<Child> {
     let mut child = Command::new(own_program()?)
         .arg0("runcell")
-        .args(cell::arguments(role, profile))
+        .args(role.arguments(profile))
         .env_clear()
         .current_dir("/")
         .process_group(0)

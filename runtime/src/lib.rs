@@ -8,6 +8,7 @@
 mod cell;
 pub mod compile;
 pub mod confined_command;
+mod entry;
 mod frame;
 #[doc(hidden)]
 pub mod fuzz;
@@ -17,11 +18,13 @@ mod launch;
 pub mod limits;
 pub mod pages;
 mod pool;
+mod role;
 mod socket;
 mod supervise;
 
-pub use cell::serve_if_cell;
+pub use entry::serve_if_cell;
 pub use host::{Encoding, Host, Reply};
 pub use job::{Fault, Finished, Job, Level, Log, Probe, Program};
-pub use launch::{Launch, Profile};
+pub use launch::Launch;
 pub use pool::Cells;
+pub use role::Profile;

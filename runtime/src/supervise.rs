@@ -232,7 +232,7 @@ pub async fn run(
             Kind::Crashed => break Err(Fault::crashed("its engine crashed")),
             Kind::OutOfMemory => break Err(out_of_memory(profile)),
             Kind::OutOfStack => {
-                break Err(crate::compile::too_deep().at(crate::compile::Position::START));
+                break Err(crate::compile::too_deep().at(crate::job::Position::START));
             }
             _ => break Err(Fault::crashed("it sent a malformed message")),
         }

@@ -9,8 +9,8 @@ use deno_core::{Extension, ExtensionFileSource, JsRuntime, RuntimeOptions, ascii
 use super::ops::{self, Driver};
 use super::replies::{self, text};
 use super::{hooks, link, modules, stack, system};
-use crate::compile::{self, Position};
-use crate::{Fault, Profile, Program};
+use crate::job::Position;
+use crate::{Fault, Profile, Program, compile};
 
 pub const SNIPPET: &str = "snippet";
 

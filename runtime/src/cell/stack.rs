@@ -6,7 +6,8 @@ use std::fmt::Write;
 use deno_core::v8;
 
 use super::replies::text;
-use crate::compile::{Position, Positions};
+use crate::compile::Positions;
+use crate::job::Position;
 
 thread_local! {
     /// The caller's scripts by name. Frames in any other script are the runtime's own, and are left out.

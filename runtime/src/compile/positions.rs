@@ -3,13 +3,7 @@
 use swc_common::{BytePos, LineCol};
 
 use super::FIRST_BYTE;
-
-/// Both count from 1. A column counts UTF-16 code units, as editors and V8 do.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-pub struct Position {
-    pub line: u32,
-    pub column: u32,
-}
+use crate::job::Position;
 
 impl Position {
     pub const START: Self = Self { line: 1, column: 1 };

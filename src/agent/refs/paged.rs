@@ -234,7 +234,7 @@ impl Paged {
         used.lines += 2;
         let (items, shown) = self.items.take(0, |item| {
             let size = json::measure(item);
-            used.bytes = used.bytes + size.bytes + 1;
+            used.bytes += size.bytes + 1;
             used.lines += size.lines;
             fits(used)
         });
@@ -256,7 +256,7 @@ impl Paged {
         let mut bytes = 200 + self.items.path.len();
         let mut count = 0;
         let (items, shown) = self.items.take(offset, |item| {
-            bytes = bytes + item.len() + 1;
+            bytes += item.len() + 1;
             count += 1;
             count == 1 || (count <= limit && bytes <= PAGE_BYTES)
         });
