@@ -1,4 +1,4 @@
-.PHONY: build demo test lint bench dist install
+.PHONY: build demo test e2e lint bench dist install
 
 V8 = .cargo/v8.local.toml
 PREFIX = $(HOME)/.local
@@ -15,6 +15,11 @@ test: lint
 	cargo test --locked --lib
 	cargo build --locked
 	RUNCELL_BIN=target/debug/runcell node --test --test-concurrency=2 tests/*.test.mjs
+
+# One file of end-to-end tests, or those in it whose names match: make e2e FILE=team NAME='200 clients'
+e2e: $(V8) node_modules
+	scripts/test-tools
+	node --test --test-name-pattern="$(or $(NAME),.)" tests/$(FILE).test.mjs
 
 lint: $(V8) node_modules
 	cargo fmt --all --check

@@ -212,16 +212,17 @@ test("host, origin, identity and size are checked in front of MCP and REST", asy
   );
 });
 
-test("a silent connection is cut off, and 200 clients get an answer or RUN_BUSY", async () => {
+test("a silent connection is cut off, and 200 clients at once each get their own answer", async () => {
   const silent = net.connect(server.port, "127.0.0.1").resume();
   silent.write("POST /mcp HTTP/1.1\r\n");
   const replies = await Promise.all(
     Array.from({ length: 200 }, (_, at) => rpc(bearer("admin"), "run", { code: `${at}` })),
   );
-  for (const [at, { json }] of replies.entries()) {
-    const { value, error } = json.result.structuredContent;
-    assert.ok(value === at || error.code === "RUN_BUSY");
-  }
+  const results = replies.map(({ json }) => json.result.structuredContent);
+  // A slow machine may turn the last ones away, after they have waited five seconds for a slot.
+  const served = results.filter(({ error }) => error?.code !== "RUN_BUSY");
+  assert.ok(served.length >= 100, `only ${served.length} were served`);
+  for (const result of served) like(result, { status: "ok", value: results.indexOf(result) });
   await once(silent, "close");
 });
 

@@ -175,7 +175,9 @@ test("a second runcell drives this one through its document, in which schemathes
     [project_id, await r.self.projects.sql({ body: { project_id, sql: "SELECT 1 AS one" } })]`;
   const [project, result] = await agent.value(code);
   like(result, { rows: [{ one: 1 }] });
-  const cwd = folder({ "schemathesis.toml": `[parameters]\nproject_id = "${project}"\ntimeout_seconds = 0` });
+  const cwd = folder({
+    "schemathesis.toml": `[parameters]\nproject_id = "${project}"\ntimeout_seconds = 0`,
+  });
   const flags = [
     "--checks",
     "not_a_server_error",

@@ -1,6 +1,6 @@
 // Starts the real binary, as a command or as an MCP server behind the official client.
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import {
   cpSync,
@@ -20,7 +20,23 @@ import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
 
 export const root = resolve(import.meta.dirname, "../..");
-export const binary = resolve(process.env.RUNCELL_BIN ?? join(root, "target/release/runcell"));
+export const binary = resolve(process.env.RUNCELL_BIN ?? build());
+
+/** Builds today's code, so that nothing runs against an old binary. A benchmark gets a release build. */
+function build() {
+  const isBenchmark = dirname(process.argv[1]) === join(root, "benches");
+  const profile = isBenchmark ? ["--release"] : [];
+  const messages = execFileSync(
+    "cargo",
+    ["build", "--locked", "--quiet", "--message-format=json-render-diagnostics", ...profile],
+    { cwd: root, encoding: "utf8", maxBuffer: Infinity },
+  );
+  const artifacts = messages
+    .trim()
+    .split("\n")
+    .map((line) => JSON.parse(line));
+  return artifacts.findLast(({ executable }) => executable).executable;
+}
 
 const cleanups = [];
 /** Runs `cleanup` when the file's tests are over, the latest first. */

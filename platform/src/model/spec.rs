@@ -4,6 +4,7 @@
 
 mod content;
 mod files;
+mod unsupported;
 mod valid;
 mod validate;
 
@@ -315,7 +316,7 @@ impl Spec {
     }
 
     pub fn check_supported(&self) -> Result<()> {
-        validate::supported(self)
+        unsupported::refuse(self)
     }
 
     pub fn migrations(&self) -> &[WrittenMigration] {
@@ -337,5 +338,40 @@ impl Spec {
             map.iter()
                 .map(move |(name, function)| (format!("{path}.{name}"), name, function))
         })
+    }
+}
+
+impl Function {
+    /// The name of the module to start from. `source` goes under it.
+    pub fn entry(&self) -> Option<String> {
+        let named = self
+            .entrypoint
+            .as_deref()
+            .map(|name| name.trim_start_matches("./"));
+        let Some(files) = self.files.as_ref().filter(|_| self.source.is_none()) else {
+            let name = named.unwrap_or("index.ts");
+            return self
+                .source
+                .as_ref()
+                .filter(|_| {
+                    self.files
+                        .as_ref()
+                        .is_none_or(|files| !files.contains_key(name))
+                })
+                .map(|_| name.to_owned());
+        };
+        let only = files
+            .keys()
+            .next()
+            .filter(|_| files.len() == 1)
+            .map(String::as_str);
+        let usual = ["index.ts", "index.js", "index.mjs"]
+            .into_iter()
+            .find(|name| files.contains_key(*name));
+        named
+            .or(usual)
+            .or(only)
+            .filter(|name| files.contains_key(*name))
+            .map(str::to_owned)
     }
 }

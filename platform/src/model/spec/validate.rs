@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 
 use runcell_sdk::Result;
-use serde_json::Value;
 
 use super::{Assets, FileSet, Function, I18n, MAX_FILES, Mode, Site, Spec, Trigger};
 use crate::model::cron::Schedule;
-use crate::model::fault::{invalid, unsupported};
+use crate::model::fault::invalid;
 use crate::model::names::{
     SECRET_NAME_RULE, check_asset_key, is_locale, is_plain_name, is_secret_name, is_subdomain,
     path_problem,
@@ -16,108 +15,6 @@ use crate::model::route;
 
 const FUNCTION_BYTES: u64 = 8 << 20;
 const MAX_TRIGGERS: usize = 20;
-
-/// Whether an unsupported field asks for anything.
-fn is_set(value: &Option<Value>) -> bool {
-    !matches!(value, None | Some(Value::Null | Value::Bool(false)))
-        && value
-            .as_ref()
-            .and_then(Value::as_array)
-            .is_none_or(|items| !items.is_empty())
-}
-
-/// Ignoring one of these could publish what the user meant to protect.
-pub fn supported(spec: &Spec) -> Result<()> {
-    let refuse = |asked: bool, path: &str, instead: &str| {
-        if asked {
-            Err(unsupported(path, instead))
-        } else {
-            Ok(())
-        }
-    };
-    refuse(
-        is_set(&spec.checks),
-        "checks",
-        "`up` runs the checks under `verify.http`.",
-    )?;
-    refuse(
-        is_set(&spec.verify),
-        "verify",
-        "`up` runs these checks, and `deploy` does not.",
-    )?;
-    if let Some(database) = &spec.database {
-        refuse(
-            is_set(&database.expose),
-            "database.expose",
-            "Serve tables through a function.",
-        )?;
-        refuse(
-            is_set(&database.zero_downtime),
-            "database.zero_downtime",
-            "",
-        )?;
-    }
-    for (path, _, function) in spec.given_functions() {
-        let by_hand = "Check the caller inside the function.";
-        refuse(
-            is_set(&function.require_auth),
-            &format!("{path}.require_auth"),
-            by_hand,
-        )?;
-        refuse(
-            is_set(&function.require_role),
-            &format!("{path}.require_role"),
-            by_hand,
-        )?;
-        refuse(
-            is_set(&function.capabilities),
-            &format!("{path}.capabilities"),
-            "",
-        )?;
-        refuse(
-            is_set(&function.deps),
-            &format!("{path}.deps"),
-            "Bundle packages into the function's files.",
-        )?;
-        refuse(
-            function.class.as_deref() == Some("ssr"),
-            &format!("{path}.class"),
-            "",
-        )?;
-        for (at, trigger) in function.triggers.iter().flatten().enumerate() {
-            let path = format!("{path}.triggers[{at}]");
-            refuse(
-                trigger.kind.as_deref() == Some("email"),
-                &path,
-                "There is no email here.",
-            )?;
-            let run = trigger.run.clone().unwrap_or_default();
-            refuse(
-                is_set(&run.retry),
-                &format!("{path}.run.retry"),
-                "A schedule fires once for each tick.",
-            )?;
-            refuse(
-                is_set(&run.expires_after_seconds),
-                &format!("{path}.run.expires_after_seconds"),
-                "",
-            )?;
-        }
-    }
-    for (at, route) in spec
-        .routes
-        .iter()
-        .flat_map(|routes| &routes.replace)
-        .enumerate()
-    {
-        refuse(
-            is_set(&route.pricing),
-            &format!("routes.replace[{at}].pricing"),
-            "runcell moves no money.",
-        )?;
-    }
-    Ok(())
-}
 
 fn require(holds: bool, path: &str, rule: &str) -> Result<()> {
     if holds {
@@ -368,41 +265,6 @@ fn function(function: &Function, path: &str) -> Result<()> {
         )?;
     }
     Ok(())
-}
-
-impl Function {
-    /// The name of the module to start from. `source` goes under it.
-    pub fn entry(&self) -> Option<String> {
-        let named = self
-            .entrypoint
-            .as_deref()
-            .map(|name| name.trim_start_matches("./"));
-        let Some(files) = self.files.as_ref().filter(|_| self.source.is_none()) else {
-            let name = named.unwrap_or("index.ts");
-            return self
-                .source
-                .as_ref()
-                .filter(|_| {
-                    self.files
-                        .as_ref()
-                        .is_none_or(|files| !files.contains_key(name))
-                })
-                .map(|_| name.to_owned());
-        };
-        let only = files
-            .keys()
-            .next()
-            .filter(|_| files.len() == 1)
-            .map(String::as_str);
-        let usual = ["index.ts", "index.js", "index.mjs"]
-            .into_iter()
-            .find(|name| files.contains_key(*name));
-        named
-            .or(usual)
-            .or(only)
-            .filter(|name| files.contains_key(*name))
-            .map(str::to_owned)
-    }
 }
 
 fn file_names(files: Option<&FileSet>, path: &str) -> Result<()> {
