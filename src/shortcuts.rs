@@ -92,3 +92,34 @@ fn deploy_arguments(mut given: Map<String, Value>) -> Map<String, Value> {
     arguments.insert("spec".to_owned(), spec.into());
     arguments
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_deploy_tool_shows_the_fields_of_a_spec() {
+        insta::assert_json_snapshot!(deploy_schema());
+    }
+
+    #[test]
+    fn the_deploy_tool_keeps_a_null_that_clears_and_reads_a_slice_that_came_as_text() {
+        let given = json!({
+            "projectId": "prj_1",
+            "allow_warnings": "true",
+            "site": r#"{"noindex":true}"#,
+            "i18n": null,
+        });
+        let expected = json!({
+            "project_id": "prj_1",
+            "allow_warnings": true,
+            "spec": { "site": { "noindex": true }, "i18n": null },
+        });
+        assert_eq!(
+            Value::from(deploy_arguments(json::object(&given))),
+            expected
+        );
+    }
+}

@@ -7,6 +7,8 @@ pub mod loose;
 mod normalize;
 mod portable;
 mod tags;
+#[cfg(test)]
+mod tests;
 mod typescript;
 
 use std::collections::{HashMap, HashSet};

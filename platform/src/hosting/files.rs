@@ -217,3 +217,57 @@ async fn streamed(
     let chunks = platform.blobs.stream(project, &file.sha256, range).await?;
     Ok((length, Body::from_stream(chunks)))
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::http::HeaderName;
+
+    use super::*;
+    use crate::model::content::ContentHash;
+
+    fn file() -> File {
+        File {
+            sha256: ContentHash::of(""),
+            size: 10_000,
+            content_type: "text/css".into(),
+        }
+    }
+
+    fn headers(given: &[(&'static str, &str)]) -> HeaderMap {
+        let header =
+            |&(name, value): &(_, &str)| (HeaderName::from_static(name), value.parse().unwrap());
+        given.iter().map(header).collect()
+    }
+
+    #[test]
+    fn one_range_is_served_and_any_other_request_gets_the_whole() {
+        let asking = |range| portion(&file(), &headers(&[("range", range)]));
+        assert_eq!(asking("bytes=0-9"), Portion::Part(0..10));
+        assert_eq!(asking("bytes=-10"), Portion::Part(9990..10_000));
+        assert_eq!(asking("bytes=9990-20000"), Portion::Part(9990..10_000));
+        assert_eq!(asking("bytes=10000-"), Portion::Unsatisfiable);
+        assert_eq!(asking("bytes=0-1,5-6"), Portion::Whole);
+        assert_eq!(asking("lines=1"), Portion::Whole);
+    }
+
+    #[test]
+    fn a_download_resumes_only_on_the_same_bytes() {
+        let resuming = |tag| {
+            portion(
+                &file(),
+                &headers(&[("range", "bytes=5-"), ("if-range", tag)]),
+            )
+        };
+        let current = tag(&file(), false);
+        assert_eq!(resuming(&current), Portion::Part(5..10_000));
+        assert_eq!(resuming("\"older\""), Portion::Whole);
+    }
+
+    #[test]
+    fn a_copy_in_either_encoding_is_still_fresh() {
+        let holding = |tag: &str| is_cached(&file(), &headers(&[("if-none-match", tag)]));
+        assert!(holding(&tag(&file(), false)));
+        assert!(holding(&format!("\"other\", W/{}", tag(&file(), true))));
+        assert!(!holding("\"other\""));
+    }
+}

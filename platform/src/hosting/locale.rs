@@ -65,3 +65,37 @@ fn closest<'a>(locales: &'a [String], wish: &str) -> Option<&'a String> {
         .find_map(named)
         .or_else(|| locales.iter().find(is_in_language))
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::http::HeaderName;
+
+    use super::*;
+
+    fn chosen(headers: &[(&'static str, &str)]) -> String {
+        let i18n = I18n {
+            default_locale: "en".into(),
+            locales: vec!["en".into(), "de".into(), "pt-BR".into()],
+            detect: vec!["cookie:lang".into(), "accept-language".into()],
+            unknown_locale_policy: UnknownLocale::Reject,
+        };
+        let header =
+            |&(name, value): &(_, &str)| (HeaderName::from_static(name), value.parse().unwrap());
+        negotiate(&i18n, &headers.iter().map(header).collect())
+    }
+
+    #[test]
+    fn a_visitor_gets_the_nearest_to_what_they_want_most() {
+        let wanting = |languages| chosen(&[("accept-language", languages)]);
+        assert_eq!(wanting("en;q=0.2, DE-at"), "de");
+        assert_eq!(wanting("fr, pt;q=0.5"), "pt-BR");
+        assert_eq!(wanting("de;q=0, *"), "en");
+    }
+
+    #[test]
+    fn the_sources_count_in_their_order() {
+        let with = |cookie| chosen(&[("accept-language", "de"), ("cookie", cookie)]);
+        assert_eq!(with("a=1; lang=pt-br"), "pt-BR");
+        assert_eq!(with("lang=unknown"), "de");
+    }
+}

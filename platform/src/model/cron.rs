@@ -27,3 +27,23 @@ impl Schedule {
         self.cron.is_time_matching(&local).unwrap_or(false)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_schedule_keeps_the_time_of_its_zone_through_summer() {
+        let schedule = Schedule::parse("0 9 * * *", Some("Europe/Berlin")).unwrap();
+        let is_due = |time: &str| schedule.is_due(time.parse().unwrap());
+        assert!(is_due("2026-01-05T08:00:00Z"));
+        assert!(is_due("2026-07-05T07:00:00Z"));
+        assert!(!is_due("2026-07-05T08:00:00Z"));
+    }
+
+    #[test]
+    fn seconds_and_unknown_zones_are_refused() {
+        assert!(Schedule::parse("* * * * * *", None).is_err());
+        assert!(Schedule::parse("* * * * *", Some("Mars/Olympus")).is_err());
+    }
+}

@@ -178,3 +178,40 @@ pub fn without_transaction(sql: &str) -> &str {
         _ => sql,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_only_postgres_has_is_named() {
+        let found = |sql| postgres_only(sql).unwrap_or_default();
+        assert_eq!(found("SELECT id::text FROM t"), "::text");
+        assert_eq!(found("SELECT NOW ()"), "now");
+        assert_eq!(found("SELECT 'now()', now FROM t -- ilike"), "");
+    }
+
+    #[test]
+    fn only_a_transaction_around_the_whole_is_taken_off() {
+        let wrapped = "-- é\nBEGIN TRANSACTION; SELECT ';'; COMMIT; -- done";
+        assert_eq!(without_transaction(wrapped), " SELECT ';'; ");
+        for sql in [
+            "SELECT 1; COMMIT",
+            "BEGIN; SELECT 1",
+            "BEGIN ISOLATION LEVEL x; COMMIT",
+        ] {
+            assert_eq!(without_transaction(sql), sql);
+        }
+    }
+
+    #[test]
+    fn a_string_that_spans_pieces_hides_its_words_and_nothing_after_them() {
+        for padding in PIECE_BYTES - 40..PIECE_BYTES {
+            let sql = format!(
+                "SELECT 1,{}'é, truncate;'; drop table t",
+                " ".repeat(padding)
+            );
+            assert_eq!(Words::of(&sql).0, " select ; drop table t ;");
+        }
+    }
+}
