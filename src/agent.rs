@@ -1,5 +1,5 @@
-//! What an agent works with: the tools, MCP, runs, pauses, refs and guides. It reaches everything else
-//! through the gate.
+//! What an agent works with: the tools, MCP, runs, pauses, refs and guides. It reaches everything
+//! else through the gate.
 
 pub mod guides;
 pub mod mcp;

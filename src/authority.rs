@@ -67,12 +67,12 @@ impl runcell_sdk::Authority for Authority {
                 "It takes an admin's token, and --allow-writes beside --server."
             }
             Writes::None => {
-                "The user must start runcell without --read-only, \
-                 and with --allow-writes if it has --server."
+                "The user must start runcell without --read-only, and with --allow-writes if it \
+                 has --server."
             }
             _ => {
-                "The user must start runcell with --allow-writes, \
-                 or set `writes = true` for this source."
+                "The user must start runcell with --allow-writes, or set `writes = true` for this \
+                 source."
             }
         };
         advice.to_owned()

@@ -46,7 +46,8 @@ struct Global {
     /// Refuse and hide every write. This wins over all else
     #[arg(long, global = true)]
     read_only: bool,
-    /// Allow writes to APIs and MCP sources. With --server, a snippet or an agent needs it for any write
+    /// Allow writes to APIs and MCP sources. With --server, a snippet or an agent needs it for any
+    /// write
     #[arg(long, global = true)]
     allow_writes: bool,
     /// The project that a call means when it names none
@@ -156,7 +157,8 @@ fn named(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("put a name first, as in shop=openapi.json")
 }
 
-/// The address of a server's MCP endpoint stands for the server. Any other stays as it is, since keys are stored by it.
+/// The address of a server's MCP endpoint stands for the server. Any other stays as it is, since
+/// keys are stored by it.
 fn base_url(text: &str) -> Result<url::Url, &'static str> {
     let mut url = text
         .parse()
@@ -186,7 +188,8 @@ pub fn main() -> ExitCode {
     let _exact = runcell_runtime::pages::map_code_exactly();
     let serves_many = matches!(command, Command::Serve { .. });
     let _log = logging::start(serves_many);
-    // A run is a chain of short hops between processes, and for one client a second thread would add a wake-up to each.
+    // A run is a chain of short hops between processes, and for one client a second thread would
+    // add a wake-up to each.
     let mut builder = if serves_many {
         Builder::new_multi_thread()
     } else {

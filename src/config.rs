@@ -166,7 +166,8 @@ impl Config {
         }
     }
 
-    /// Reads `named`, or else the one in `home` if there is one. `redactor` learns the credentials in it.
+    /// Reads `named`, or else the one in `home` if there is one. `redactor` learns the credentials
+    /// in it.
     pub fn load(named: Option<&Path>, home: &Path, redactor: &Redactor) -> Result<Self> {
         let usual = Self::usual_path(home);
         let Some(path) = named.or(Some(usual.as_path()).filter(|usual| usual.exists())) else {
@@ -327,7 +328,8 @@ fn expand(
                     (
                         offset,
                         format!(
-                            "the environment variable {name} is not set. Set it where runcell starts"
+                            "the environment variable {name} is not set. Set it where runcell \
+                             starts"
                         ),
                     )
                 };

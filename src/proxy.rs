@@ -38,8 +38,8 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Fails if the server refuses the token, so that a client shows a failed server and not an empty
-    /// one.
+    /// Fails if the server refuses the token, so that a client shows a failed server and not an
+    /// empty one.
     pub async fn connect(local: Server, client: Client) -> Result<Self> {
         check_policy(&local.tools.agent.gate)?;
         let instructions = client.instructions(&local.caller).await?;

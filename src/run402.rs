@@ -1,5 +1,5 @@
-//! Run402's wire protocol: its routes and headers, wallets, and the client for a gateway. A `runcell
-//! serve` is such a gateway too.
+//! Run402's wire protocol: its routes and headers, wallets, and the client for a gateway. A
+//! `runcell serve` is such a gateway too.
 
 pub mod gateway;
 pub mod headers;

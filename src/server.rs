@@ -1,4 +1,5 @@
-//! `runcell serve`: the sites, and behind one check of host, origin and identity, MCP and the REST API.
+//! `runcell serve`: the sites, and behind one check of host, origin and identity, MCP and the REST
+//! API.
 
 mod access;
 mod document;
@@ -101,8 +102,8 @@ async fn check_sources(gate: &Gate, platform: &Platform) -> Result<()> {
         return Ok(());
     }
     Err(Failure::invalid_config(format!(
-        "The server has several orgs, so each source must say whose it is. \
-         Add `orgs = [...]` to: {unassigned}."
+        "The server has several orgs, so each source must say whose it is. Add `orgs = [...]` to: \
+         {unassigned}."
     )))
 }
 

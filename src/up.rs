@@ -1,4 +1,5 @@
-//! `up`: from a folder to a live app. Each step does only what is not right already, so running it again resumes.
+//! `up`: from a folder to a live app. Each step does only what is not right already, so running it
+//! again resumes.
 
 mod build;
 mod discover;
@@ -182,14 +183,16 @@ impl Up {
             Some((project, spec)) if self.input.dry_run => self.plan(project, spec).await,
             Some((project, spec)) => self.ship(&found, project, spec, replacements).await,
             None => {
-                let detail = "Would deploy the release. It can be planned once the project exists and is built.";
+                let detail = "Would deploy the release. It can be planned once the project exists \
+                              and is built.";
                 self.report.end(Done::Planned, detail);
                 Ok(Status::Planned)
             }
         }
     }
 
-    /// Checks what needs no build, before anything is made. `None` if a file may have to be built first.
+    /// Checks what needs no build, before anything is made. `None` if a file may have to be built
+    /// first.
     async fn check(&mut self, found: &Found) -> Result<Option<ValidSpec>> {
         match found.validate().await {
             Ok(spec) => {

@@ -226,6 +226,15 @@ test("a silent connection is cut off, and 200 clients at once each get their own
   await once(silent, "close");
 });
 
+test("the log has each request, run and deploy, and none of their text", async () => {
+  const { project_id } = await admin.value("r.projects.provision({ name: 'unlogged' })");
+  await admin.call("deploy", { project_id, site: { replace: { "index.html": "unlogged" } } });
+  await eventually(() => server.child.log.includes(`deploy{project=${project_id} `));
+  assert.match(server.child.log, /INFO request\{method=POST path="\/mcp"\}: answered status=200/);
+  assert.match(server.child.log, new RegExp(`run\\{principal="${tokens.admin.id}"\\}: run ended`));
+  assert.doesNotMatch(server.child.log, /unlogged/);
+});
+
 test("the conformance scenarios, and the Python client", async () => {
   const proxy = http.createServer((incoming, response) => {
     const options = {

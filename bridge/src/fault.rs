@@ -27,8 +27,8 @@ pub fn failure_of(
         Code::SandboxUnavailable => failure.run("runcell doctor", "It tests the sandbox."),
         Code::RunSyntaxError => failure.edit("Correct the code. None of it ran."),
         _ => failure.edit(
-            "Change the code. The calls listed in `calls` have been made, \
-             so do not repeat their writes.",
+            "Change the code. The calls listed in `calls` have been made, so do not repeat their \
+             writes.",
         ),
     }
 }

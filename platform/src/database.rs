@@ -103,7 +103,10 @@ fn read_only() -> Failure {
         Code::SqlReadOnly,
         "The statement writes, and SQL is read-only unless the call passes { allow_write: true }.",
     )
-    .edit("Make sure that the user wants the change, then pass that, or --allow-write to `runcell sql`.")
+    .edit(
+        "Make sure that the user wants the change, then pass that, or --allow-write to `runcell \
+         sql`.",
+    )
 }
 
 /// A row is an object, in which the second of two columns with one name would hide the first.

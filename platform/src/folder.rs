@@ -91,7 +91,8 @@ impl Files for Folder {
                     .chain(&Self::MANIFESTS)
                     .any(|own| *own == name);
             let hidden = name == "node_modules" || (name.starts_with('.') && name != ".well-known");
-            // The walk may have come through a symlink. One that leads to the home itself is refused below.
+            // The walk may have come through a symlink. One that leads to the home itself is
+            // refused below.
             let is_home = entry.file_type().is_dir()
                 && !entry.path_is_symlink()
                 && entry

@@ -52,8 +52,8 @@ pub fn json_response(status: StatusCode, json: impl Into<Body>) -> Response {
     (status, headers, json.into()).into_response()
 }
 
-/// A failure as a response: its own fields, and its message again as `error`, where Run402's clients
-/// look.
+/// A failure as a response: its own fields, and its message again as `error`, where Run402's
+/// clients look.
 pub struct Refusal(Box<Failure>);
 
 impl From<Failure> for Refusal {

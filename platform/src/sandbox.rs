@@ -118,8 +118,8 @@ fn refusal(name: &str, failure: Failure) -> Failure {
         },
         Code::RunSyntaxError | Code::RunMemoryExceeded | Code::RunTimeout => {
             invalid(&path, message).instead(
-                "Correct the function's code. \
-             One that imports others needs `files` and `entrypoint` in place of `source`.",
+                "Correct the function's code. One that imports others needs `files` and \
+                 `entrypoint` in place of `source`.",
             )
         }
         _ => failure,

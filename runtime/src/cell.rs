@@ -67,8 +67,8 @@ fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
             link::linger()
         }
     };
-    // A fork shares its pages with the zygote. Running a snippet now takes the page faults off the real one. Under
-    // load a job comes at once, and that would be work done twice.
+    // A fork shares its pages with the zygote. Running a snippet now takes the page faults off the
+    // real one. Under load a job comes at once, and that would be work done twice.
     if !link::is_readable(Some(std::time::Duration::from_millis(2))) {
         engine.rehearse();
     }

@@ -25,7 +25,8 @@ use swc_ecma_transforms_typescript::typescript;
 use crate::job::Position;
 use crate::{Fault, limits};
 
-pub(crate) const NO_IMPORTS: &str = "A snippet cannot import. Everything outside the sandbox is reached through `r`; the `docs` tool lists it.";
+pub(crate) const NO_IMPORTS: &str = "A snippet cannot import. Everything outside the sandbox is \
+                                     reached through `r`; the `docs` tool lists it.";
 
 /// swc reserves position 0 for nodes that have none.
 const FIRST_BYTE: BytePos = BytePos(1);
@@ -37,7 +38,8 @@ pub struct Compiled {
 
 /// Compiles a snippet to an expression: an async function whose result is the snippet's value.
 ///
-/// The function takes one argument, which calls a value with `r` if it is a function and else returns it.
+/// The function takes one argument, which calls a value with `r` if it is a function and else
+/// returns it.
 pub fn snippet(source: &str) -> Result<Compiled, Fault> {
     let text = without_fence(source);
     let fail = |(at, fault): (BytePos, Fault)| fault.at(Position::of(source, at));

@@ -1,5 +1,5 @@
-//! Runs a program that sees only the folders it is given. This confines an app's build, which needs far more of the
-//! system than a cell does.
+//! Runs a program that sees only the folders it is given. This confines an app's build, which needs
+//! far more of the system than a cell does.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -21,8 +21,9 @@ pub struct Access {
     pub network: bool,
 }
 
-/// A command to which the caller adds the program and its arguments. It leads a process group that nothing in it can
-/// leave. If it cannot be confined, it says why on standard error and exits with 126.
+/// A command to which the caller adds the program and its arguments. It leads a process group that
+/// nothing in it can leave. If it cannot be confined, it says why on standard error and exits with
+/// 126.
 pub fn command(access: &Access) -> std::io::Result<tokio::process::Command> {
     let mut command = tokio::process::Command::new(crate::launch::own_program()?);
     command
@@ -87,7 +88,8 @@ fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
     ])?;
     let kind = |kind| SeccompRule::new(vec![is(1, SeccompCmpOp::MaskedEq(0xf), kind)?]);
     let refused = [
-        // A Unix socket leads to Docker, the desktop and the SSH agent, and Landlock does not guard it.
+        // A Unix socket leads to Docker, the desktop and the SSH agent, and Landlock does not
+        // guard it.
         (
             libc::SYS_socket,
             if access.network {
@@ -111,8 +113,9 @@ fn confine(access: &Access) -> Result<(), Box<dyn std::error::Error>> {
         (libc::SYS_add_key, vec![]),
         (libc::SYS_request_key, vec![]),
     ];
-    // Landlock does not guard a file's mode, owner, times or attributes, so by path a build could change any that the
-    // user owns. Tools stop if these fail, so they succeed and do nothing. By descriptor they still work.
+    // Landlock does not guard a file's mode, owner, times or attributes, so by path a build could
+    // change any that the user owns. Tools stop if these fail, so they succeed and do nothing.
+    // By descriptor they still work.
     let named = SeccompRule::new(vec![SeccompCondition::new(
         1,
         SeccompCmpArgLen::Qword,

@@ -10,7 +10,8 @@ pub trait Host: Sync {
     /// Lists the members of a namespace of `r`.
     fn members(&self, path: Vec<String>) -> impl Future<Output = Vec<String>> + Send;
 
-    /// Holds true while a call waits for a person. The cell and its clock stop, and its slot is free for others.
+    /// Holds true while a call waits for a person. The cell and its clock stop, and its slot is
+    /// free for others.
     fn pauses(&self) -> Option<tokio::sync::watch::Receiver<bool>> {
         None
     }
@@ -20,7 +21,8 @@ pub trait Host: Sync {
 #[derive(Debug)]
 pub struct Reply {
     pub encoding: Encoding,
-    /// A JSON object that the snippet receives in place of the body, with the body under `body`. Empty for none.
+    /// A JSON object that the snippet receives in place of the body, with the body under `body`.
+    /// Empty for none.
     pub envelope: Bytes,
     pub body: Bytes,
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 pub enum Job {
     /// TypeScript, run as the body of an async function.
     Snippet(String),
-    /// A request to a hosted function. The value is a line of JSON, `{status, headers}`, and then the body.
+    /// A request to a hosted function. The value is a line of JSON, `{status, headers}`, and then
+    /// the body.
     Function {
         /// A [`Program`] as JSON.
         program: Bytes,

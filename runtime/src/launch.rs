@@ -159,7 +159,8 @@ impl Zygote {
     }
 }
 
-/// Starts this same program again with an empty environment, so that no credential is ever in its memory.
+/// Starts this same program again with an empty environment, so that no credential is ever in its
+/// memory.
 fn start(role: Role, profile: Profile, socket: OwnedFd) -> io::Result<Child> {
     let mut child = Command::new(own_program()?)
         .arg0("runcell")

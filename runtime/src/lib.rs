@@ -1,7 +1,8 @@
-//! Runs TypeScript in cells: processes that hold one V8, are confined before they see any code, and are used once.
+//! Runs TypeScript in cells: processes that hold one V8, are confined before they see any code, and
+//! are used once.
 //!
-//! A program hands control to [`serve_if_cell`] first thing in `main`, then makes [`Cells`] and runs [`Job`]s in them.
-//! The code reaches the outside only through a [`Host`].
+//! A program hands control to [`serve_if_cell`] first thing in `main`, then makes [`Cells`] and
+//! runs [`Job`]s in them. The code reaches the outside only through a [`Host`].
 
 #![deny(unsafe_code)]
 

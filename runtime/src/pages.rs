@@ -79,7 +79,8 @@ mod linux {
         Ok(all)
     }
 
-    /// Unmaps the code that has run so far. While the result is held, code is mapped page by page as it runs.
+    /// Unmaps the code that has run so far. While the result is held, code is mapped page by page
+    /// as it runs.
     pub fn map_code_exactly() -> Option<OwnedFd> {
         let watcher = watcher()?;
         mappings()
@@ -90,8 +91,8 @@ mod linux {
         Some(watcher)
     }
 
-    /// As [`map_code_exactly`], and the same for the data that the loader has written, of which a run reads little.
-    /// That is moved to a file first. The process must have one thread.
+    /// As [`map_code_exactly`], and the same for the data that the loader has written, of which a
+    /// run reads little. That is moved to a file first. The process must have one thread.
     pub fn map_all_exactly() -> Option<OwnedFd> {
         let watcher = watcher()?;
         let mut all = mappings().ok()?;
@@ -121,8 +122,8 @@ mod linux {
             } else {
                 ProtFlags::READ
             };
-            // SAFETY: the mapping is readable, and is replaced with the same bytes and access. Neither call writes to
-            // a library's data, and no other thread can.
+            // SAFETY: the mapping is readable, and is replaced with the same bytes and access.
+            // Neither call writes to a library's data, and no other thread can.
             unsafe {
                 file.write_all_at(
                     std::slice::from_raw_parts(data.address().cast(), data.length),
@@ -145,12 +146,13 @@ mod linux {
         Some(())
     }
 
-    /// Linux maps 16 pages of a file for each that is touched, except in a range that a userfaultfd watches for writes.
-    /// Nothing writes to code, so the descriptor is never read.
+    /// Linux maps 16 pages of a file for each that is touched, except in a range that a userfaultfd
+    /// watches for writes. Nothing writes to code, so the descriptor is never read.
     fn watcher() -> Option<OwnedFd> {
         let flags = UserfaultfdFlags::CLOEXEC
             | UserfaultfdFlags::from_bits_retain(uapi::UFFD_USER_MODE_ONLY);
-        // SAFETY: only asynchronous write protection is asked for, which never stops a thread or supplies a page.
+        // SAFETY: only asynchronous write protection is asked for, which never stops a thread or
+        // supplies a page.
         let watcher = unsafe { rustix::mm::userfaultfd(flags) }.ok()?;
         let mut api = uffdio_api {
             api: uapi::UFFD_API.into(),
@@ -172,15 +174,16 @@ mod linux {
             mode: uapi::UFFDIO_REGISTER_MODE_WP.into(),
             ioctls: 0,
         };
-        // SAFETY: the argument is the structure that the request takes. The pages equal their file's, so the same
-        // bytes come back when they are next read.
+        // SAFETY: the argument is the structure that the request takes. The pages equal their
+        // file's, so the same bytes come back when they are next read.
         unsafe {
             libc::ioctl(watcher.as_raw_fd(), UFFDIO_REGISTER as _, &mut request);
             let _ = madvise(code.address(), code.length, Advice::LinuxDontNeed);
         }
     }
 
-    /// Call this after the zygote's last allocation. `with_code` has a child start with the code mapped that is now.
+    /// Call this after the zygote's last allocation. `with_code` has a child start with the code
+    /// mapped that is now.
     pub fn prepare_for_forks(with_code: bool) -> io::Result<()> {
         let memory = std::fs::File::options()
             .write(true)
@@ -189,14 +192,16 @@ mod linux {
             .filter(|_| with_code);
         for mapping in mappings()? {
             // V8 marks its heap `MADV_DONTFORK`, so a child would start without one.
-            // SAFETY: the advice changes no memory. It fails harmlessly on the kernel's own mappings.
+            // SAFETY: the advice changes no memory. It fails harmlessly on the kernel's own
+            // mappings.
             let _ = unsafe { madvise(mapping.address(), mapping.length, Advice::LinuxDoFork) };
             if let Some(memory) = memory
                 .as_ref()
                 .filter(|_| mapping.is_code() && mapping.is_used)
             {
-                // A fork copies a file's page tables only if a page was written, so one byte is written as it is.
-                // SAFETY: the mapping is readable, and starts within its file.
+                // A fork copies a file's page tables only if a page was written, so one byte is
+                // written as it is. SAFETY: the mapping is readable, and starts
+                // within its file.
                 let _ = memory.write_at(
                     &[unsafe { mapping.address().cast::<u8>().read() }],
                     mapping.start as u64,

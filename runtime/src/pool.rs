@@ -12,7 +12,8 @@ use crate::launch::{Cell, Zygote};
 use crate::supervise::{self, NeverStarted, Slot};
 use crate::{Fault, Finished, Host, Job, Launch, Profile, limits};
 
-/// Killing a cell and forking the next take more CPU than a small run, so they wait until its answer is out.
+/// Killing a cell and forking the next take more CPU than a small run, so they wait until its
+/// answer is out.
 const RECYCLE_DELAY: Duration = Duration::from_millis(1);
 
 /// A fixed number of slots in which jobs run, each in a fresh cell.

@@ -1,7 +1,7 @@
 //! The server's end of a cell's socket.
 //!
-//! A socket that is watched for room to write wakes its owner each time the peer reads. That would be one more wake-up
-//! on every call, so this one is watched for that only while it is full.
+//! A socket that is watched for room to write wakes its owner each time the peer reads. That would
+//! be one more wake-up on every call, so this one is watched for that only while it is full.
 
 use std::io::{self, IoSlice, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -32,7 +32,8 @@ impl Socket {
             let result = ready.try_io(|stream| stream.get_ref().read(&mut inbox[filled..]));
             inbox.truncate(filled + if let Ok(Ok(read)) = result { read } else { 0 });
             if let Ok(result) = result {
-                // A short read has emptied the socket, so there is no need for another to find that out.
+                // A short read has emptied the socket, so there is no need for another to find that
+                // out.
                 if inbox.len() < filled + wanted {
                     ready.clear_ready();
                 }

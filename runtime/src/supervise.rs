@@ -16,7 +16,8 @@ use crate::socket::Socket;
 use crate::{Encoding, Fault, Finished, Host, Job, Level, Log, Profile, Reply, limits};
 
 const FAULT_BYTES: usize = 256 << 10;
-/// Waking a sleeping core takes as long as a small call does. So after each event a run polls this long for the next.
+/// Waking a sleeping core takes as long as a small call does. So after each event a run polls this
+/// long for the next.
 const STAY_AWAKE: std::time::Duration = std::time::Duration::from_micros(400);
 const DYING_TIME: std::time::Duration = std::time::Duration::from_millis(100);
 
@@ -169,7 +170,8 @@ pub async fn run(
                         (false, since) => {
                             deadline += since.map(|since| since.elapsed()).unwrap_or_default();
                             expiry.as_mut().reset(deadline);
-                            // A run that a person has waited on does not queue again. The cap on pauses bounds these.
+                            // A run that a person has waited on does not queue again. The cap on
+                            // pauses bounds these.
                             slot.held = slot.held.take().or_else(|| slot.all.try_acquire().ok());
                             process.signal(Signal::CONT);
                         }
@@ -189,12 +191,16 @@ pub async fn run(
                     }
                     read = socket.read(&mut inbox, wanted) => match read {
                         Ok(1..) => heard = true,
-                        // A reset means that the cell left its job unread. One that was being killed as the job came
-                        // may still have read it. Either way it made no call, so a second try repeats nothing.
-                        ended if !heard && (ended.is_err() || began.elapsed() < DYING_TIME) => return Err(NeverStarted),
+                        // A reset means that the cell left its job unread. One that was being
+                        // killed as the job came may still have read it. Either way it made no
+                        // call, so a second try repeats nothing.
+                        ended if !heard && (ended.is_err() || began.elapsed() < DYING_TIME) => {
+                            return Err(NeverStarted);
+                        }
                         _ => break Err(Fault::crashed("its process was killed")),
                     },
-                    () = tokio::task::yield_now(), if stirred.elapsed() < STAY_AWAKE && slot.has_a_core() => continue,
+                    () = tokio::task::yield_now(),
+                        if stirred.elapsed() < STAY_AWAKE && slot.has_a_core() => continue,
                 }
                 stirred = Instant::now();
                 continue;
@@ -203,7 +209,8 @@ pub async fn run(
         match header.kind {
             Kind::Call | Kind::Members => {
                 argument_bytes += payload.len();
-                // A sound cell holds calls back at these limits. One more request may ask for members.
+                // A sound cell holds calls back at these limits. One more request may ask for
+                // members.
                 let unanswered = calls.len() + outbox.0.len() / 3;
                 if unanswered > limits::CALLS_IN_FLIGHT
                     || argument_bytes > 2 * limits::ARGUMENT_BYTES
@@ -240,8 +247,9 @@ pub async fn run(
 
     if !calls.is_empty() {
         process.signal(Signal::KILL);
-        // What has been sent upstream takes effect whatever became of the snippet, so its outcome is worth the wait.
-        // A call that waits for a person has not been sent, and is dropped.
+        // What has been sent upstream takes effect whatever became of the snippet, so its outcome
+        // is worth the wait. A call that waits for a person has not been sent, and is
+        // dropped.
         let paused = async { pauses?.wait_for(|&paused| paused).await.map(drop).ok() };
         tokio::select! {
             _ = tokio::time::timeout_at(deadline + limits::GRACE, calls.for_each(|_| async {})) => {}
@@ -307,7 +315,8 @@ fn out_of_memory(profile: Profile) -> Fault {
     Fault::new(
         "RUN_MEMORY_EXCEEDED",
         format!(
-            "The run needed more than {limit} MB. Fetch the data in pages, and keep only the fields that you need."
+            "The run needed more than {limit} MB. Fetch the data in pages, and keep only the \
+             fields that you need."
         ),
     )
 }

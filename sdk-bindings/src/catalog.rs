@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::config::Shared;
-use crate::source::Source;
+use crate::source::{Source, SourceKind};
 use crate::text::is_identifier;
 use crate::{Caller, Failure, Listing, Operation, lock};
 
@@ -32,7 +32,7 @@ const RESERVED: [&str; 4] = ["paginate", "then", "toJSON", "runcell"];
 type Loaded = Result<Arc<Listing>, Failure>;
 
 pub(crate) struct Entry {
-    pub kind: &'static str,
+    pub kind: SourceKind,
     pub writes: bool,
     orgs: Option<Vec<String>>,
     source: Arc<dyn Source>,
@@ -42,8 +42,7 @@ pub(crate) struct Entry {
 /// A source as one look across the catalog found it.
 pub struct SourceState {
     pub name: String,
-    /// `openapi` or `mcp`.
-    pub kind: &'static str,
+
     pub listing: Loaded,
 }
 
@@ -90,7 +89,7 @@ impl Catalog {
     pub fn prefetch(&self) {
         self.sources
             .values()
-            .filter(|entry| entry.kind == "openapi")
+            .filter(|entry| entry.kind == SourceKind::OpenApi)
             .for_each(|entry| drop(entry.attempt(COOL_OFF)));
     }
 
@@ -104,8 +103,7 @@ impl Catalog {
         self.changes.subscribe()
     }
 
-    /// `openapi` or `mcp`.
-    pub fn kind(&self, name: &str) -> Option<&'static str> {
+    pub fn kind(&self, name: &str) -> Option<SourceKind> {
         self.entry(name).map(|entry| entry.kind)
     }
 
@@ -153,7 +151,7 @@ impl Catalog {
                 .unwrap_or_else(starting);
             states.push(SourceState {
                 name: name.clone(),
-                kind: entry.kind,
+
                 listing: listing.map_err(|failure| self.shared.redactor.failure(failure)),
             });
         }
@@ -183,7 +181,7 @@ impl Catalog {
 
 impl Entry {
     pub fn new(
-        kind: &'static str,
+        kind: SourceKind,
         source: impl Source + 'static,
         writes: bool,
         orgs: Option<Vec<String>>,

@@ -14,7 +14,8 @@ pub struct Api {
     #[serde(default)]
     pub spec: String,
     pub base_url: Option<Url>,
-    /// For each server that only some operations have, where to reach it. Credentials go there too.
+    /// For each server that only some operations have, where to reach it. Credentials go there
+    /// too.
     #[serde(default)]
     pub servers: IndexMap<Url, Url>,
     #[serde(default)]

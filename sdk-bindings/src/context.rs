@@ -158,7 +158,8 @@ impl Context {
         }
     }
 
-    /// For a step that handles a secret which its caller, perhaps an agent, never sees. It has a person's rights.
+    /// For a step that handles a secret which its caller, perhaps an agent, never sees. It has a
+    /// person's rights.
     pub fn as_person(&self) -> Self {
         let caller = Caller {
             channel: Channel::Terminal,

@@ -1,4 +1,5 @@
-//! The reference that an agent reads: an index, sections by topic, and search. It is Markdown, and never fetches.
+//! The reference that an agent reads: an index, sections by topic, and search. It is Markdown, and
+//! never fetches.
 
 mod declarations;
 

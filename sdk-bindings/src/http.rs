@@ -37,8 +37,9 @@ pub fn builder() -> ClientBuilder {
         .connect_timeout(Duration::from_secs(10))
 }
 
-/// The shared client for `url`. Reading the system's certificates takes longer than the rest of start-up, so it
-/// waits until a URL needs them. A proxy could not reach this machine's loopback, so none is used for it.
+/// The shared client for `url`. Reading the system's certificates takes longer than the rest of
+/// start-up, so it waits until a URL needs them. A proxy could not reach this machine's loopback,
+/// so none is used for it.
 pub fn client(url: &Url) -> Result<&'static Client, Failure> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
     let secure = url.scheme() == "https";

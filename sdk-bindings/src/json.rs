@@ -7,7 +7,8 @@ use serde_json::{Map, Value};
 
 use crate::Failure;
 
-/// A tree takes up to 40 times the bytes of its JSON, so it is limited in values as well as in bytes.
+/// A tree takes up to 40 times the bytes of its JSON, so it is limited in values as well as in
+/// bytes.
 const MAX_TREE_VALUES: usize = 1_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -1,5 +1,6 @@
-//! Everything behind `r`: a [`Catalog`] of operations from OpenAPI documents, MCP servers and native code, the
-//! [`Gate`] that each call passes, and the docs and TypeScript declarations that are derived from them.
+//! Everything behind `r`: a [`Catalog`] of operations from OpenAPI documents, MCP servers and
+//! native code, the [`Gate`] that each call passes, and the docs and TypeScript declarations that
+//! are derived from them.
 
 #![forbid(unsafe_code)]
 
@@ -44,6 +45,7 @@ pub use redact::Redactor;
 pub use reply::{Format, Head, Reply};
 pub use route::Route;
 pub use scope::Scope;
+pub use source::SourceKind;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

@@ -20,8 +20,8 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Names each operation in camelCase. Where two would get one name, both keep their original spelling, so that
-    /// no name ever comes to mean another operation.
+    /// Names each operation in camelCase. Where two would get one name, both keep their original
+    /// spelling, so that no name ever comes to mean another operation.
     pub(crate) fn of_source(
         source: &str,
         title: String,

@@ -16,7 +16,8 @@ use crate::{Context, Effect, Failure, Operation, Reply, Scope, Secrecy};
 type Run<T> =
     Box<dyn Fn(Value, Arc<Context>) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
 
-/// Describes an operation, then takes its code with [`returns`](Self::returns) or [`replies`](Self::replies).
+/// Describes an operation, then takes its code with [`returns`](Self::returns) or
+/// [`replies`](Self::replies).
 pub struct Declaration {
     path: &'static str,
     summary: &'static str,

@@ -1,4 +1,5 @@
-//! An operation, declared once. `r`, `docs`, the declarations, direct tools and the REST API all derive from it.
+//! An operation, declared once. `r`, `docs`, the declarations, direct tools and the REST API all
+//! derive from it.
 
 use std::sync::{Arc, OnceLock};
 
@@ -105,7 +106,8 @@ pub trait Handler: Send + Sync {
         context: &'a Arc<Context>,
     ) -> BoxFuture<'a, Result<Reply, Failure>>;
 
-    /// What to show a person who is asked to approve the call, if there is something better than its arguments.
+    /// What to show a person who is asked to approve the call, if there is something better than
+    /// its arguments.
     fn preview<'a>(
         &'a self,
         _arguments: &'a Map<String, Value>,
@@ -134,13 +136,15 @@ pub struct Operation {
     /// A boolean argument that, when true, changes the effect to this one.
     pub switch: Option<(&'static str, Effect)>,
     pub secrecy: Secrecy,
-    /// For a built-in operation, the arguments that come by position, before an object with the rest.
+    /// For a built-in operation, the arguments that come by position, before an object with the
+    /// rest.
     pub positional: Option<&'static [&'static str]>,
     /// The scope that can bind its first argument.
     pub scope: Option<&'static Scope>,
     /// Whether a caller who has named no org may call it.
     pub without_org: bool,
-    /// Set on a step of the wire protocol, which agents do not see: the operation whose policy it follows.
+    /// Set on a step of the wire protocol, which agents do not see: the operation whose policy it
+    /// follows.
     pub step_of: Option<&'static str>,
     /// Whether an `ask` line has a person approve it. Of an operation's steps, only one asks.
     pub(crate) asks: bool,

@@ -34,7 +34,8 @@ impl Redactor {
         self.add_from(SHORTEST, secret);
     }
 
-    /// For a header, a query parameter or an environment variable. Its name tells whether it holds a credential.
+    /// For a header, a query parameter or an environment variable. Its name tells whether it holds
+    /// a credential.
     pub fn add_named(&self, name: &str, value: &str) {
         let name = name.to_lowercase();
         let value = value.trim();

@@ -1,7 +1,9 @@
-//! JSON Schemas of every dialect, brought into one: a subset of 2020-12 whose references are followed on demand.
+//! JSON Schemas of every dialect, brought into one: a subset of 2020-12 whose references are
+//! followed on demand.
 
 mod applicable;
 mod check;
+mod derive;
 mod flaws;
 pub mod loose;
 mod normalize;
@@ -15,11 +17,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 pub(crate) use check::{Checker, Misfit};
+pub use derive::{compact, of_input, of_output, outline};
 use indexmap::{IndexMap, IndexSet};
 pub(crate) use normalize::normalize;
 pub use portable::portable;
-use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 pub(crate) use tags::{has_tag, is_bytes, is_raw, lower_plainly, untag_bytes};
 pub use tags::{tag_bytes, tagged_bytes};
@@ -150,8 +151,8 @@ impl Definitions {
         properties
     }
 
-    /// Whether a definition is made of itself without going inside a value, as a parent that is one of its children
-    /// is. Neither a validator nor `tsc` can unfold that.
+    /// Whether a definition is made of itself without going inside a value, as a parent that is one
+    /// of its children is. Neither a validator nor `tsc` can unfold that.
     pub(crate) fn is_circular(&self, reference: &str) -> bool {
         self.parts(&json!({ "$ref": reference }))[1..]
             .iter()
@@ -159,7 +160,8 @@ impl Definitions {
     }
 }
 
-/// The server sets a read-only property, so a request need not, whichever part of the schema requires it.
+/// The server sets a read-only property, so a request need not, whichever part of the schema
+/// requires it.
 fn unrequire(schema: &mut Value, is_read_only: &dyn Fn(&str) -> bool) {
     if let Some(Value::Array(names)) = schema.get_mut("required") {
         names.retain(|name| !name.as_str().is_some_and(is_read_only));
@@ -243,92 +245,6 @@ pub(crate) fn pointer_of(reference: &str) -> Option<String> {
             .decode_utf8_lossy()
             .into_owned(),
     )
-}
-
-pub fn of_input<T: JsonSchema>() -> Value {
-    SchemaSettings::draft2020_12()
-        .for_deserialize()
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .into()
-}
-
-pub fn of_output<T: JsonSchema>() -> Value {
-    SchemaSettings::draft2020_12()
-        .for_serialize()
-        .into_generator()
-        .into_root_schema_for::<T>()
-        .into()
-}
-
-/// The schema of a tool's own input, with nothing in it that a model does not need.
-pub fn compact<T: JsonSchema>() -> Value {
-    fn tidy(schema: &mut Value) {
-        let Some(fields) = schema.as_object_mut() else {
-            return;
-        };
-        fields.retain(|key, value| {
-            key != "format"
-                && !(key == "default" && matches!(value, Value::Null | Value::Bool(false)))
-        });
-        for key in ["type", "enum"] {
-            if let Some(Value::Array(kinds)) = fields.get_mut(key) {
-                kinds.retain(|kind| kind != "null" && !kind.is_null());
-            }
-        }
-        if let Some([kind]) = fields
-            .get("type")
-            .and_then(Value::as_array)
-            .map(Vec::as_slice)
-        {
-            fields.insert("type".into(), kind.clone());
-        }
-        for_each_subschema(schema, &mut tidy);
-    }
-    let settings =
-        SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    let mut schema = normalize(
-        settings
-            .into_generator()
-            .into_root_schema_for::<T>()
-            .as_value(),
-    );
-    tidy(&mut schema);
-    if let Some(fields) = schema.as_object_mut() {
-        fields.shift_remove("description");
-        fields.entry("properties").or_insert_with(|| json!({}));
-    }
-    schema
-}
-
-/// The fields of a type, each with its description and its JSON type, and nothing of what is inside it.
-pub fn outline<T: JsonSchema>() -> Map<String, Value> {
-    let shape = Shape::standalone(of_input::<T>(), None);
-    let outline = |(name, field): (String, Value)| {
-        let parts = shape.definitions.parts(&field);
-        let kinds = parts.iter().flat_map(|part| match &part["type"] {
-            Value::Array(kinds) => kinds.as_slice(),
-            kind => std::slice::from_ref(kind),
-        });
-        let kinds: IndexSet<&str> = kinds.filter_map(Value::as_str).collect();
-        let kind = match Vec::from_iter(kinds).as_slice() {
-            [only] => Value::from(*only),
-            several => several.into(),
-        };
-        let mut brief = Map::from_iter([("type".to_owned(), kind)]);
-        for keyword in ["items", "description"] {
-            if let Some(value) = field.get(keyword) {
-                brief.insert(keyword.to_owned(), value.clone());
-            }
-        }
-        (name, brief.into())
-    };
-    shape
-        .definitions
-        .properties(&shape.input)
-        .into_iter()
-        .map(outline)
-        .collect()
 }
 
 /// The schema of an object with these fields.

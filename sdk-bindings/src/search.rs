@@ -14,8 +14,9 @@ const B: f32 = 0.75;
 const FAINTEST: f32 = 0.15;
 const MAX_WORDS: usize = 32;
 
-const STOP_WORDS: &str = "a an the of to for in on at by from with and or is are be it its this that my me i you your our \
-                          how do does can what which who all some into as";
+const STOP_WORDS: &str = "\
+a an the of to for in on at by from with and or is are be it its this that my me i you your our \
+how do does can what which who all some into as";
 
 /// Words that API documents and the people who search them use for one another.
 const SYNONYMS: [&str; 9] = [
@@ -36,7 +37,8 @@ pub struct Index {
     /// For each stem, the sections that hold it and how heavily.
     postings: HashMap<String, Vec<(u32, f32)>>,
     lengths: Vec<f32>,
-    /// The stems of each section's heading, which also tell how much of it a query leaves unexplained.
+    /// The stems of each section's heading, which also tell how much of it a query leaves
+    /// unexplained.
     headings: Vec<Vec<String>>,
     boosts: Vec<f32>,
 }
@@ -160,7 +162,8 @@ pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
     terms.dedup();
     terms.truncate(MAX_WORDS);
     let groups = SYNONYMS.map(|group| words.stems(group));
-    // What people say with a verb of its own ("comment on", "fork a"), an API often calls creating or adding one.
+    // What people say with a verb of its own ("comment on", "fork a"), an API often calls creating
+    // or adding one.
     let making = words.stems("create add");
     let own_verb = match query
         .split_whitespace()

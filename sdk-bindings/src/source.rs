@@ -3,8 +3,18 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{Failure, Listing};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub enum SourceKind {
+    OpenApi,
+    Mcp,
+}
 
 pub(crate) trait Source: Send + Sync {
     fn load(self: Arc<Self>) -> BoxFuture<'static, Result<Listing, Failure>>;

@@ -7,13 +7,18 @@ pub(crate) mod openapi;
 use std::sync::Arc;
 
 use crate::catalog::Entry;
-use crate::{Catalog, Failure, config};
+use crate::{Catalog, Failure, SourceKind, config};
 
 pub fn add_api(catalog: &mut Catalog, name: &str, config: &config::Api) -> Result<(), Failure> {
     let source = openapi::Api::new(name, config.clone(), Arc::clone(&catalog.shared))?;
     catalog.add(
         name,
-        Entry::new("openapi", source, config.writes, config.orgs.clone()),
+        Entry::new(
+            SourceKind::OpenApi,
+            source,
+            config.writes,
+            config.orgs.clone(),
+        ),
     )
 }
 
@@ -22,6 +27,6 @@ pub fn add_mcp(catalog: &mut Catalog, name: &str, config: &config::Mcp) -> Resul
     let source = mcp::Server::new(name, config.clone(), shared, catalog.announcer())?;
     catalog.add(
         name,
-        Entry::new("mcp", source, config.writes, config.orgs.clone()),
+        Entry::new(SourceKind::Mcp, source, config.writes, config.orgs.clone()),
     )
 }

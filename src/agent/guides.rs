@@ -1,4 +1,5 @@
-//! The prose that `docs` serves: built-in topics and skills, and the `SKILL.md` folders that the config names.
+//! The prose that `docs` serves: built-in topics and skills, and the `SKILL.md` folders that the
+//! config names.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

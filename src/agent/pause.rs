@@ -1,8 +1,8 @@
 //! Runs that outlive their request while they wait for a person.
 //!
 //! A paused run stays in the process that started it, and speaks through its approval's row in the
-//! store. So it can be resumed through any replica, and a row whose heartbeat has stopped tells that
-//! the run is lost.
+//! store. So it can be resumed through any replica, and a row whose heartbeat has stopped tells
+//! that the run is lost.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -83,7 +83,8 @@ impl Session {
 pub struct RunInput {
     /// TypeScript, at most 64 KB, run as the body of an async function.
     pub code: Option<String>,
-    /// In place of `code`: the id of a paused run's approval, to carry on once a person has decided.
+    /// In place of `code`: the id of a paused run's approval, to carry on once a person has
+    /// decided.
     pub resume: Option<String>,
     /// 60 by default.
     #[schemars(with = "Option<u32>", range(min = 1, max = 300))]

@@ -1,4 +1,5 @@
-//! The audit log: one line of JSON for each call, with who, what, when and the outcome, and never a value.
+//! The audit log: one line of JSON for each call, with who, what, when and the outcome, and never a
+//! value.
 
 use std::fs::File;
 use std::io::Write;
@@ -90,7 +91,8 @@ impl AuditLog {
         if file.metadata()?.len() < LOG_BYTES {
             return Ok(file);
         }
-        // Another process may be rotating too. The one that finds the full file still in place does it.
+        // Another process may be rotating too. The one that finds the full file still in place does
+        // it.
         file.lock()?;
         if self
             .path

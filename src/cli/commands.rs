@@ -86,7 +86,8 @@ async fn serve_stdio(global: &Global, mode: Mode) -> Result<()> {
     app.gate.catalog.prefetch();
     let target = Arc::clone(&app.target);
     tokio::spawn(async move { target.attend().await });
-    // Calls that a bad glob concerns are refused. This says so at once, without holding up the start.
+    // Calls that a bad glob concerns are refused. This says so at once, without holding up the
+    // start.
     let gate = Arc::clone(&app.gate);
     tokio::spawn(async move {
         gate.check_policy()

@@ -81,7 +81,8 @@ impl Server {
 pub(super) fn print(client: Client, mode: Mode, global: &Global) -> Result<()> {
     if global.database.is_some() || global.blobs.is_some() {
         eprintln!(
-            "The store's address is left out. Put `database` and `blobs` under [server] in the config."
+            "The store's address is left out. Put `database` and `blobs` under [server] in the \
+             config."
         );
     }
     let mut server = Server {

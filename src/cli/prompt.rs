@@ -31,7 +31,8 @@ pub async fn confirm(question: String) -> bool {
     tokio::task::spawn_blocking(ask).await.unwrap_or(false)
 }
 
-/// A value from a prompt that does not show it, or else from standard input without its last line break.
+/// A value from a prompt that does not show it, or else from standard input without its last line
+/// break.
 pub fn secret(prompt: &str) -> Result<String> {
     let text = if std::io::stdin().is_terminal() {
         rpassword::prompt_password(prompt)?

@@ -126,7 +126,8 @@ pub fn rollback(
     );
     if !migrations_kept.is_empty() {
         text += &format!(
-            "\nThese migrations stay applied: {}. `runcell restore` lists the backups from before them.",
+            "\nThese migrations stay applied: {}. `runcell restore` lists the backups from before \
+             them.",
             migrations_kept.join(", ")
         );
     }

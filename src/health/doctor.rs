@@ -10,7 +10,7 @@ use runcell_platform::model::plan::how_to_set_secret;
 use runcell_platform::operations::InProject;
 use runcell_runtime::{Job, Probe};
 use runcell_sdk::{
-    Call, Code, Context, Failure, Gate, Listing, NextAction, Patience, Result, text,
+    Call, Code, Context, Failure, Gate, Listing, NextAction, Patience, Result, SourceKind, text,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -171,7 +171,8 @@ async fn confinement(snippets: &Snippets) -> Check {
     }
     let in_force = format!("In force: {}.", layers.join(", "));
     if cfg!(target_os = "linux") && !layers.iter().any(|layer| layer == "landlock") {
-        let lack = "The kernel lacks Landlock, so cells have one layer less and builds cannot be confined.";
+        let lack = "The kernel lacks Landlock, so cells have one layer less and builds cannot be \
+                    confined.";
         return Check::warning(NAME, format!("{in_force} {lack}"));
     }
     Check::ok(
@@ -193,7 +194,7 @@ async fn source(gate: &Gate, name: &str) -> Result<Vec<Check>> {
         "It answers, and has {} operations.",
         listing.operations.len()
     );
-    if gate.catalog.kind(name) == Some("openapi") {
+    if gate.catalog.kind(name) == Some(SourceKind::OpenApi) {
         message += " Only a call can test its credentials.";
     }
     let mut checks = vec![Check::ok(&label, message)];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use runcell_sdk::{Call, Code, Context, Gate, NextAction, Nothing, Result, Writes};
+use runcell_sdk::{Call, Code, Context, Gate, NextAction, Nothing, Result, SourceKind, Writes};
 use runcell_store::identity::WalletName;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -42,8 +42,7 @@ pub struct Project {
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Source {
     pub name: String,
-    /// `openapi` or `mcp`.
-    kind: Option<String>,
+    kind: Option<SourceKind>,
     pub writes: bool,
 }
 
@@ -91,7 +90,7 @@ pub async fn get(health: Arc<Health>, _: Nothing, context: Arc<Context>) -> Resu
     let active: ProjectView = health.part(&gate, &context, "projects.get").await?;
     let source = |name: &str| Source {
         name: name.to_owned(),
-        kind: gate.catalog.kind(name).map(str::to_owned),
+        kind: gate.catalog.kind(name),
         writes: gate.may_write(caller, name),
     };
     let writes = match caller.writes {

@@ -1,5 +1,5 @@
-//! rmcp's client, speaking to a team server. That keeps no session, so each request has a client of its
-//! own, which carries its caller's org and project.
+//! rmcp's client, speaking to a team server. That keeps no session, so each request has a client of
+//! its own, which carries its caller's org and project.
 
 use std::sync::Arc;
 

@@ -1,4 +1,5 @@
-//! The platform on another machine: a `runcell serve`, or a Run402 gateway. Snippets still run here.
+//! The platform on another machine: a `runcell serve`, or a Run402 gateway. Snippets still run
+//! here.
 
 mod deploy;
 mod forward;
@@ -189,8 +190,8 @@ impl Gateway {
         }
     }
 
-    /// A runcell server's keys can be rotated. It takes the wallet in their place, so a refused key is
-    /// forgotten.
+    /// A runcell server's keys can be rotated. It takes the wallet in their place, so a refused key
+    /// is forgotten.
     async fn outliving_keys<Work>(
         &self,
         project: Option<&ProjectId>,

@@ -11,7 +11,8 @@ pub const AGENT_HEADER: &str = "x-runcell-agent";
 /// With this, a command asks for whole results, which it will not page or resume.
 pub const WHOLE_HEADER: &str = "x-runcell-whole";
 
-/// Whether a header tells the server who calls, and so is not a hosted function's to see or be sent.
+/// Whether a header tells the server who calls, and so is not a hosted function's to see or be
+/// sent.
 pub fn is_identity(name: &str) -> bool {
     ["authorization", "apikey", wallet::HEADER].contains(&name) || name.starts_with("x-runcell-")
 }

@@ -1,6 +1,8 @@
-//! Which URL leads to which operation. The server, its OpenAPI document and the gateway client all read this.
+//! Which URL leads to which operation. The server, its OpenAPI document and the gateway client all
+//! read this.
 //!
-//! Every built-in operation has a route under `/runcell/v1/`. Those that Run402 has are at its URLs as well.
+//! Every built-in operation has a route under `/runcell/v1/`. Those that Run402 has are at its URLs
+//! as well.
 
 use std::borrow::Cow;
 
@@ -78,7 +80,8 @@ pub fn of_run402(operation: &str) -> Result<&'static Route> {
 }
 
 impl Route {
-    /// The method says what the operation does, so a client that reads our document treats it as we do.
+    /// The method says what the operation does, so a client that reads our document treats it as we
+    /// do.
     pub fn own(operation: &Operation) -> Self {
         let takes_objects = operation.original == "project.apply.plan";
         let method = match (operation.effect, operation.switch) {

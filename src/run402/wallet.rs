@@ -1,4 +1,5 @@
-//! Wallets: a local secp256k1 key, and the `SIGN-IN-WITH-X` header that it signs. Nothing here moves money.
+//! Wallets: a local secp256k1 key, and the `SIGN-IN-WITH-X` header that it signs. Nothing here
+//! moves money.
 
 use std::path::{Path, PathBuf};
 
@@ -181,7 +182,8 @@ impl Proof {
         } = self;
         let chain = self.chain_id.trim_start_matches("eip155:");
         let mut message = format!(
-            "{domain} wants you to sign in with your Ethereum account:\n{address}\n\n{statement}\n\nURI: {uri}\nVersion: {version}\n\
+            "{domain} wants you to sign in with your Ethereum account:\n{address}\n\n\
+             {statement}\n\nURI: {uri}\nVersion: {version}\n\
              Chain ID: {chain}\nNonce: {nonce}\nIssued At: {issued_at}\nExpiration Time: {expiration_time}"
         );
         if !self.resources.is_empty() {

@@ -168,8 +168,8 @@ impl Server {
     }
 
     async fn by_wallet(&self, signed: &str, local: SocketAddr) -> Result<Arc<Principal>> {
-        // A signature for a service on someone's own machine must not open a server that has a public
-        // name.
+        // A signature for a service on someone's own machine must not open a server that has a
+        // public name.
         let is_ours = |domain: &str| match self.public_host() {
             Some(public) => public == domain,
             None => self.is_own_host(domain, local),

@@ -103,7 +103,8 @@ async fn serve(server: mcp::Server, request: Request<Bytes>) -> Response<Body> {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
-        // The size, the host and the origin have been checked by the layer that the REST API shares.
+        // The size, the host and the origin have been checked by the layer that the REST API
+        // shares.
         .with_max_request_body_bytes(request.body().len())
         .disable_allowed_hosts()
         .disable_allowed_origins();

@@ -22,7 +22,8 @@ const COMMAND_TIME: Duration = Duration::from_secs(600);
 static BUILDS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
 const KEPT_OUTPUT: usize = 16 << 10;
 
-/// What programs need of the system. `/etc`, `/proc` and `/dev` hold much else, so their parts are named.
+/// What programs need of the system. `/etc`, `/proc` and `/dev` hold much else, so their parts are
+/// named.
 const SYSTEM: [&str; 24] = [
     "/usr",
     "/bin",
@@ -158,7 +159,9 @@ impl Up {
                     format!("The build command `{}` {how}.\n{tail}", command.id),
                 )
                 .edit("Fix the build, and run `up` again. The live release has not changed.");
-                let offline = "The build had no network. If it needs one, install its packages first, or pass --allow-network to `runcell up`, or have the operator add `allow_build_network = true` under [up].";
+                let offline = "The build had no network. If it needs one, install its packages \
+                               first, or pass --allow-network to `runcell up`, or have the \
+                               operator add `allow_build_network = true` under [up].";
                 return Err(if confined && !network {
                     failure.edit(offline)
                 } else {
@@ -174,7 +177,8 @@ impl Up {
     }
 
     fn confined(&self, scratch: &Scratch, network: bool) -> Result<tokio::process::Command> {
-        // A toolchain keeps its libraries beside its `bin`. The folder above that may hold credentials, as ~/.cargo does.
+        // A toolchain keeps its libraries beside its `bin`. The folder above that may hold
+        // credentials, as ~/.cargo does.
         let beside =
             |bin: &PathBuf| ["lib", "lib64", "libexec"].map(|name| bin.with_file_name(name));
         let on_path = search_path().flat_map(|bin| {

@@ -31,7 +31,8 @@ pub struct Found {
 
 fn no_app(message: impl Into<String>) -> Failure {
     Failure::new(Code::AppNotFound, message).edit(
-        "Pass the app's folder as `source`. It needs an index.html or a run402.json: see the docs topic `manifest`.",
+        "Pass the app's folder as `source`. It needs an index.html or a run402.json: see the docs \
+         topic `manifest`.",
     )
 }
 
@@ -314,7 +315,10 @@ fn static_site(folder: &Folder) -> Result<Value> {
     let mut spec = json!({ "site": { "replace": { "__source": "local-dir", "path": "." } } });
     if let Some(migrations) = entry(root, "migrations") {
         let names = sql_files(&root.join(&migrations));
-        let step = |name: &String| json!({ "id": name[..name.len() - ".sql".len()], "sql_path": format!("{migrations}/{name}") });
+        let step = |name: &String| {
+            let id = &name[..name.len() - ".sql".len()];
+            json!({ "id": id, "sql_path": format!("{migrations}/{name}") })
+        };
         spec["database"] = json!({ "migrations": names.iter().map(step).collect::<Vec<_>>() });
     }
     Ok(spec)

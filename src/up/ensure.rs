@@ -20,8 +20,8 @@ use crate::run402::{ProjectView, TierView};
 pub type Copies = Vec<(String, String)>;
 
 impl Up {
-    /// In a dry run, notes what would be done and says no. Else goes on only with `yes`, or a person's
-    /// answer.
+    /// In a dry run, notes what would be done and says no. Else goes on only with `yes`, or a
+    /// person's answer.
     pub(super) async fn approved(&mut self, action: &str) -> Result<bool> {
         if self.input.dry_run {
             self.report.end(Done::Planned, format!("Would {action}."));
@@ -100,8 +100,8 @@ impl Up {
         has_account: bool,
     ) -> Result<Option<ProjectId>> {
         self.begin("project.ensure");
-        // A clone is thrown away, so its link is kept in the home, under a key that is the same on the
-        // next run.
+        // A clone is thrown away, so its link is kept in the home, under a key that is the same on
+        // the next run.
         let clone_key = found.clone_key(self.input.name.as_deref());
         let folder = match &clone_key {
             Some(key) => self.shipper.home.join("links").join(key),
@@ -193,8 +193,8 @@ impl Up {
         id
     }
 
-    /// Returns the values that would replace a secret's. The live release uses those, so they wait for
-    /// the deploy.
+    /// Returns the values that would replace a secret's. The live release uses those, so they wait
+    /// for the deploy.
     pub(super) async fn ensure_secrets(
         &mut self,
         found: &Found,
@@ -264,7 +264,8 @@ impl Up {
             .filter(|value| !value.is_empty()))
     }
 
-    /// The values are the operator's, and no agent has seen them, so they are guarded as a person's are.
+    /// The values are the operator's, and no agent has seen them, so they are guarded as a person's
+    /// are.
     pub(super) async fn set_secrets(&self, project: &ProjectId, copies: &Copies) -> Result<()> {
         for (key, value) in copies {
             self.context.secrets.add(value);

@@ -1,7 +1,7 @@
 //! What `up` may do only with someone's leave.
 //!
-//! An agent passes `yes` itself, and writes the manifest. So whatever reaches outside the sandbox needs the operator's
-//! config, or on the command line the person who is there.
+//! An agent passes `yes` itself, and writes the manifest. So whatever reaches outside the sandbox
+//! needs the operator's config, or on the command line the person who is there.
 
 use std::path::{Path, PathBuf};
 
@@ -58,7 +58,8 @@ impl Up {
             .await
     }
 
-    /// Goes on if `given`, which is what the parameter `flag` says. On a terminal, the person is asked.
+    /// Goes on if `given`, which is what the parameter `flag` says. On a terminal, the person is
+    /// asked.
     pub(super) async fn agree(&self, given: bool, flag: &str, action: &str) -> Result<()> {
         if given {
             return Ok(());
@@ -128,7 +129,8 @@ impl Up {
                 list("check_origins", origin),
             ),
         };
-        // `yes` is not leave for these. It is given before the manifest, which may be a stranger's, has been read.
+        // `yes` is not leave for these. It is given before the manifest, which may be a stranger's,
+        // has been read.
         let is_typed = match leave {
             Leave::Folder(_) | Leave::Git(_) | Leave::BuildNetwork => true,
             Leave::LocalBuild => self.input.build_mode == Some(BuildMode::Local),
@@ -141,8 +143,18 @@ impl Up {
             return self.ask(&action).await;
         }
         let config = self.shipper.config_path.display();
-        Err(Failure::new(Code::OperatorApprovalRequired, format!("`up` would {action}, which the operator has not allowed. The line to add under [up] in {config} is: {line}"))
-            .with("config", format!("[up]\n{line}"))
-            .run("runcell up", "The user adds that line and restarts runcell, or runs this in a terminal, in the app's folder."))
+        Err(Failure::new(
+            Code::OperatorApprovalRequired,
+            format!(
+                "`up` would {action}, which the operator has not allowed. The line to add under \
+                 [up] in {config} is: {line}"
+            ),
+        )
+        .with("config", format!("[up]\n{line}"))
+        .run(
+            "runcell up",
+            "The user adds that line and restarts runcell, or runs this in a terminal, in the \
+             app's folder.",
+        ))
     }
 }

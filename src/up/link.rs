@@ -1,4 +1,5 @@
-//! `.run402/project.json`, which ties a folder to its project on each platform that it has been shipped to.
+//! `.run402/project.json`, which ties a folder to its project on each platform that it has been
+//! shipped to.
 
 use std::path::{Path, PathBuf};
 
@@ -35,7 +36,8 @@ fn load(folder: &Path) -> Result<Map<String, Value>> {
 /// `target` is `local`, or a gateway's URL.
 pub fn read(folder: &Path, target: &str) -> Result<Option<ProjectId>> {
     let link = Value::from(load(folder)?);
-    // `project_id` is the one that other tools read and people edit, so it wins for the platform that it was written for.
+    // `project_id` is the one that other tools read and people edit, so it wins for the platform
+    // that it was written for.
     let is_main = link["target"].as_str().is_none_or(|main| main == target);
     Ok(if is_main {
         &link["project_id"]
@@ -59,8 +61,8 @@ pub fn find(folder: &Path, target: &str) -> Result<Option<ProjectId>> {
         .map_or(Ok(None), |app| read(app, target))
 }
 
-/// The key with which to create the folder's project. If the process dies before it has written the link, the next
-/// one finds this, and gets the same project.
+/// The key with which to create the folder's project. If the process dies before it has written the
+/// link, the next one finds this, and gets the same project.
 pub fn pending_key(folder: &Path) -> Result<String> {
     let path = writable(folder)?.with_file_name(PENDING);
     write_private(&path, new_id("up").as_bytes(), false)

@@ -271,7 +271,8 @@ impl Manifest {
         if let Some(at) = self.checks().iter().position(|check| !is_whole(check)) {
             return Err(invalid(
                 &format!("verify.http[{at}]"),
-                "give a `path` that starts with `/` or a `url`, `expect.status`, and 60 `retries` at most",
+                "give a `path` that starts with `/` or a `url`, `expect.status`, and 60 `retries` \
+                 at most",
             ));
         }
         self.spec.check_supported()

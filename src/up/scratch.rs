@@ -1,7 +1,7 @@
 //! The copy of an app's folder that a confined build runs in.
 //!
-//! Landlock cannot open a folder and keep its `.git` shut. So the build gets a copy without it, and what the build
-//! changed there is copied back once it has succeeded.
+//! Landlock cannot open a folder and keep its `.git` shut. So the build gets a copy without it, and
+//! what the build changed there is copied back once it has succeeded.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
@@ -161,7 +161,8 @@ impl Scratch {
                 changed.push((path, about));
             }
         }
-        // What is left was deleted, or changed its kind. Children go first, and a folder that holds something else stays.
+        // What is left was deleted, or changed its kind. Children go first, and a folder that holds
+        // something else stays.
         for (path, stamp) in self.copied.iter().rev() {
             let _ = if *stamp == Stamp::Folder {
                 fs::remove_dir(self.original.join(path))

@@ -70,7 +70,8 @@ impl Up {
                 None => format!("{origin}{}", check.path.as_deref().unwrap_or_default()),
             };
             let expected = check.status().unwrap_or(200);
-            // The release is live, so the call's deadline must not take away the report and its way back.
+            // The release is live, so the call's deadline must not take away the report and its way
+            // back.
             let answer = self
                 .context
                 .untimed(get_until(&url, expected, check.retries, last_retry))
@@ -113,8 +114,8 @@ impl Up {
         previous: Option<&ReleaseId>,
     ) -> Failure {
         let mut failure = failure.edit(
-            "`runcell logs` or r.functions.logs(project_id) shows what failed. \
-             Fix it, and run `up` again.",
+            "`runcell logs` or r.functions.logs(project_id) shows what failed. Fix it, and run \
+             `up` again.",
         );
         if let Some(release) = previous {
             let command = text::command([

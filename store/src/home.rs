@@ -39,12 +39,14 @@ pub fn open() -> Result<PathBuf> {
     prepare().map_err(|error| {
         let path = path.display();
         Failure::invalid_config(format!(
-            "{path} cannot hold runcell's state: {error}. Set RUNCELL_HOME to a folder of your own."
+            "{path} cannot hold runcell's state: {error}. Set RUNCELL_HOME to a folder of your \
+             own."
         ))
     })
 }
 
-/// Writes a file whole or not at all, readable by its owner alone. Without `replace`, one that exists is kept.
+/// Writes a file whole or not at all, readable by its owner alone. Without `replace`, one that
+/// exists is kept.
 pub fn write_private(path: &Path, bytes: &[u8], replace: bool) -> std::io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     std::fs::create_dir_all(folder)?;
@@ -63,7 +65,8 @@ pub fn write_private(path: &Path, bytes: &[u8], replace: bool) -> std::io::Resul
     }
 }
 
-/// Only a file that does not exist is empty. Saving over one that could not be read would lose what it holds.
+/// Only a file that does not exist is empty. Saving over one that could not be read would lose what
+/// it holds.
 pub fn read_json<T: Default + serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     let json = match std::fs::read(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(T::default()),

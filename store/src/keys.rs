@@ -32,7 +32,8 @@ impl Keys {
                 std::fs::read_to_string(path)?
             }
             _ => {
-                let advice = "the same 32 or more random characters on every replica, as from `openssl rand -hex 32`";
+                let advice = "the same 32 or more random characters on every replica, as from \
+                              `openssl rand -hex 32`";
                 return Err(Failure::invalid_config(format!(
                     "Set {VARIABLE} to {advice}. It encrypts the secrets."
                 )));
@@ -52,8 +53,8 @@ impl Keys {
             return Ok(());
         }
         Err(Failure::invalid_config(format!(
-            "The master key is not the one that this store was made with. \
-             Restore {FILE} or {VARIABLE}."
+            "The master key is not the one that this store was made with. Restore {FILE} or \
+             {VARIABLE}."
         )))
     }
 

@@ -118,7 +118,8 @@ impl Blobs {
             }
             if seen != size || hex::encode(hasher.finalize()) != **sha256 {
                 let message = format!(
-                    "The bytes do not have the SHA-256 {sha256} and the size {size}, and were not stored."
+                    "The bytes do not have the SHA-256 {sha256} and the size {size}, and were not \
+                     stored."
                 );
                 return Err(Failure::new(Code::ContentDigestMismatch, message)
                     .retry("A file may have changed while it was deployed."));

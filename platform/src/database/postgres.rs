@@ -1,4 +1,5 @@
-//! Project databases in PostgreSQL. Each project has a database, a role that owns it, and a role that can only select.
+//! Project databases in PostgreSQL. Each project has a database, a role that owns it, and a role
+//! that can only select.
 
 mod statement;
 
@@ -14,7 +15,8 @@ use tokio_postgres::{Client, Config};
 
 use super::{Applied, Column, MIGRATION_TIME, Migration, Query, timed_out};
 
-/// Copying a database waits five seconds for its sessions to end, on every replica, so none is kept for longer than this.
+/// Copying a database waits five seconds for its sessions to end, on every replica, so none is kept
+/// for longer than this.
 const SESSION_LIFE: Duration = Duration::from_millis(1500);
 const QUERIES_AT_ONCE: usize = 16;
 const LEDGER: &str = "SELECT id, checksum FROM _runcell.migrations";
@@ -80,7 +82,8 @@ impl Cluster {
         })
     }
 
-    /// Makes the roles and the database unless they exist. It gets its name last, so a half-made one is never used.
+    /// Makes the roles and the database unless they exist. It gets its name last, so a half-made
+    /// one is never used.
     async fn create(&self, project: &str) -> Result<()> {
         let admin = connect(&self.admin).await?;
         admin
@@ -112,8 +115,10 @@ impl Cluster {
         let reader = reader(project);
         self.copy(project, "template0", &draft).await?;
         let setup = format!(
-            "CREATE SCHEMA _runcell; CREATE TABLE _runcell.migrations (id text PRIMARY KEY, checksum text NOT NULL);
-             ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader}; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {reader}"
+            "CREATE SCHEMA _runcell;
+             CREATE TABLE _runcell.migrations (id text PRIMARY KEY, checksum text NOT NULL);
+             ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader};
+             ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {reader}"
         );
         self.connect(project, &draft)
             .await?
@@ -189,7 +194,8 @@ impl Cluster {
         session: &Session,
         work: impl AsyncFnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
-        // A statement can catch a cancellation, but not this. It also comes when the caller has gone.
+        // A statement can catch a cancellation, but not this. It also comes when the caller has
+        // gone.
         let (done, abandoned) = tokio::sync::oneshot::channel::<()>();
         let cluster = Arc::clone(self);
         let backend = session.backend;
@@ -265,15 +271,8 @@ impl Cluster {
     }
 
     pub async fn columns(self: &Arc<Self>, project: &str) -> Result<Vec<Column>> {
-        let sql = "SELECT t.oid::regclass::text AS table_name, a.attname AS name, format_type(a.atttypid, a.atttypmod) AS type,
-              NOT a.attnotnull AS nullable,
-              (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = t.oid AND adnum = a.attnum) AS default_value,
-              EXISTS (SELECT FROM pg_constraint WHERE conrelid = t.oid AND contype = 'p' AND a.attnum = ANY (conkey)) AS primary_key,
-              (SELECT MIN(confrelid::regclass::text) FROM pg_constraint WHERE conrelid = t.oid AND contype = 'f' AND a.attnum = ANY (conkey)) AS references
-            FROM pg_class t JOIN pg_namespace n ON n.oid = t.relnamespace JOIN pg_attribute a ON a.attrelid = t.oid
-            WHERE t.relkind IN ('r', 'p') AND n.nspname !~ '^(pg_|information_schema$|_runcell$)' AND a.attnum > 0 AND NOT a.attisdropped
-            ORDER BY 1, a.attnum";
-        self.select(project, sql).await
+        self.select(project, include_str!("postgres/columns.sql"))
+            .await
     }
 
     async fn migrate_in(

@@ -38,7 +38,8 @@ fn connect(path: &Path) -> Result<Connection> {
     let open = || {
         let connection = Connection::open(path)?;
         connection.busy_timeout(Duration::from_secs(10))?;
-        // The heap limit is the whole process's, and stops a query from taking the machine's memory.
+        // The heap limit is the whole process's, and stops a query from taking the machine's
+        // memory.
         connection.execute_batch(&format!(
             "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA max_page_count = {MAX_PAGES};
              PRAGMA hard_heap_limit = 536870912; PRAGMA trusted_schema = OFF;

@@ -1,8 +1,8 @@
 //! Takes a planned release live, under its project's lock: rehearse, back up, migrate, activate.
 //!
-//! The migrations commit in the project's database, and the activation in the store. Between the two
-//! the deploy is `migrating`, and whoever next holds the lock finishes it or fails it by what the
-//! ledger says.
+//! The migrations commit in the project's database, and the activation in the store. Between the
+//! two the deploy is `migrating`, and whoever next holds the lock finishes it or fails it by what
+//! the ledger says.
 
 use std::sync::Arc;
 

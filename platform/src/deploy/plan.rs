@@ -43,8 +43,8 @@ impl Planned {
         }
     }
 
-    /// Whether all that it rests on is as it was. The ledger and the assets can change without a new
-    /// revision.
+    /// Whether all that it rests on is as it was. The ledger and the assets can change without a
+    /// new revision.
     pub async fn holds(&self, platform: &Platform, project: &Project) -> Result<bool> {
         if project.revision != self.revision {
             return Ok(false);

@@ -93,8 +93,8 @@ async fn read_manifest(
     Ok(spec)
 }
 
-/// A proposal that has been taken up again. The commit may come to another process than the plan did,
-/// so it is planned anew from its stored spec.
+/// A proposal that has been taken up again. The commit may come to another process than the plan
+/// did, so it is planned anew from its stored spec.
 pub struct Resumed(Stage);
 
 enum Stage {

@@ -9,7 +9,8 @@ use hyper::body::Body as _;
 use runcell_sdk::{Code, Failure, Result};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// For the head of a request, counted from when the connection fell idle, and for a body to fall silent.
+/// For the head of a request, counted from when the connection fell idle, and for a body to fall
+/// silent.
 pub const PATIENCE: Duration = Duration::from_secs(10);
 const BODY_TIME: Duration = Duration::from_secs(60);
 /// The kilobytes of all the request bodies in memory.
@@ -61,7 +62,8 @@ pub async fn read_body(body: Body, limit: usize) -> Result<Bytes> {
             if held.0.len() + chunk.len() > limit {
                 return Err(too_large());
             }
-            // Charged as it arrives, so that a promise of a large body takes nothing from others. Small ones go free.
+            // Charged as it arrives, so that a promise of a large body takes nothing from others.
+            // Small ones go free.
             if held.0.len() + chunk.len() > 64 << 10 {
                 let busy = |_| {
                     Failure::new(

@@ -95,7 +95,8 @@ impl Changes {
 }
 
 impl Diff {
-    /// `deleted_secrets` are those with a value that the spec deletes, which the release may never have required.
+    /// `deleted_secrets` are those with a value that the spec deletes, which the release may never
+    /// have required.
     pub fn new(
         from: &Release,
         to: &Release,

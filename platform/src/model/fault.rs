@@ -28,10 +28,16 @@ pub fn parse<T: serde::de::DeserializeOwned>(value: Value, prefix: &str) -> Resu
         let path = format!("{prefix}.{}", error.path());
         let path = path.trim_matches('.');
         let problem = error.inner().to_string();
-        if path.trim_start_matches("release.").split(['.', '[']).next() == Some("secrets") && !problem.contains("source_env") {
-            let rule = "a spec names secrets and never holds their values. Set one with `runcell secrets set` or r.secrets.set";
+        if path.trim_start_matches("release.").split(['.', '[']).next() == Some("secrets")
+            && !problem.contains("source_env")
+        {
+            let rule = "a spec names secrets and never holds their values. Set one with `runcell \
+                        secrets set` or r.secrets.set";
             return invalid(path, rule);
         }
-        invalid(if path.is_empty() { "spec" } else { path }, text::clipped(&problem, 500))
+        invalid(
+            if path.is_empty() { "spec" } else { path },
+            text::clipped(&problem, 500),
+        )
     })
 }

@@ -1,4 +1,5 @@
-//! What a release holds, and how a spec changes one into the next. This is the stored format of a release.
+//! What a release holds, and how a spec changes one into the next. This is the stored format of a
+//! release.
 
 mod public;
 

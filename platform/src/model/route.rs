@@ -128,7 +128,8 @@ impl Route {
             }) {
                 (
                     "methods",
-                    "list some of GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS, or leave it out for all",
+                    "list some of GET, HEAD, POST, PUT, PATCH, DELETE and OPTIONS, or leave it \
+                     out for all",
                 )
             } else if self.acknowledge_readonly && !self.is_read_only_wildcard() {
                 (

@@ -43,8 +43,8 @@ impl Dialect for Either {
     }
 }
 
-/// The tokens at the start of `sql`, each with the offset of its end. They stop at one that is never
-/// closed.
+/// The tokens at the start of `sql`, each with the offset of its end. They stop at one that is
+/// never closed.
 fn leading_tokens(sql: &str) -> Vec<(Token, usize)> {
     let mut tokens = Vec::new();
     let mut tokenizer = Tokenizer::new(&Either, sql).with_unescape(false);
@@ -94,8 +94,8 @@ fn scan(sql: &str, mut visit: impl FnMut(Token, Range<usize>)) {
     }
 }
 
-/// The words of SQL in lower case, and `(`, `::` and `;`. A quoted name is `"`, and a dotted name is
-/// one word.
+/// The words of SQL in lower case, and `(`, `::` and `;`. A quoted name is `"`, and a dotted name
+/// is one word.
 pub struct Words(String);
 
 impl Words {
@@ -117,8 +117,8 @@ impl Words {
         Self(words + " ;")
     }
 
-    /// The first words in a row that fit `pattern`. Each of its steps lists the words that fit, with
-    /// `|` between them. One that ends in `*` stands for any word that starts so.
+    /// The first words in a row that fit `pattern`. Each of its steps lists the words that fit,
+    /// with `|` between them. One that ends in `*` stands for any word that starts so.
     pub fn find(&self, pattern: &str) -> Option<Vec<&str>> {
         let fits = |(step, word): (&str, &str)| {
             step.split('|').any(|wanted| {
@@ -148,8 +148,8 @@ pub fn postgres_only(sql: &str) -> Option<String> {
     Some(found.join(" ").replace(":: ", "::").replace(" (", ""))
 }
 
-/// A migration without the `BEGIN` and `COMMIT` that people put around one. It runs in a transaction
-/// already.
+/// A migration without the `BEGIN` and `COMMIT` that people put around one. It runs in a
+/// transaction already.
 pub fn without_transaction(sql: &str) -> &str {
     let mut first: Option<Range<usize>> = None;
     let mut last = 0..0;

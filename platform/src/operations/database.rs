@@ -147,7 +147,8 @@ struct Restored {
     backup: Backup,
     /// A backup of the database as it was just before. Restoring it undoes this.
     undo_backup_id: Option<BackupId>,
-    /// The next deploy that lists one of these runs it again, so remove or correct the one that did harm.
+    /// The next deploy that lists one of these runs it again, so remove or correct the one that
+    /// did harm.
     migrations_undone: Vec<String>,
 }
 

@@ -58,8 +58,8 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
             "Roll back to an earlier release",
         )
         .describe(
-            "The site, functions, routes and subdomains go back. \
-                 The database, assets and secrets stay as they are.",
+            "The site, functions, routes and subdomains go back. The database, assets and secrets \
+             stay as they are.",
         )
         .when("plan_only", Read)
         .returns(opening(local, roll_back)),
@@ -260,7 +260,8 @@ struct RollBack {
     /// Show what would change, and change nothing.
     #[serde(default)]
     plan_only: bool,
-    /// When given, a rollback past migrations goes on only if this holds `MIGRATIONS_NOT_REVERSIBLE`.
+    /// When given, a rollback past migrations goes on only if this holds
+    /// `MIGRATIONS_NOT_REVERSIBLE`.
     allow_warning_codes: Option<Vec<String>>,
 }
 

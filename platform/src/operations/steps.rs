@@ -226,9 +226,9 @@ struct ContentCommit {
     plan_id: String,
 }
 
-/// Each upload is verified and kept as it arrives, which is what lets a client resume. The release's
-/// commit checks that all of it is there, so this step has only the caller's right to the project left
-/// to check.
+/// Each upload is verified and kept as it arrives, which is what lets a client resume. The
+/// release's commit checks that all of it is there, so this step has only the caller's right to the
+/// project left to check.
 async fn commit_content(
     platform: Arc<Platform>,
     input: ContentCommit,

@@ -37,7 +37,8 @@ pub struct Site {
 }
 
 pub struct Sites {
-    /// By subdomain or project id, with the store's version when each was last known to be current.
+    /// By subdomain or project id, with the store's version when each was last known to be
+    /// current.
     live: Cache<String, (u64, Arc<Site>)>,
     /// The release that was read or made last.
     latest: Mutex<Option<(ReleaseId, Arc<Release>)>>,

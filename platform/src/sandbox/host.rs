@@ -1,4 +1,5 @@
-//! What a hosted function can reach: its own project's SQL and assets, and the hosts that the operator lists.
+//! What a hosted function can reach: its own project's SQL and assets, and the hosts that the
+//! operator lists.
 
 use std::sync::Arc;
 
@@ -169,7 +170,8 @@ impl<'a> FunctionHost<'a> {
         if !http::is_listed(self.fetch_hosts, &url, http::Ports::Usual) {
             let host = url.authority().rsplit('@').next().unwrap_or_default();
             let message = format!(
-                "fetch may not reach {host}. The operator can add it to `fetch_hosts` under [functions]."
+                "fetch may not reach {host}. The operator can add it to `fetch_hosts` under \
+                 [functions]."
             );
             return Err(Failure::new(Code::PolicyDenied, message));
         }

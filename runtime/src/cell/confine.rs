@@ -73,7 +73,8 @@ mod linux {
     /// Stands for the cell's process id in a filter that is built before the cell exists.
     const OWN_PID: u32 = 0x7e57_ce11;
 
-    /// The steps that children inherit are taken once, by `prepare`. Each cell takes the rest in `enter`.
+    /// The steps that children inherit are taken once, by `prepare`. Each cell takes the rest in
+    /// `enter`.
     pub struct Confinement {
         filter: BpfProgram,
         landlock: bool,
@@ -82,8 +83,9 @@ mod linux {
     impl Confinement {
         pub fn prepare(profile: Profile) -> Result<Self, Error> {
             lower(Resource::Core, 0)?;
-            // V8 enforces the memory limit. This is the ceiling for what it does not count, or counts too late: the
-            // young generation, a collection's working space, compilers, ICU and replies on their way in.
+            // V8 enforces the memory limit. This is the ceiling for what it does not count, or
+            // counts too late: the young generation, a collection's working space,
+            // compilers, ICU and replies on their way in.
             let limit = u64::from(profile.memory_mb) << 20;
             let ceiling = data_bytes().ok_or(Error::Measure)? + 2 * limit + (96 << 20);
             // The cell cannot raise it. The server does, before it sends large replies.
@@ -92,7 +94,8 @@ mod linux {
 
             drop_privileges()?;
 
-            // A ruleset with no rules denies all that it handles. It is a second layer, so an old kernel may lack it.
+            // A ruleset with no rules denies all that it handles. It is a second layer, so an old
+            // kernel may lack it.
             let status = Ruleset::default()
                 .handle_access(AccessFs::from_all(ABI::V6))?
                 .handle_access(AccessNet::from_all(ABI::V6))?
@@ -179,7 +182,8 @@ mod linux {
             (libc::SYS_write, vec![]),
             (libc::SYS_writev, vec![]),
             (libc::SYS_ppoll, vec![]),
-            // The heap and compiled code. Shared, stack and hugetlb mappings would not count against the data limit.
+            // The heap and compiled code. Shared, stack and hugetlb mappings would not count
+            // against the data limit.
             (
                 libc::SYS_mmap,
                 vec![when(3, mapping_kind, libc::MAP_PRIVATE.into())?],
@@ -224,8 +228,9 @@ mod linux {
         let mut program: BpfProgram =
             SeccompFilter::new(allowed.into(), refuse, SeccompAction::Allow, architecture)?
                 .try_into()?;
-        // To cache its answers, the kernel first runs a filter for every call number. That takes longer than the cache
-        // saves in a cell's life, and it gives up at an instruction that loads an argument.
+        // To cache its answers, the kernel first runs a filter for every call number. That takes
+        // longer than the cache saves in a cell's life, and it gives up at an instruction
+        // that loads an argument.
         let code = libc::BPF_LD | libc::BPF_W | libc::BPF_ABS;
         let k = std::mem::offset_of!(libc::seccomp_data, args);
         program.insert(

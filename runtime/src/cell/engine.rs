@@ -113,9 +113,11 @@ impl Engine {
         }
     }
 
-    /// Runs a snippet of our own that takes the usual paths. It changes nothing that another snippet could see.
+    /// Runs a snippet of our own that takes the usual paths. It changes nothing that another
+    /// snippet could see.
     pub fn rehearse(&mut self) {
-        // A real snippet brings names and shapes that V8 has not seen, which take other paths than known ones.
+        // A real snippet brings names and shapes that V8 has not seen, which take other paths than
+        // known ones.
         self.rehearsals += 1;
         let suffix = format!("_{}", self.rehearsals);
         link::rehearse(
@@ -143,7 +145,8 @@ impl Engine {
         );
     }
 
-    /// Answers a request, given as its head and its body. Without one, only checks that the program can be linked.
+    /// Answers a request, given as its head and its body. Without one, only checks that the program
+    /// can be linked.
     pub fn run_function(&mut self, program: &Program, request: Option<(&[u8], &[u8])>) {
         let state = self.runtime.op_state();
         deno_core::scope!(scope, self.runtime);
@@ -187,7 +190,8 @@ impl Engine {
             false,
             None,
         );
-        // A snippet calls nearly every function that it has, and compiling one later means parsing it twice.
+        // A snippet calls nearly every function that it has, and compiling one later means parsing
+        // it twice.
         let mut source = Source::new(source, Some(&origin));
         let eager = CompileOptions::EagerCompile;
         match v8::script_compiler::compile(scope, &mut source, eager, NoCacheReason::NoReason)

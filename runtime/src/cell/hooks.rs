@@ -22,7 +22,8 @@ thread_local! {
     static REJECTED: RefCell<Vec<v8::Global<v8::Promise>>> = RefCell::default();
 }
 
-/// An allocator for `ArrayBuffer`s that shares `limit` with the heap. V8 collects and asks again when it is refused.
+/// An allocator for `ArrayBuffer`s that shares `limit` with the heap. V8 collects and asks again
+/// when it is refused.
 pub fn buffer_allocator(limit: usize) -> v8::UniqueRef<v8::Allocator> {
     unsafe extern "C" fn allocate(_: &(), bytes: usize) -> *mut c_void {
         if bytes.saturating_add(BUFFERS.get() + HEAP.get()) > LIMIT.get() {
@@ -138,7 +139,8 @@ pub fn with_room<'s, T>(
     value
 }
 
-/// Ends the cell if what is live is over the limit. V8 admits one very large object without a collection.
+/// Ends the cell if what is live is over the limit. V8 admits one very large object without a
+/// collection.
 pub fn enforce_limit(isolate: &mut v8::Isolate) {
     if isolate.get_heap_statistics().used_heap_size() + BUFFERS.get() > LIMIT.get() {
         isolate.low_memory_notification();

@@ -13,7 +13,8 @@ use super::system;
 use crate::frame::{HEADER_BYTES, Header, Kind};
 use crate::{Encoding, Fault, limits};
 
-/// Past this many dropped lines, only every thousandth is reported at once, so that a flood costs the server little.
+/// Past this many dropped lines, only every thousandth is reported at once, so that a flood costs
+/// the server little.
 const EXACT_DROPS: u32 = 10_000;
 
 type Frame = (Header, Vec<u8>);
@@ -135,7 +136,8 @@ pub fn is_readable(patience: Option<Duration>) -> bool {
     })
 }
 
-/// A blocked `read` is also woken each time the peer takes what we wrote. `poll` is woken only for what it asks.
+/// A blocked `read` is also woken each time the peer takes what we wrote. `poll` is woken only for
+/// what it asks.
 fn wait(socket: &BufReader<std::fs::File>, patience: Option<Duration>) -> bool {
     let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
     !socket.buffer().is_empty()

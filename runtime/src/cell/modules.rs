@@ -1,4 +1,5 @@
-//! Compiles and links the modules of a hosted function. They can import each other, and nothing else.
+//! Compiles and links the modules of a hosted function. They can import each other, and nothing
+//! else.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -18,7 +19,8 @@ thread_local! {
     static IMPORTS: RefCell<HashMap<(Module, String), Module>> = RefCell::default();
 }
 
-/// Returns the entry module, linked but not yet run. `thorough` also reads plain JavaScript for what cannot work.
+/// Returns the entry module, linked but not yet run. `thorough` also reads plain JavaScript for
+/// what cannot work.
 pub fn link<'s>(
     scope: &mut v8::PinScope<'s, '_>,
     program: &Program,
@@ -90,7 +92,8 @@ fn imported<'s>(
 fn resolve<'p>(program: &'p Program, importer: &str, specifier: &str) -> Result<&'p str, Fault> {
     if !specifier.starts_with("./") && !specifier.starts_with("../") {
         let message = format!(
-            "{importer} imports `{specifier}`. A function can import only its own files, so bundle packages into it."
+            "{importer} imports `{specifier}`. A function can import only its own files, so \
+             bundle packages into it."
         );
         return Err(Fault::new("UNSUPPORTED_FEATURE", message));
     }

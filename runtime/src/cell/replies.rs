@@ -17,7 +17,8 @@ const DIGITS: usize = 16;
 #[derive(Clone, Copy)]
 enum Outcome {
     Value,
-    /// The body is `[value, mark, count]`, where `count` strings that start with `mark` are integers.
+    /// The body is `[value, mark, count]`, where `count` strings that start with `mark` are
+    /// integers.
     WithBigIntegers,
     Failure,
     /// The body is `[error, start of the text]`.

@@ -11,7 +11,8 @@ use rustix::process::{Pid, Resource, getrlimit, setrlimit};
 
 use crate::frame::{Header, Kind};
 
-/// swc recurses once for each link of an operator chain. Linux always leaves 128 MB free below the main stack.
+/// swc recurses once for each link of an operator chain. Linux always leaves 128 MB free below the
+/// main stack.
 pub const STACK_BYTES: u64 = 120 << 20;
 
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
@@ -42,8 +43,8 @@ pub fn prepare_process() {
         libc::SIGTRAP,
         libc::SIGILL,
     ] {
-        // SAFETY: all zeroes is a valid `sigaction`, and the handler makes only async-signal-safe calls. It runs on
-        // the alternate stack that Rust gave the main thread.
+        // SAFETY: all zeroes is a valid `sigaction`, and the handler makes only async-signal-safe
+        // calls. It runs on the alternate stack that Rust gave the main thread.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             action.sa_sigaction = on_fatal_signal as *const () as usize;
@@ -105,8 +106,8 @@ pub fn fork() -> io::Result<Option<Pid>> {
 
 pub fn close_standard_streams() {
     for descriptor in 0..=2 {
-        // SAFETY: the standard library takes a closed standard stream for an empty one, and a confined process can
-        // open nothing that would reuse the number.
+        // SAFETY: the standard library takes a closed standard stream for an empty one, and a
+        // confined process can open nothing that would reuse the number.
         unsafe { libc::close(descriptor) };
     }
 }
@@ -144,7 +145,8 @@ pub fn enter_seatbelt(profile: &CStr) -> io::Result<()> {
     }
 }
 
-/// The server's own parent may have left descriptors open without close-on-exec. Call this before opening any.
+/// The server's own parent may have left descriptors open without close-on-exec. Call this before
+/// opening any.
 pub fn close_inherited_descriptors() {
     let open = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
     let open: Vec<RawFd> = open

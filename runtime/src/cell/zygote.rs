@@ -18,7 +18,8 @@ pub const LIFT_CEILING: i32 = 0xff;
 /// Returns only in a new cell, with that cell's socket.
 pub fn fork_cells(orders: UnixStream) -> io::Result<UnixStream> {
     system::set_name(c"runcell-zygote");
-    // A child is reaped only after it is killed, so its process id cannot have passed to another process.
+    // A child is reaped only after it is killed, so its process id cannot have passed to another
+    // process.
     let mut cells: HashMap<u64, Pid> = HashMap::with_capacity(64);
     let mut dying: Vec<Pid> = Vec::with_capacity(64);
     loop {
@@ -53,7 +54,8 @@ pub fn fork_cells(orders: UnixStream) -> io::Result<UnixStream> {
             Err(Errno::AGAIN) => drop(waitpid(dying.pop(), WaitOptions::empty())),
             Err(Errno::INTR) => {}
             Ok(None) | Err(_) => {
-                // Reaping them here leaves no zombie where nothing adopts orphans, as in a container.
+                // Reaping them here leaves no zombie where nothing adopts orphans, as in a
+                // container.
                 for pid in cells.into_values().chain(dying) {
                     let _ = kill_process(pid, Signal::KILL)
                         .and_then(|()| waitpid(Some(pid), WaitOptions::empty()));

@@ -1,4 +1,5 @@
-//! Refuses what parses but may not run: imports, impossible assignments, and brackets nested past the limit.
+//! Refuses what parses but may not run: imports, impossible assignments, and brackets nested past
+//! the limit.
 
 use swc_common::{BytePos, Span, Spanned};
 use swc_ecma_ast::{
@@ -16,7 +17,8 @@ pub fn snippet(module: &Module) -> Result<(), (BytePos, Fault)> {
     Check::default().run(module)
 }
 
-/// A function's modules may import, but only in declarations, so that all of them are known when it is deployed.
+/// A function's modules may import, but only in declarations, so that all of them are known when it
+/// is deployed.
 pub fn module(module: &Module) -> Result<(), (BytePos, Fault)> {
     Check {
         is_module: true,
@@ -77,7 +79,8 @@ impl Visit for Check {
         }
     }
 
-    /// The parser lets any expression stand inside a cast, and the pass that strips types panics on most.
+    /// The parser lets any expression stand inside a cast, and the pass that strips types panics on
+    /// most.
     fn visit_simple_assign_target(&mut self, node: &SimpleAssignTarget) {
         if matches!(
             node,

@@ -9,7 +9,8 @@ use swc_ecma_ast::{
 };
 use swc_ecma_visit::{Visit, VisitWith};
 
-/// The wrapper's parameter. It calls a function with `r`, even where the snippet has declared another `r`.
+/// The wrapper's parameter. It calls a function with `r`, even where the snippet has declared
+/// another `r`.
 pub const ENTRY: &str = "$runcell_entry";
 const DEFAULT_EXPORT: &str = "$runcell_default";
 
@@ -29,7 +30,7 @@ pub fn function_body(module: &mut Module) {
         .filter_map(|item| without_export(item, &mut default))
         .collect();
     // swc declares the variable of a namespace after the last statement.
-    body.sort_by_key(|statement| !matches!(statement, Stmt::Decl(Decl::Var(var)) if var.span.is_dummy() && var.kind == VarDeclKind::Var && var.decls.iter().all(|v| v.init.is_none())));
+    body.sort_by_key(|statement| !declares_namespace(statement));
     // `export default main; main()` has been called already.
     let default = default
         .filter(|name| !matches!(body.last(), Some(last @ Stmt::Expr(_)) if mentions(last, name)));
@@ -180,6 +181,15 @@ fn functions_in(statement: &Stmt) -> Vec<&Ident> {
 
 fn is_function(expression: &Expr) -> bool {
     matches!(expression.unwrap_parens(), Expr::Fn(_) | Expr::Arrow(_))
+}
+
+/// Whether it is the bare `var` that swc makes for a namespace.
+fn declares_namespace(statement: &Stmt) -> bool {
+    let Stmt::Decl(Decl::Var(var)) = statement else {
+        return false;
+    };
+    let is_bare = var.decls.iter().all(|one| one.init.is_none());
+    var.span.is_dummy() && var.kind == VarDeclKind::Var && is_bare
 }
 
 fn mentions(statement: &Stmt, name: &Ident) -> bool {

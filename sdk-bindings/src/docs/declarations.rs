@@ -11,16 +11,26 @@ use crate::{Effect, Operation, Scope, View};
 const PRELUDE: &str = "\
 type Whole_<Body> = { status: number; headers: { [name: string]: string }; body: Body; content?: any[] };
 type Options_ = { confirm?: boolean; query?: { [name: string]: any }; content_type?: string };
-type Paging_<Args, Page, Item> = Options_ & { items?: (page: Page) => Item[]; next?: (page: Page, args: Args) => Args | undefined };
+type Paging_<Args, Page, Item> = Options_ & {
+  items?: (page: Page) => Item[];
+  next?: (page: Page, args: Args) => Args | undefined;
+};
 type Item_<Page> = 0 extends 1 & Page ? any
   : Page extends (infer Item)[] ? Item
   : { [Key in keyof Page]-?: NonNullable<Page[Key]> extends (infer Item)[] ? Item : never }[keyof Page];
 ";
 
 const PAGINATE: &str = "  /** Yields the items of every page of a list operation. */
-  paginate<Args extends any[], Page>(operation: (...args: Args) => Promise<Page>, ...args: Args): AsyncGenerator<Item_<Page>>;
+  paginate<Args extends any[], Page>(
+    operation: (...args: Args) => Promise<Page>,
+    ...args: Args
+  ): AsyncGenerator<Item_<Page>>;
   /** The same, told where a page has its items and what the next page's arguments are. */
-  paginate<Args, Page, Item = Item_<Page>>(operation: (args: Args, options?: any) => Promise<Page>, args: Args, paging: Paging_<Args, Page, Item>): AsyncGenerator<Item>;
+  paginate<Args, Page, Item = Item_<Page>>(
+    operation: (args: Args, options?: any) => Promise<Page>,
+    args: Args,
+    paging: Paging_<Args, Page, Item>,
+  ): AsyncGenerator<Item>;
 ";
 
 #[derive(Default)]
@@ -59,8 +69,12 @@ pub fn declarations(view: &View<'_>) -> String {
     let mut names = Names::default();
     let root = members(view, &root, &mut names, 1, false);
     let scoped = members(view, &scoped, &mut names, 2, true);
-    let scope = view.gate.catalog.built_in.scope().map(|Scope { name, argument, .. }| {
-        format!("  /** The {name}'s namespaces, with its id bound. */\n  {name}({argument}?: string): {{\n{scoped}  }};\n")
+    let scope = view.gate.catalog.built_in.scope();
+    let scope = scope.map(|Scope { name, argument, .. }| {
+        format!(
+            "  /** The {name}'s namespaces, with its id bound. */\n  \
+             {name}({argument}?: string): {{\n{scoped}  }};\n"
+        )
     });
     format!(
         "// Written by `runcell types`.\n/// <reference lib=\"es2022\" />\n\ndeclare const r: runcell.R;\n\n\

@@ -151,7 +151,8 @@ impl Check<'_> {
     /// Returns the arguments as the operation takes them.
     pub fn apply(&self, mut arguments: Fields) -> Result<Fields, Failure> {
         let checker = self.operation.checker()?;
-        // A body that goes as it is, in a type of the caller's choice, is not the schema's to judge.
+        // A body that goes as it is, in a type of the caller's choice, is not the schema's to
+        // judge.
         let is_own_body =
             self.options.content_type.is_some() && arguments.get("body").is_some_and(is_raw);
         let own_body = is_own_body

@@ -112,7 +112,8 @@ impl Gate {
         ))
     }
 
-    /// Refuses a link to another operation's path, if that is one which a snippet may not just read.
+    /// Refuses a link to another operation's path, if that is one which a snippet may not just
+    /// read.
     pub(super) async fn check_link(
         &self,
         caller: &Caller,

@@ -1,4 +1,5 @@
-//! The `[policy]` globs. One that matches nothing is an error, since a mistyped `deny` would protect nothing.
+//! The `[policy]` globs. One that matches nothing is an error, since a mistyped `deny` would
+//! protect nothing.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -48,7 +49,8 @@ impl Policy {
             let is_for_sources = catalog.names(None).any(|name| line.may_match(name));
             if rule == Rule::Destructive && !is_for_sources {
                 return Err(Failure::invalid_config(format!(
-                    "[policy] destructive: `{pattern}` matches no source. For the built-in platform, use `ask`."
+                    "[policy] destructive: `{pattern}` matches no source. For the built-in \
+                     platform, use `ask`."
                 )));
             }
             let is_built_in = rule != Rule::Destructive && line.prove(&catalog.built_in);
@@ -72,8 +74,9 @@ impl Policy {
         lines.any(|line| line.glob.glob().glob() == globset::escape(&operation.path))
     }
 
-    /// Checks the globs that could match something of `source`, or all of them. A source that is down proves nothing
-    /// either way, and nothing of it can be called until it is up and checked.
+    /// Checks the globs that could match something of `source`, or all of them. A source that is
+    /// down proves nothing either way, and nothing of it can be called until it is up and
+    /// checked.
     pub async fn check(&self, catalog: &Catalog, source: Option<&str>) -> Result<(), Failure> {
         for line in &self.0 {
             if line.proven.load(Ordering::Relaxed)
@@ -119,7 +122,8 @@ impl Line {
         match (self.rule, operation.step_of) {
             (Rule::Read, _) => matches(&operation.path),
             (Rule::Deny | Rule::Ask, Some(whole)) => matches(whole),
-            // A new tool with a like name changes an operation's path, and must not lift a restriction on it.
+            // A new tool with a like name changes an operation's path, and must not lift a
+            // restriction on it.
             _ => matches(&operation.path) || operation.other_path.as_deref().is_some_and(matches),
         }
     }
@@ -141,9 +145,9 @@ impl Line {
             .map(|operation| operation.path.as_str());
         let advice = match text::nearest(pattern, paths).first() {
             Some(path) => format!("Did you mean `{path}`?"),
-            None => {
-                "Write paths as `runcell docs` shows them, without the `r.`. A deploy is `project.apply`.".to_owned()
-            }
+            None => "Write paths as `runcell docs` shows them, without the `r.`. A deploy is \
+                     `project.apply`."
+                .to_owned(),
         };
         Failure::invalid_config(format!(
             "[policy] {rule}: `{pattern}` matches no operation. {advice}"

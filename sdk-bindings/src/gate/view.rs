@@ -83,7 +83,8 @@ impl Gate {
         }
     }
 
-    /// The listing that `path` leads into, and the rest of the path. Another org's source does not exist.
+    /// The listing that `path` leads into, and the rest of the path. Another org's source does not
+    /// exist.
     pub(super) async fn enter<'p>(
         &self,
         caller: &Caller,

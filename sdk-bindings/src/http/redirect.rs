@@ -1,4 +1,5 @@
-//! Follows redirects. The clients never do, since each caller has its own rule for where they may lead.
+//! Follows redirects. The clients never do, since each caller has its own rule for where they may
+//! lead.
 
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use reqwest::{Method, Request, Response, StatusCode};

@@ -103,7 +103,8 @@ impl Guess {
             return self.test_from(list, first, 0).await;
         }
         match self.test_from(list, first, 1).await? {
-            // If the item itself is included, starting early in a page of two gives that page again.
+            // If the item itself is included, starting early in a page of two gives that page
+            // again.
             Outcome::Wrong if first.len() == 2 => self.test_from(list, first, 0).await,
             outcome => Ok(outcome),
         }

@@ -17,8 +17,8 @@ use super::slots::Slots;
 use crate::operation::Timing;
 use crate::{Code, Failure, Operation, Reply, text};
 
-const EXPLICIT_FORM: &str = "Page it by hand: r.paginate(op, args, \
-    { items: (page) => …, next: (page, args) => nextArgs | undefined }).";
+const EXPLICIT_FORM: &str = "Page it by hand: r.paginate(op, args, { items: (page) => …, next: \
+                             (page, args) => nextArgs | undefined }).";
 
 /// What is known of a list before its first page.
 pub struct Description {
@@ -216,8 +216,8 @@ impl List {
             return Ok(());
         }
         let message = format!(
-            "This run's writes have moved the pages of {}, so items would be missed. \
-             Read the whole list first: `await Array.fromAsync(r.paginate(…))`.",
+            "This run's writes have moved the pages of {}, so items would be missed. Read the \
+             whole list first: `await Array.fromAsync(r.paginate(…))`.",
             self.name
         );
         Err(Failure::new(Code::UpstreamError, message))
@@ -255,16 +255,18 @@ impl List {
                         )
                     }
                     Unreadable::ItemOrPage(key) => format!(
- "returned an object that may be a list's only item, or a page of `{key}`. {EXPLICIT_FORM}"
- ),
- Unreadable::Error => "returned an error in place of a page.".to_owned(),
+                        "returned an object that may be a list's only item, or a page of `{key}`. \
+                         {EXPLICIT_FORM}"
+                    ),
+                    Unreadable::Error => "returned an error in place of a page.".to_owned(),
                 };
                 let body = serde_json::from_str(&start).unwrap_or(Value::from(start));
                 Failure::new(Code::UpstreamError, format!("{name} {problem}")).with("body", body)
             })
     }
 
-    /// Hands a page to the snippet, less its first `repeated` items, and waits until more is wanted.
+    /// Hands a page to the snippet, less its first `repeated` items, and waits until more is
+    /// wanted.
     pub async fn give(&mut self, page: &Page, repeated: usize) -> Result<(), Halt> {
         if page.identities.are_ids {
             let known = self.seen_ids.len();
@@ -416,8 +418,8 @@ impl List {
     pub fn unsure(&self, cause: impl Display) -> Halt {
         let name = &self.name;
         let message = format!(
-            "r.paginate cannot tell whether it has all of {name}: {cause}. \
-             If the operation is not paged, call it directly. {EXPLICIT_FORM}"
+            "r.paginate cannot tell whether it has all of {name}: {cause}. If the operation is \
+             not paged, call it directly. {EXPLICIT_FORM}"
         );
         Failure::new(Code::UpstreamError, message).into()
     }

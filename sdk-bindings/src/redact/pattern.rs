@@ -10,7 +10,8 @@ use memchr::memmem;
 use regex::bytes::{NoExpand, Regex, RegexBuilder};
 use serde_json::Value;
 
-/// A regular expression can take thousands of times its secret's size, so only this many bytes of them get one.
+/// A regular expression can take thousands of times its secret's size, so only this many bytes of
+/// them get one.
 const EXPRESSION_BYTES: usize = 8 << 10;
 
 pub struct Pattern {
@@ -55,7 +56,8 @@ impl Pattern {
         for literal in &self.literals {
             let mut out = Vec::new();
             let mut from = 0;
-            // Preparing a search takes as long as the literal, which may be far longer than the text.
+            // Preparing a search takes as long as the literal, which may be far longer than the
+            // text.
             for at in (literal.len() <= bytes.len())
                 .then(|| memmem::find_iter(&bytes, literal))
                 .into_iter()

@@ -1,7 +1,8 @@
 //! Rewrites a schema of Swagger 2.0, OpenAPI 3.x or any JSON Schema draft in the one dialect.
 //!
-//! Real documents bend every rule. A keyword that is unknown or ill-formed is dropped, which can only allow more:
-//! the source still checks what it receives, whereas a wrong refusal here would leave no way to make the call.
+//! Real documents bend every rule. A keyword that is unknown or ill-formed is dropped, which can
+//! only allow more: the source still checks what it receives, whereas a wrong refusal here would
+//! leave no way to make the call.
 
 use serde_json::{Map, Value, json};
 
@@ -61,7 +62,8 @@ pub fn normalize(schema: &Value) -> Value {
             ("additionalProperties", _) if !fields.contains_key("patternProperties") => {
                 (keyword.as_str(), normalize(value))
             }
-            // The branches of a `oneOf` so often overlap that a value of one would be refused for also fitting another.
+            // The branches of a `oneOf` so often overlap that a value of one would be refused for
+            // also fitting another.
             ("anyOf" | "oneOf", Value::Array(branches)) if !branches.is_empty() => {
                 ("anyOf", all(branches))
             }

@@ -1,4 +1,5 @@
-//! Dates, big integers and bytes, which a cell sends tagged for the server to write as a schema means.
+//! Dates, big integers and bytes, which a cell sends tagged for the server to write as a schema
+//! means.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

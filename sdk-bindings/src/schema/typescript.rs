@@ -12,14 +12,16 @@ use super::Definitions;
 use crate::text;
 use crate::text::is_identifier;
 
-/// Past this many, a brief type names its references. Written out, shared ones double at each level.
+/// Past this many, a brief type names its references. Written out, shared ones double at each
+/// level.
 const BRIEF_SCHEMAS: usize = 2000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Style {
     /// Indented, with comments, and with references by name.
     Full,
-    /// On one line, with references written out, and objects this many levels down and further left out.
+    /// On one line, with references written out, and objects this many levels down and further left
+    /// out.
     Brief(usize),
 }
 
@@ -28,7 +30,8 @@ pub enum Style {
 pub struct Names {
     known: IndexMap<(usize, String), (String, Arc<Definitions>)>,
     taken: HashSet<String>,
-    /// The first key of each definition that refers to no other, by its reference and text. Equal ones share a name.
+    /// The first key of each definition that refers to no other, by its reference and text. Equal
+    /// ones share a name.
     leaves: HashMap<(String, String), (usize, String)>,
     /// How many schemas have been written.
     written: usize,
@@ -300,7 +303,8 @@ fn about(schema: &Value) -> String {
     parts.join(" ")
 }
 
-/// A line of documentation, or nothing. Nothing in `text` can end the comment or a Markdown fence around it.
+/// A line of documentation, or nothing. Nothing in `text` can end the comment or a Markdown fence
+/// around it.
 pub fn comment(text: Option<&str>, level: usize) -> String {
     let Some(text) = text.map(text::one_line).filter(|text| !text.is_empty()) else {
         return String::new();

@@ -1,4 +1,5 @@
-//! Asks the client's user for an approval: by a request to the client, or from 2026-07-28 on, by a result that asks.
+//! Asks the client's user for an approval: by a request to the client, or from 2026-07-28 on, by a
+//! result that asks.
 
 use std::sync::Arc;
 
@@ -37,9 +38,11 @@ fn question(operation: &str, reason: &str, detail: &Value) -> Result<ElicitReque
         "Allow the agent to call {operation}? {reason}\n\n{}{cut}",
         text::clipped(&whole, SHOWN_BYTES)
     );
-    let params: ElicitRequestParams = serde_json::from_value(
-        serde_json::json!({ "mode": "form", "message": message, "requestedSchema": { "type": "object", "properties": {} } }),
-    )?;
+    let params: ElicitRequestParams = serde_json::from_value(serde_json::json!({
+        "mode": "form",
+        "message": message,
+        "requestedSchema": { "type": "object", "properties": {} },
+    }))?;
     Ok(ElicitRequest::new(params))
 }
 
@@ -99,7 +102,8 @@ impl Approver for Direct {
     }
 }
 
-/// The state is sealed to its caller. An agent sees an approval's id, and must not be able to answer with that.
+/// The state is sealed to its caller. An agent sees an approval's id, and must not be able to
+/// answer with that.
 pub async fn input_required(
     agent: &Agent,
     caller: &Caller,

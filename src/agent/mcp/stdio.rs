@@ -13,14 +13,16 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::signal::stop_signal;
 
-/// How long requests may go on once input has ended, so that piping a few lines in gets their answers.
+/// How long requests may go on once input has ended, so that piping a few lines in gets their
+/// answers.
 const LAST_ANSWERS: std::time::Duration = std::time::Duration::from_millis(500);
 
 type Input = Pin<Box<dyn AsyncRead + Send>>;
 
 /// `limit` is the bytes of the longest message that a client may send.
 pub async fn serve(server: impl ServerHandler, limit: usize) -> Result<()> {
-    // Node.js gives its children sockets for pipes. Tokio's own stdio would hand each message to another thread.
+    // Node.js gives its children sockets for pipes. Tokio's own stdio would hand each message to
+    // another thread.
     let (input, output): (Input, Pin<Box<dyn AsyncWrite + Send>>) = match (
         socket(std::io::stdin().as_fd()),
         socket(std::io::stdout().as_fd()),
@@ -72,7 +74,8 @@ fn into_async(socket: std::os::unix::net::UnixStream) -> std::io::Result<UnixStr
     UnixStream::from_std(socket)
 }
 
-/// Tells when the input has ended. rmcp would wait for the requests in flight, and their cells would run on.
+/// Tells when the input has ended. rmcp would wait for the requests in flight, and their cells
+/// would run on.
 struct Watched {
     input: Input,
     until_end: Option<DropGuard>,

@@ -1,4 +1,5 @@
-//! Results in the platform's store, where replicas share it, so that a ref made on one pages on another.
+//! Results in the platform's store, where replicas share it, so that a ref made on one pages on
+//! another.
 
 use runcell_sdk::{Caller, Result};
 use runcell_store::{Store, params};

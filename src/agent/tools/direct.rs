@@ -1,4 +1,5 @@
-//! Operations as tools of their own: all of them with `--tools direct`, or those that `[tools] pin` names.
+//! Operations as tools of their own: all of them with `--tools direct`, or those that `[tools] pin`
+//! names.
 
 use std::sync::Arc;
 
@@ -64,7 +65,8 @@ impl Pins {
 }
 
 impl Tools {
-    /// The operations that are tools, hidden ones too, by tool name. With `only`, just those that it could name.
+    /// The operations that are tools, hidden ones too, by tool name. With `only`, just those that
+    /// it could name.
     async fn direct(
         &self,
         caller: &Caller,

@@ -12,31 +12,35 @@ use crate::agent::refs::Page;
 use crate::agent::run::RunResult;
 
 const RUN: &str = "\
-Runs TypeScript in a sandbox against `r`, the SDK for every connected API and the built-in platform. Chain calls, \
-loop and filter in one run, and return only what you need.
+Runs TypeScript in a sandbox against `r`, the SDK for every connected API and the built-in \
+platform. Chain calls, loop and filter in one run, and return only what you need.
 
-Find an operation with `docs` first, then call it as `await r.<source>.<operation>(args)`. `args` is one object: \
-parameters by name, and a request body under `body`. The reply comes back parsed.
+Find an operation with `docs` first, then call it as `await r.<source>.<operation>(args)`. \
+`args` is one object: parameters by name, and a request body under `body`. The reply comes back \
+parsed.
 
 const open = [];
 for await (const o of r.paginate(r.shop.listOrders, { status: \"open\" })) open.push(o);
 const first = await r.shop.getOrder({ id: open[0].id });
 return { count: open.length, customer: first.customer };
 
-- The code is the body of an async function. Its value is what it returns, or its last expression.
+- The code is the body of an async function. Its value is what it returns, or its last \
+expression.
 - There is no fetch, import, process or file system. Credentials are added for you.
 - A failed call throws an Error with `code`, and `status` and `body` for HTTP.
 - A destructive call needs `{ confirm: true }` as a further argument. Ask the user first.
-- A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or use it in a later run \
-with `await r.results.get(ref)`.
+- A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or use it \
+in a later run with `await r.results.get(ref)`.
 - Nothing else carries over between runs. `console.log` lines come back in `logs`.";
 
 const DOCS: &str = "\
-The reference for `r`. `search` finds up to eight operations by what they do, with their TypeScript signatures. \
-`topic` opens the index, a namespace, one operation in full, or a skill.";
+The reference for `r`. `search` finds up to eight operations by what they do, with their \
+TypeScript signatures. `topic` opens the index, a namespace, one operation in full, or a skill.";
 
-const EXPAND: &str = "Returns the next items of a value, logs, calls or a docs answer that a result stored under a ref. \
-Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes, and the latest 32 are kept.";
+const EXPAND: &str = "\
+Returns the next items of a value, logs, calls or a docs answer that a result stored under a \
+ref. Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes, and the \
+latest 32 are kept.";
 
 const ELSEWHERE: &str = " Any other operation is a `run` snippet against `r`.";
 
@@ -61,18 +65,20 @@ impl Tools {
         };
         let calling = match self.mode {
             Mode::Code => {
-                "then call it from a `run` snippet as `r.<source>.<operation>(args)`. Do the chaining and filtering there"
+                "then call it from a `run` snippet as `r.<source>.<operation>(args)`. \
+                 Do the chaining and filtering there"
             }
             Mode::Direct => "then call its tool, named `<source>_<operation>`",
         };
         format!(
             "runcell operates APIs, and hosts apps on its built-in platform. {sources}\n\n\
-         To find an operation, call `docs` with `search`, {calling}. `docs` with no input gives the index and the skills.\n\n\
-         A large result is a window and a ref: page it with `expand_result`. A list with `has_more` goes on at \
-         `next_offset`; tell the user when there is more.\n\n\
-         A destructive call needs `confirm: true`. Ask the user before you pass it.\n\n\
-         Times are UTC and end in Z. Convert one to the user's time zone before you name a day or an hour; \
-         `status` gives this machine's."
+             To find an operation, call `docs` with `search`, {calling}. \
+             `docs` with no input gives the index and the skills.\n\n\
+             A large result is a window and a ref: page it with `expand_result`. A list with \
+             `has_more` goes on at `next_offset`; tell the user when there is more.\n\n\
+             A destructive call needs `confirm: true`. Ask the user before you pass it.\n\n\
+             Times are UTC and end in Z. Convert one to the user's time zone before you name a \
+             day or an hour; `status` gives this machine's."
         )
     }
 
@@ -98,7 +104,8 @@ impl Tools {
                 Effect::Destructive
             };
             let mut run = own::<RunInput, RunResult>("run", "", effect);
-            // Whether a run writes depends on its code, so it takes the mildest prefix that is true.
+            // Whether a run writes depends on its code, so it takes the mildest prefix that is
+            // true.
             let prefix = if effect == Effect::Read {
                 ""
             } else {
@@ -209,7 +216,8 @@ pub fn tool(
         .with_annotations(annotations)
 }
 
-/// The top-level fields and their types. None is required, since clients check a failure against this too.
+/// The top-level fields and their types. None is required, since clients check a failure against
+/// this too.
 pub fn output_schema<T: JsonSchema>() -> Arc<JsonObject> {
     let whole = schema::of_output::<T>();
     let kind =

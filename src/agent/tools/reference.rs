@@ -16,7 +16,8 @@ const LINE_BYTES: usize = 4 << 10;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DocsInput {
-    /// `index` (default), `run`, `sdk`, a namespace, an operation's path, or a topic or skill from the index.
+    /// `index` (default), `run`, `sdk`, a namespace, an operation's path, or a topic or skill from
+    /// the index.
     pub topic: Option<String>,
     /// What you want to do, in a few words.
     pub search: Option<String>,

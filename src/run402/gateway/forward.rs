@@ -1,5 +1,5 @@
-//! Sends the built-in operations to a gateway, by Run402's route where that means the same, and else by
-//! ours.
+//! Sends the built-in operations to a gateway, by Run402's route where that means the same, and
+//! else by ours.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -31,7 +31,8 @@ impl Gateway {
         }
         if status == StatusCode::NOT_FOUND && response.url().path().contains(OWN_PREFIX) {
             let message = format!(
-                "{} does not have this operation. Run402 has no dry runs of it and no read-only SQL.",
+                "{} does not have this operation. Run402 has no dry runs of it and no read-only \
+                 SQL.",
                 self.settings.url
             );
             return Failure::new(Code::UnsupportedFeature, message)

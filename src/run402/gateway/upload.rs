@@ -130,7 +130,8 @@ struct Progress {
 }
 
 impl Upload<'_> {
-    /// After a dropped connection it asks again what is missing, so only what has not arrived is sent.
+    /// After a dropped connection it asks again what is missing, so only what has not arrived is
+    /// sent.
     pub async fn send(&self, pieces: &[Wanted]) -> Result<()> {
         let mut through = 0;
         for batch in pieces.chunks(PIECES_PER_PLAN) {

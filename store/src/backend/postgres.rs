@@ -17,7 +17,8 @@ use tokio_postgres::{Client, Config, Statement};
 use super::{Hold, Lock};
 use crate::sql::{Connection, Param};
 
-/// How long a replica may use what it has read. A change is acknowledged only after this has passed.
+/// How long a replica may use what it has read. A change is acknowledged only after this has
+/// passed.
 pub(crate) const CACHE_LIFE: Duration = Duration::from_millis(50);
 const CONNECTIONS: usize = 8;
 

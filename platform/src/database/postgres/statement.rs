@@ -125,7 +125,8 @@ pub async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
                 .map_err(failed)?,
         );
     } else if params.is_empty() {
-        // EXPLAIN, SHOW and a WITH that writes cannot go inside a query, so their rows come as text.
+        // EXPLAIN, SHOW and a WITH that writes cannot go inside a query, so their rows come as
+        // text.
         let mut stream = std::pin::pin!(client.simple_query_raw(&sql).await.map_err(failed)?);
         while let Some(message) = stream.try_next().await.map_err(failed)? {
             if let SimpleQueryMessage::Row(row) = message {
@@ -166,7 +167,8 @@ pub async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
             client.batch_execute("BEGIN").await.map_err(failed)?;
         }
         for migration in group {
-            // Inside EXECUTE, a COMMIT in the middle is an error and not the end of our transaction.
+            // Inside EXECUTE, a COMMIT in the middle is an error and not the end of our
+            // transaction.
             let outer = new_id("quote");
             let inner = new_id("quote");
             let enclosed = format!(

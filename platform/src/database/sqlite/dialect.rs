@@ -33,7 +33,8 @@ pub fn explain(error: rusqlite::Error, sql: &str) -> Failure {
         (Some(ErrorCode::OperationInterrupted), _) => timed_out(),
         (Some(ErrorCode::ReadOnly), _) => read_only(),
         _ if cause.contains("not authorized") || cause.contains("is prohibited") => sql_error(
-            "A project's SQL cannot attach files, set pragmas, control transactions, keep temporary objects or reach the ledger of migrations.",
+            "A project's SQL cannot attach files, set pragmas, control transactions, keep \
+             temporary objects or reach the ledger of migrations.",
         ),
         (Some(ErrorCode::ConstraintViolation), _) | (_, None) => sql_error(cause),
         (_, Some(form)) => not_sqlite(&format!("`{form}`"), &cause),
@@ -46,7 +47,8 @@ pub fn not_sqlite(what: &str, detail: &str) -> Failure {
     ))
 }
 
-/// SQLite takes any word for a type and any function for a default, and goes wrong only when a row is written.
+/// SQLite takes any word for a type and any function for a default, and goes wrong only when a row
+/// is written.
 pub fn refuse_half_working_columns(connection: &Connection) -> Result<()> {
     for Column {
         table_name,

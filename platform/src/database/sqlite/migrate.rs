@@ -12,7 +12,8 @@ use crate::database::{MIGRATION_TIME, Migration, migration_failed, sql_error};
 pub fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
     let deadline = Instant::now() + MIGRATION_TIME;
     let own = |connection: &Connection, sql: &str| connection.execute_batch(sql).map_err(sql_error);
-    // Rebuilding a table with the keys on would delete the rows that refer to it. They are checked at the end instead.
+    // Rebuilding a table with the keys on would delete the rows that refer to it. They are checked
+    // at the end instead.
     own(connection, "PRAGMA foreign_keys = OFF")?;
     for group in migrations.chunk_by(|a, b| a.in_transaction && b.in_transaction) {
         if group[0].in_transaction {
@@ -31,7 +32,8 @@ pub fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()
                             .map_err(|error| explain(error, &migration.sql))
                     },
                 )?;
-                // Each check reads the whole database. A column that numbers itself must not wait for the last.
+                // Each check reads the whole database. A column that numbers itself must not wait
+                // for the last.
                 let is_last = at + 1 == group.len();
                 let lower = migration.sql.to_lowercase();
                 if is_last || lower.contains("serial") || lower.contains("identity") {
@@ -63,7 +65,8 @@ fn refuse_orphans(connection: &Connection) -> Result<()> {
         .map_err(sql_error)?
     {
         Some(table) => Err(sql_error(format!(
-            "the new migrations leave rows of {table} that refer to nothing. Deletes do not cascade in a migration"
+            "the new migrations leave rows of {table} that refer to nothing. Deletes do not \
+             cascade in a migration"
         ))),
         None => Ok(()),
     }

@@ -30,7 +30,8 @@ pub fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
     let mut statement = connection.prepare(&sql).map_err(failed)?;
     query.expect_params(statement.parameter_count())?;
     for index in 1..=query.params.len() {
-        // SQLite would number `$2` and `$1` in the order that they appear, and takes `$2::text` for one name.
+        // SQLite would number `$2` and `$1` in the order that they appear, and takes `$2::text` for
+        // one name.
         let name = statement
             .parameter_name(index)
             .and_then(|name| name.strip_prefix('$'));

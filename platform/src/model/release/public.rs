@@ -89,7 +89,8 @@ impl Release {
     }
 }
 
-/// Browsers keep an immutable file for a year, so new bytes under its name would reach only some visitors.
+/// Browsers keep an immutable file for a year, so new bytes under its name would reach only some
+/// visitors.
 pub fn check_immutable(from: &Release, to: &Release) -> Result<()> {
     let changed = to.site.iter().filter(|(path, file)| {
         from.site
@@ -113,7 +114,8 @@ pub fn check_immutable(from: &Release, to: &Release) -> Result<()> {
             && old.cache_class(&url) == CacheClass::ImmutableVersioned
         {
             let message = format!(
-                "{url} has a hash in its name and is cached as immutable, so its bytes cannot change."
+                "{url} has a hash in its name and is cached as immutable, so its bytes cannot \
+                 change."
             );
             return Err(Failure::new(Code::StaticImmutablePathChanged, message)
                 .with("path", "site")

@@ -160,8 +160,8 @@ impl ValidSpec {
             .flatten()
     }
 
-    /// The same spec with its prune turned into the deletion of these keys, so that no later one can
-    /// be caught in it.
+    /// The same spec with its prune turned into the deletion of these keys, so that no later one
+    /// can be caught in it.
     pub(crate) fn deleting_just(&self, keys: Vec<String>) -> Self {
         let mut wire = self.wire.clone();
         let assets = wire.assets.get_or_insert_default();

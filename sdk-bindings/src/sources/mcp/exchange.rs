@@ -102,7 +102,8 @@ impl Exchange<'_> {
     fn changed(&self) -> Failure {
         let source = &self.listed.connection.name;
         let message = format!(
-            "The source `{source}` has restarted, and this tool has changed. The call had no effect."
+            "The source `{source}` has restarted, and this tool has changed. The call had no \
+             effect."
         );
         Failure::new(Code::UpstreamError, message).retry("`docs` shows the tool as it is now.")
     }

@@ -1,4 +1,5 @@
-//! MCP over a pair of streams, a message to a line. It serves runcell's own clients and its sources.
+//! MCP over a pair of streams, a message to a line. It serves runcell's own clients and its
+//! sources.
 
 use bytes::{Buf, BytesMut};
 use futures_util::StreamExt;
@@ -121,8 +122,8 @@ impl ReadsLines for RoleServer {
             Line::Whole(line) => line,
             Line::TooLong { head, tail, limit } => {
                 let message = format!(
-                    "A message may be {} MB, which `request_mb` under [limits] sets, and this one is larger. \
-                     For large files, use `up`.",
+                    "A message may be {} MB, which `request_mb` under [limits] sets, and this one \
+                     is larger. For large files, use `up`.",
                     limit >> 20
                 );
                 return refuse(
@@ -164,7 +165,10 @@ impl ReadsLines for RoleServer {
 
 /// rmcp takes a known request with ill-formed parameters for an unknown one.
 fn is_custom(message: &ClientJsonRpcMessage) -> bool {
-    matches!(message, JsonRpcMessage::Request(request) if matches!(request.request, ClientRequest::CustomRequest(_)))
+    let JsonRpcMessage::Request(message) = message else {
+        return false;
+    };
+    matches!(message.request, ClientRequest::CustomRequest(_))
 }
 
 /// Splits at newlines, and keeps only the ends of a line that is too long.

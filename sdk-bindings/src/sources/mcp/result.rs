@@ -85,7 +85,8 @@ pub fn read(json: &str, is_whole: bool, redactor: &Redactor) -> Result<Reply, Fa
     Ok(reply)
 }
 
-/// Text beside a structured value is that value again, or a summary of it. Images and links are not.
+/// Text beside a structured value is that value again, or a summary of it. Images and links are
+/// not.
 fn with_other_blocks(structured: &str, blocks: &[Block<'_>]) -> String {
     let others = blocks.iter().filter(|block| block.text.is_none());
     let others = Vec::from_iter(others.map(|block| block.json)).join(",");

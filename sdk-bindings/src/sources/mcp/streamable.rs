@@ -72,7 +72,8 @@ impl Remote {
         Ok(StreamableHttpPostResponse::Json(message, session))
     }
 
-    /// The events of a response, each with its message mended. `asked` is the request that it answers.
+    /// The events of a response, each with its message mended. `asked` is the request that it
+    /// answers.
     fn messages(&self, response: Response, asked: Option<RequestId>) -> Events {
         let mend = move |event: Result<Sse, Failure>| {
             let (event, message) = match (event, &asked) {

@@ -41,7 +41,8 @@ pub struct Places<'a> {
     pub base: Option<&'a Url>,
 }
 
-/// Checks what can be checked before the document is read, and tells the redactor of each credential.
+/// Checks what can be checked before the document is read, and tells the redactor of each
+/// credential.
 pub fn check(name: &str, config: &config::Api, redactor: &Redactor) -> Result<(), Failure> {
     if let Some(auth) = &config.auth {
         let is_basic = auth.username.is_some();
@@ -178,9 +179,13 @@ impl Credentials {
             (_, None) if security::is_public(security) => Placement::Nowhere,
             (Some(Grant::Basic(_)), _) => Placement::Authorization("Basic".to_owned()),
             (Some(Grant::OAuth(_)), _) => Placement::bearer(),
-            (Some(Grant::Token(_)), Some(name)) => self.schemes.placement(name).unwrap_or_else(Placement::bearer),
+            (Some(Grant::Token(_)), Some(name)) => self
+                .schemes
+                .placement(name)
+                .unwrap_or_else(Placement::bearer),
             (Some(Grant::Token(_)), None) => self.schemes.place_token(security, |placement| {
-                matches!(placement, Placement::Key(location, name) if self.is_configured(*location, name))
+                let key = placement.key();
+                key.is_some_and(|(location, name)| self.is_configured(location, name))
             }),
         }
     }
@@ -218,13 +223,18 @@ impl Credentials {
 
     /// Whether a credential goes under this name, so that no argument may.
     pub fn owns(&self, placement: &Placement, location: Location, name: &str) -> bool {
-        let is_placed = matches!(placement, Placement::Key(own, key) if *own == location && key.eq_ignore_ascii_case(name));
+        let key = placement.key();
+        let is_placed =
+            key.is_some_and(|(own, key)| own == location && key.eq_ignore_ascii_case(name));
         is_placed || self.is_configured(location, name)
     }
 
     /// Whether a parameter of this name would sign a request in as someone else.
     pub fn is_rival(&self, name: &str) -> bool {
-        let is_key = |scheme: &str| matches!(self.schemes.placement(scheme), Some(Placement::Key(_, key)) if key.eq_ignore_ascii_case(name));
+        let is_key = |scheme: &str| match self.schemes.placement(scheme) {
+            Some(Placement::Key(_, key)) => key.eq_ignore_ascii_case(name),
+            _ => false,
+        };
         !self.is_empty()
             && (name.eq_ignore_ascii_case("access_token") || self.schemes.names().any(is_key))
     }
@@ -234,7 +244,8 @@ impl Credentials {
         let origin = url.origin().ascii_serialization();
         (!self.is_empty() && !self.admits(url)).then(|| {
             format!(
-                "No credential is sent to {origin} until `base_url` or `servers` under [api.{}] confirms it.",
+                "No credential is sent to {origin} until `base_url` or `servers` under [api.{}] \
+                 confirms it.",
                 self.source
             )
         })

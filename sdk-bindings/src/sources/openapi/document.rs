@@ -1,5 +1,5 @@
-//! An API document, kept as JSON text. A part becomes a tree only when it is asked for: the tree of a large
-//! document takes ten times its size, and most of it is never read.
+//! An API document, kept as JSON text. A part becomes a tree only when it is asked for: the tree of
+//! a large document takes ten times its size, and most of it is never read.
 
 use std::collections::HashMap;
 use std::ops::Range;

@@ -74,8 +74,8 @@ impl OAuth {
         let status = response.status();
         let failed = || {
             Failure::upstream(format!(
-                "The OAuth server answered {status} and gave no token. \
-                 Check `client_id`, `client_secret` and `scopes`."
+                "The OAuth server answered {status} and gave no token. Check `client_id`, \
+                 `client_secret` and `scopes`."
             ))
         };
         let body = http::read(&mut response, Buffer::default(), 1 << 20).await?;

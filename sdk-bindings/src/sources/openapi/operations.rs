@@ -57,7 +57,8 @@ pub fn list(service: &Arc<Service>) -> Listing {
                 method,
                 path: path.clone(),
             };
-            // A malformed operation is listed all the same, so that a call of it says what is wrong.
+            // A malformed operation is listed all the same, so that a call of it says what is
+            // wrong.
             let (operation, mut heading) =
                 heading(document, place.clone()).unwrap_or_else(|problem| {
                     problems.push(format!("{route} is malformed: {problem}"));

@@ -212,7 +212,8 @@ impl Style {
     }
 }
 
-/// Refuses a value that is over `limit` once each item has the names of all that holds it, as in a query or a form.
+/// Refuses a value that is over `limit` once each item has the names of all that holds it, as in a
+/// query or a form.
 pub fn check_size(name: &str, value: &Value, limit: usize) -> Result<(), Failure> {
     fn size(names: usize, value: &Value) -> usize {
         match value {

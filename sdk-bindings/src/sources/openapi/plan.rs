@@ -288,7 +288,11 @@ fn swagger_body(parameters: &Declared, mut consumes: Vec<String>) -> Value {
             consumes.push("application/json".to_owned());
         }
         let content = offering(consumes, json!({ "schema": body["schema"] }));
-        return json!({ "content": content, "required": body["required"], "description": body["description"] });
+        return json!({
+            "content": content,
+            "required": body["required"],
+            "description": body["description"],
+        });
     }
     let fields = Map::from_iter(placed("formData"));
     if fields.is_empty() {

@@ -61,7 +61,8 @@ impl<'a> Draft<'a> {
         }
         let body = arguments.swap_remove("body");
         if let Some((unknown, _)) = arguments.iter().find(|(_, value)| !value.is_null()) {
-            let problem = "no such parameter. One that the document lacks goes in the options: { query: { … } }.";
+            let problem = "no such parameter. One that the document lacks goes in the options: { \
+                           query: { … } }.";
             return Err(Failure::invalid_argument(unknown, problem));
         }
         for (name, value) in &options.query {

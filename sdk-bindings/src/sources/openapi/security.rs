@@ -17,6 +17,14 @@ pub enum Placement {
 }
 
 impl Placement {
+    /// Where an API key goes, and under which name.
+    pub fn key(&self) -> Option<(Location, &str)> {
+        match self {
+            Self::Key(location, name) => Some((*location, name)),
+            _ => None,
+        }
+    }
+
     pub fn bearer() -> Self {
         Self::Authorization("Bearer".to_owned())
     }

@@ -176,16 +176,21 @@ impl Exchange<'_> {
         }
         let is_public = *self.placement == Placement::Nowhere && self.service.config.auth.is_some();
         if status == StatusCode::UNAUTHORIZED && is_public {
-            message += " The document says that this operation takes no credential. \
-                To send it all the same, set `scheme` in the source's `auth`.";
+            message += " The document says that this operation takes no credential. To send it \
+                        all the same, set `scheme` in the source's `auth`.";
         }
         let failure = Failure::new(crate::Code::Http(status.as_u16()), message)
             .with("status", status.as_u16())
             .with("body", body)
             .with_retry_after(http::retry_after(response));
         match status.as_u16() {
-            401 => failure.retry("The user must correct this source's credentials in the config, and restart runcell."),
-            408 | 429 | 500.. => failure.retry("The source may recover. Check first whether a write took effect."),
+            401 => failure.retry(
+                "The user must correct this source's credentials in the config, and restart \
+                 runcell.",
+            ),
+            408 | 429 | 500.. => {
+                failure.retry("The source may recover. Check first whether a write took effect.")
+            }
             _ => failure.edit("`body` holds the source's reason."),
         }
     }

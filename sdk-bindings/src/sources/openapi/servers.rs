@@ -1,4 +1,5 @@
-//! Where an operation's requests go: the document's servers, and what the config puts in their place.
+//! Where an operation's requests go: the document's servers, and what the config puts in their
+//! place.
 
 use serde_json::Value;
 use url::Url;
@@ -113,17 +114,22 @@ impl Servers {
         let is_whole = |url: &Url| {
             is_http(url) && !url.as_str().starts_with(NOWHERE) && !address.contains('{')
         };
-        self.location.join(address).ok().filter(is_whole).ok_or_else(|| {
-            Failure::invalid_config(format!(
-                "The document of `{0}` gives its server as `{address}`, which is not a whole URL. \
-                 Set `base_url` under [api.{0}] in runcell.toml.",
-                self.source
-            ))
-        })
+        self.location
+            .join(address)
+            .ok()
+            .filter(is_whole)
+            .ok_or_else(|| {
+                Failure::invalid_config(format!(
+                    "The document of `{0}` gives its server as `{address}`, which is not a whole \
+                     URL. Set `base_url` under [api.{0}] in runcell.toml.",
+                    self.source
+                ))
+            })
     }
 }
 
-/// `server` as it lies beside `base`, if it is on the host of one of the `roots` that `base` replaces.
+/// `server` as it lies beside `base`, if it is on the host of one of the `roots` that `base`
+/// replaces.
 fn moved(server: &Url, roots: &[Url], base: &Url) -> Option<Url> {
     let is_relative = server.as_str().starts_with(NOWHERE);
     let mut beside = roots
