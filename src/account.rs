@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use runcell_sdk::Effect::{Read, Write};
 use runcell_sdk::{
-    Authenticator, Context, Declaration, Failure, Nothing, Operation, Proof, Result, Secrecy, bind,
+    Authenticator, Context, Declaration, Failure, Nothing, Operation, Proof, Result, bind,
 };
 use runcell_store::approvals::{Approval, ApprovalId, Approvals, Status};
 use runcell_store::identity::{self, Membership, Role};
@@ -50,8 +50,7 @@ pub fn operations(approvals: &Approvals) -> Vec<Operation> {
             &["approval_id"],
             "Approve or reject a call that waits",
         )
-        .step_of("approvals.decide")
-        .secrecy(Secrecy::Returns)
+        .for_people()
         .returns(bind(approvals, decide)),
     ]
 }

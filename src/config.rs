@@ -204,7 +204,7 @@ impl Config {
                 .path()
                 .iter()
                 .skip(2)
-                .any(|key| CREDENTIAL_TABLES.contains(&key.to_string().as_str()));
+                .any(|key| may_hold_credentials(&key.to_string()));
             let mut problem = error.inner().message();
             if holds_credential && problem.starts_with("invalid type") {
                 problem = problem.rsplit(", ").next().unwrap_or_default();
@@ -302,7 +302,13 @@ pub fn variables(path: &Path) -> Vec<String> {
         .collect()
 }
 
-const CREDENTIAL_TABLES: [&str; 4] = ["headers", "env", "query", "auth"];
+/// The tables in which any value may be a credential. `auth` also holds names and URLs, and the
+/// source itself marks its secret parts.
+const VALUE_TABLES: [&str; 3] = ["headers", "env", "query"];
+
+fn may_hold_credentials(table: &str) -> bool {
+    table == "auth" || VALUE_TABLES.contains(&table)
+}
 
 /// Replaces `${VAR}` in every string. `$${` stands for `${`.
 fn expand(
@@ -348,12 +354,12 @@ fn expand(
         DeValue::Table(table) => {
             for (key, field) in table.iter_mut() {
                 let key: &str = key.get_ref();
-                // `auth` also holds names and URLs, and the source itself marks its secret parts.
+
                 let holds_values = field
                     .get_ref()
                     .as_table()
                     .is_some_and(|inner| inner.values().all(|v| v.get_ref().is_str()));
-                let opens = CREDENTIAL_TABLES[..3].contains(&key) && holds_values;
+                let opens = VALUE_TABLES.contains(&key) && holds_values;
                 expand(field, is_credential || opens, redactor)?;
             }
         }

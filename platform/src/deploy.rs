@@ -14,7 +14,7 @@ pub(crate) mod steps;
 use std::sync::Arc;
 
 use plan::Planned;
-pub(crate) use recover::recover_all;
+pub(crate) use recover::{lock_settled, recover_all};
 use runcell_sdk::{Caller, Context, Result};
 
 use crate::data::journal::{self, Journal, Status};
@@ -22,7 +22,7 @@ use crate::data::projects::Project;
 use crate::model::ProjectId;
 use crate::model::content::Piece;
 use crate::model::fault::invalid;
-use crate::model::plan::{ContentRef, Deployed, Options, Plan};
+use crate::model::plan::{ContentRef, Deployed, Options, Plan, conflict};
 use crate::model::spec::{Spec, ValidSpec};
 use crate::platform::Platform;
 
@@ -31,7 +31,11 @@ pub struct Deployment {
     /// By default, the caller's.
     pub project: Option<ProjectId>,
     pub spec: Arc<ValidSpec>,
+    /// The latest plan, if the caller has asked for one. The deploy does that or nothing.
+    pub shown: Option<Plan>,
     planned: Option<Planned>,
+    /// How many plans have been overtaken by other changes to the project.
+    pub(crate) overtaken: u32,
 }
 
 impl Deployment {
@@ -39,7 +43,9 @@ impl Deployment {
         Ok(Self {
             project: project_of(named, spec.wire())?,
             spec: Arc::new(spec),
+            shown: None,
             planned: None,
+            overtaken: 0,
         })
     }
 
@@ -74,19 +80,11 @@ pub(crate) async fn plan(
     deployment: &mut Deployment,
 ) -> Result<Plan> {
     let project = platform.project(caller, deployment.project.clone()).await?;
+    let project = recover::settled(platform, project).await?;
     let planned = checked_plan(platform, &project, &deployment.spec).await?;
     // The default may be another project by the time that the plan is approved.
     deployment.project = Some(project.id);
     Ok(deployment.planned.insert(planned).plan.clone())
-}
-
-/// Whether the release that the deployment was planned on is still the live one.
-pub(crate) async fn is_current(platform: &Platform, deployment: &Deployment) -> Result<bool> {
-    let Some(Planned { plan, .. }) = &deployment.planned else {
-        return Ok(true);
-    };
-    let project = recover::settled(platform, platform.load(&plan.project_id).await?).await?;
-    Ok(project.active_release_id == plan.base_release_id)
 }
 
 async fn checked_plan(
@@ -102,16 +100,14 @@ async fn checked_plan(
 pub(crate) async fn apply(
     platform: &Arc<Platform>,
     context: &Arc<Context>,
-    deployment: Deployment,
+    deployment: &mut Deployment,
     options: Options,
 ) -> Result<Deployed> {
     let options = deployment.complete(options);
-    let Deployment {
-        project,
-        spec,
-        planned,
-    } = deployment;
-    let project = platform.project(&context.caller, project).await?;
+    let spec = Arc::clone(&deployment.spec);
+    let project = platform
+        .project(&context.caller, deployment.project.clone())
+        .await?;
     let project = recover::settled(platform, project).await?;
     if let Some(first) =
         journal::earlier_result(&platform.store, &project.id, &spec, &options).await?
@@ -119,8 +115,9 @@ pub(crate) async fn apply(
         return Ok(first);
     }
     context.report("Planning", 0, 1);
-    let planned = match planned {
-        Some(planned) => planned,
+    let planned = match deployment.planned.take() {
+        Some(planned) if planned.plan.base_release_id == project.active_release_id => planned,
+        Some(_) => return Err(conflict(project.active_release_id.as_ref())),
         None => checked_plan(platform, &project, &spec).await?,
     };
     options.review(&planned.plan)?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use runcell_sdk::{Context, Gate, NextAction, Operation, Result};
+use runcell_sdk::{Code, Context, Gate, NextAction, Operation, Result};
 use runcell_store::params;
 use serde_json::Value;
 use tokio::sync::OnceCell;
@@ -14,6 +14,9 @@ use crate::deploy::{self, Deployment};
 use crate::hosting;
 use crate::model::plan::{Deployed, Options, Plan};
 use crate::platform::{Platform, Settings};
+
+/// After this many plans in a row have been overtaken, the deploy fails.
+const MOST_OVERTAKEN: u32 = 5;
 
 #[async_trait]
 pub trait Target: Send + Sync {
@@ -41,14 +44,11 @@ pub trait Target: Send + Sync {
     /// Says what a deploy would do, and changes nothing.
     async fn plan(&self, context: &Context, deployment: &mut Deployment) -> Result<Plan>;
 
-    /// Whether that plan still holds, as it may not once a person has had time to read it.
-    async fn is_current(&self, deployment: &Deployment) -> Result<bool>;
-
-    /// Deploys by the plan that was made, or else makes one.
+    /// Deploys by the plan that was shown, or else makes one.
     async fn apply(
         &self,
         context: &Arc<Context>,
-        deployment: Deployment,
+        deployment: &mut Deployment,
         options: Options,
     ) -> Result<Deployed>;
 
@@ -57,6 +57,43 @@ pub trait Target: Send + Sync {
 }
 
 impl dyn Target + '_ {
+    /// Plans a deploy for someone to agree to.
+    pub async fn show(&self, context: &Context, deployment: &mut Deployment) -> Result<Plan> {
+        let plan = self.plan(context, deployment).await?;
+        Ok(deployment.shown.insert(plan).clone())
+    }
+
+    /// Plans a spec that did not come as a call's arguments, under the gate's rules for a plan.
+    pub async fn plan_through(
+        &self,
+        gate: &Gate,
+        context: &Context,
+        deployment: &mut Deployment,
+    ) -> Result<Plan> {
+        let detail = Value::from_iter([("project_id", deployment.project.as_deref())]);
+        gate.authorize(context, "project.apply.plan", detail)
+            .await?;
+        self.plan(context, deployment).await
+    }
+
+    /// Deploys what was shown. `None` if the project has changed since, so that a new plan must be
+    /// shown.
+    pub async fn apply_as_shown(
+        &self,
+        context: &Arc<Context>,
+        deployment: &mut Deployment,
+        options: Options,
+    ) -> Result<Option<Deployed>> {
+        let may_plan_again = deployment.shown.is_some() && deployment.overtaken < MOST_OVERTAKEN;
+        match self.apply(context, deployment, options).await {
+            Err(failure) if failure.code == Code::BaseReleaseConflict && may_plan_again => {
+                deployment.overtaken += 1;
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        }
+    }
+
     /// Deploys a spec that did not come as a call's arguments, under the gate's rules for a deploy.
     pub async fn apply_through(
         &self,
@@ -69,12 +106,13 @@ impl dyn Target + '_ {
         let operation = gate.resolve_dotted(&context.caller, PATH).await?;
         loop {
             let detail = match gate.needs_approval(&operation) {
-                true => self.plan(context, &mut deployment).await?.for_a_person(),
+                true => self.show(context, &mut deployment).await?.for_a_person(),
                 false => Value::Null,
             };
             gate.authorize(context, PATH, detail).await?;
-            if self.is_current(&deployment).await? {
-                return self.apply(context, deployment, options).await;
+            let applied = self.apply_as_shown(context, &mut deployment, options.clone());
+            if let Some(deployed) = applied.await? {
+                return Ok(deployed);
             }
         }
     }
@@ -146,14 +184,10 @@ impl Target for Local {
         deploy::plan(self.open().await?, &context.caller, deployment).await
     }
 
-    async fn is_current(&self, deployment: &Deployment) -> Result<bool> {
-        deploy::is_current(self.open().await?, deployment).await
-    }
-
     async fn apply(
         &self,
         context: &Arc<Context>,
-        deployment: Deployment,
+        deployment: &mut Deployment,
         options: Options,
     ) -> Result<Deployed> {
         let platform = self.open().await?;

@@ -83,6 +83,30 @@ impl Gate {
         self.call(context, call).await?.parse()
     }
 
+    /// Reads every page of a built-in list, and returns the items under `field`.
+    pub async fn request_all<T: DeserializeOwned>(
+        &self,
+        context: &Arc<Context>,
+        call: Call,
+        field: &str,
+    ) -> Result<Vec<T>, Failure> {
+        let mut items = Vec::new();
+        let mut offset = None;
+        loop {
+            let page: Value = self
+                .request(context, call.clone().with("offset", offset))
+                .await?;
+            for item in page[field].as_array().into_iter().flatten() {
+                items.push(T::deserialize(item)?);
+            }
+            let next = page["next_offset"].as_u64();
+            if next <= offset {
+                return Ok(items);
+            }
+            offset = next;
+        }
+    }
+
     /// Makes a call for someone who keeps the deadline. Tells `note` the canonical path as soon as
     /// it is known.
     pub async fn call_noting(

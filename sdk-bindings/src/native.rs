@@ -91,6 +91,12 @@ impl Declaration {
         }
     }
 
+    /// Only a person may call it. Agents do not see it, and a runcell that calls for one is refused.
+    pub fn for_people(self) -> Self {
+        let path = self.path;
+        self.step_of(path).secrecy(Secrecy::Returns)
+    }
+
     /// Makes it the step at which a person is asked.
     pub fn asking(self) -> Self {
         Self { asks: true, ..self }

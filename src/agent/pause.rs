@@ -5,7 +5,7 @@
 //! that the run is lost.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use rmcp::model::ContentBlock;
@@ -22,8 +22,6 @@ use super::output::Output;
 
 const POLL: Duration = Duration::from_millis(50);
 const HEARTBEAT: Duration = Duration::from_millis(500);
-const LOST_AFTER: Duration = Duration::from_secs(5);
-const SAVE_TRIES: u32 = 20;
 
 /// The places for runs that wait, each of which holds a cell.
 pub struct PausedRuns {
@@ -96,10 +94,23 @@ struct Paused {
     next_actions: [NextAction; 2],
 }
 
-/// An output as the approval's row keeps it: its JSON, whether it is an error, its media, and the
-/// approval that the run waits for next.
+/// An output as the approval's row keeps it.
 #[derive(Serialize, Deserialize)]
-struct Saved(String, bool, Vec<ContentBlock>, Option<ApprovalId>);
+struct Saved {
+    json: String,
+    is_error: bool,
+    media: Vec<ContentBlock>,
+    /// The approval that the run waits for next.
+    next: Option<ApprovalId>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Row {
+    Plain(Saved),
+    /// The JSON of a [`Saved`], from a run that handled a secret.
+    Sealed(String),
+}
 
 fn paused(approval: Approval, caller: &Caller, calls: Value) -> Output {
     let why = format!(
@@ -238,26 +249,49 @@ async fn resumption(approvals: &Approvals, id: &ApprovalId) -> Status {
 }
 
 async fn save(approvals: &Approvals, id: &ApprovalId, output: Output) -> Result<()> {
-    let next = output.approval.map(|approval| approval.id);
-    let mut text = serde_json::to_string(&Saved(output.json, output.is_error, output.media, next))?;
-    if output.is_private {
-        text = approvals.store.open().await?.keys.seal(id, &text)?;
-    }
-    for _ in 0..SAVE_TRIES {
-        if approvals.save_result(id, &text).await.is_ok() {
-            break;
+    let saved = Saved {
+        json: output.json,
+        is_error: output.is_error,
+        media: output.media,
+        next: output.approval.map(|approval| approval.id),
+    };
+    let row = match output.is_private {
+        true => {
+            let keys = &approvals.store.open().await?.keys;
+            Row::Sealed(keys.seal(id, &serde_json::to_string(&saved)?)?)
         }
-        tokio::time::sleep(HEARTBEAT).await;
+        false => Row::Plain(saved),
+    };
+    let text = serde_json::to_string(&row)?;
+    // The run has done its work, so its result waits out a store that is down.
+    let last_try = Instant::now() + approvals.lifetime;
+    loop {
+        match approvals.save_result(id, &text).await {
+            Err(_) if Instant::now() < last_try => tokio::time::sleep(HEARTBEAT).await,
+            outcome => {
+                return outcome.inspect_err(|failure| {
+                    tracing::error!("the result of {id} is lost: {failure}")
+                });
+            }
+        }
     }
-    Ok(())
 }
 
-async fn load(approvals: &Approvals, id: &ApprovalId, mut text: String) -> Result<Output> {
-    let is_private = !text.starts_with('[');
-    if is_private {
-        text = approvals.store.open().await?.keys.unseal(id, &text)?;
-    }
-    let Saved(json, is_error, media, next) = serde_json::from_str(&text)?;
+async fn load(approvals: &Approvals, id: &ApprovalId, text: &str) -> Result<Output> {
+    let row = serde_json::from_str(text)?;
+    let is_private = matches!(row, Row::Sealed(_));
+    let Saved {
+        json,
+        is_error,
+        media,
+        next,
+    } = match row {
+        Row::Plain(saved) => saved,
+        Row::Sealed(sealed) => {
+            let keys = &approvals.store.open().await?.keys;
+            serde_json::from_str(&keys.unseal(id, &sealed)?)?
+        }
+    };
     let approval = match next {
         Some(next) => approvals.get(next).await?,
         None => None,
@@ -282,9 +316,9 @@ pub async fn resume(
     loop {
         let held = approvals.held_for(caller, id).await?;
         if let Some(text) = held.result {
-            return load(approvals, id, text).await;
+            return load(approvals, id, &text).await;
         }
-        if held.heartbeat < Some(Time::now() - LOST_AFTER) {
+        if held.is_lost() {
             approvals.withdraw(id).await?;
             return Ok(ended(
                 Code::RunLost,

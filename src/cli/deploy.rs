@@ -48,16 +48,12 @@ impl Deploy {
         let context = terminal.context();
         let project = context.caller.scope.clone();
         let spec = read_spec(&self.spec, app.home()).await?;
-        let mut deployment = Deployment::new(project.clone().map(Into::into), spec)?;
+        let mut deployment = Deployment::new(project.map(Into::into), spec)?;
         if self.plan {
-            app.gate
-                .authorize(
-                    &context,
-                    "project.apply.plan",
-                    Value::from_iter([("project_id", project)]),
-                )
+            let plan = app
+                .target
+                .plan_through(&app.gate, &context, &mut deployment)
                 .await?;
-            let plan = app.target.plan(&context, &mut deployment).await?;
             if terminal.json {
                 print::json(&plan)
             } else {

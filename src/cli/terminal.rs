@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use runcell_sdk::{Call, Channel, Context, Failure, Result, Writes, json};
-use runcell_store::lists::{self, More};
+use runcell_store::lists::More;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -114,8 +114,11 @@ impl Terminal {
         show: impl FnOnce(Vec<T>),
     ) -> Result<ExitCode> {
         let call = Call::to(path).with("limit", 100);
-        let items: Vec<Value> =
-            lists::read_all(&self.app.gate, &self.context(), call, field).await?;
+        let items: Vec<Value> = self
+            .app
+            .gate
+            .request_all(&self.context(), call, field)
+            .await?;
         if self.json {
             let mut page = Map::from_iter([(field.to_owned(), items.into())]);
             page.extend(json::object(&More::default()));

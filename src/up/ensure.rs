@@ -7,7 +7,6 @@ use std::sync::Arc;
 use runcell_platform::model::ProjectId;
 use runcell_platform::model::plan::how_to_set_secret;
 use runcell_sdk::{Call, Code, Failure, Result};
-use runcell_store::lists;
 use serde::Deserialize;
 
 use super::discover::Found;
@@ -250,7 +249,10 @@ impl Up {
             key: String,
         }
         let call = Call::to("secrets.list").with("project_id", project);
-        let all: Vec<Secret> = lists::read_all(&self.gate, &self.context, call, "secrets").await?;
+        let all: Vec<Secret> = self
+            .gate
+            .request_all(&self.context, call, "secrets")
+            .await?;
         Ok(all.into_iter().map(|secret| secret.key).collect())
     }
 

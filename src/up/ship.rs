@@ -6,7 +6,6 @@ use runcell_platform::model::plan::{Options, Plan};
 use runcell_platform::model::spec::ValidSpec;
 use runcell_platform::model::warnings::Kind;
 use runcell_sdk::{Code, Failure, Result};
-use serde_json::Value;
 
 use super::Up;
 use super::discover::Found;
@@ -28,18 +27,11 @@ const REMOVALS: [Kind; 9] = [
 
 impl Up {
     pub(super) async fn plan(&mut self, project: ProjectId, spec: ValidSpec) -> Result<Status> {
-        self.gate
-            .authorize(
-                &self.context,
-                "project.apply.plan",
-                Value::from_iter([("project_id", &*project)]),
-            )
-            .await?;
         let mut deployment = Deployment::new(Some(project), spec)?;
         let plan = self
             .shipper
             .target
-            .plan(&self.context, &mut deployment)
+            .plan_through(&self.gate, &self.context, &mut deployment)
             .await?;
         self.report.describe(&deployment.spec);
         self.report
@@ -57,17 +49,19 @@ impl Up {
     ) -> Result<Status> {
         let target = &self.shipper.target;
         let mut deployment = Deployment::new(Some(project.clone()), spec)?;
-        let mut plan = target.plan(&self.context, &mut deployment).await?;
+        let mut plan = target.show(&self.context, &mut deployment).await?;
         self.report.describe(&deployment.spec);
         self.permit_checks(found, &deployment.spec).await?;
-        let options = loop {
+        let deployed = loop {
             let options = self.agree_to(found, &plan, &deployment.spec).await?;
-            if target.is_current(&deployment).await? {
-                break options;
+            match target
+                .apply_as_shown(&self.context, &mut deployment, options)
+                .await?
+            {
+                Some(deployed) => break deployed,
+                None => plan = target.show(&self.context, &mut deployment).await?,
             }
-            plan = target.plan(&self.context, &mut deployment).await?;
         };
-        let deployed = target.apply(&self.context, deployment, options).await?;
         let done = if plan.is_noop {
             Done::Unchanged
         } else {

@@ -19,6 +19,8 @@ use crate::{Db, LazyStore, Param, Time, id_type, json_text, params};
 
 const KEPT: Duration = Duration::from_secs(24 * 3600);
 const PENDING_PER_PRINCIPAL: u64 = 100;
+/// A paused run that has not shown itself for this long has lost its process.
+const LOST_AFTER: Duration = Duration::from_secs(5);
 const SELECT: &str = "SELECT id, org_id, operation, reason, detail, status, created_at, expires_at,
     COALESCE((SELECT display_name || ' (' || id || ')' FROM principals WHERE id = principal_id),
         principal_id) AS requested_by
@@ -69,6 +71,15 @@ fn unknown(id: &ApprovalId) -> Failure {
     Failure::not_found(Code::ApprovalNotFound, "approval", id, listed_by)
 }
 
+/// The condition of an approval that a person can still decide at the time `$2`: it has not expired,
+/// and its run, if it has one, is alive.
+fn waits() -> String {
+    let silence = LOST_AFTER.as_millis();
+    format!(
+        "status = 'pending' AND expires_at > $2 AND (heartbeat IS NULL OR heartbeat + {silence} >= $2)"
+    )
+}
+
 fn digest(ask: &Ask) -> Result<String> {
     Ok(sha256(serde_json::to_vec(ask)?))
 }
@@ -91,9 +102,11 @@ impl Approval {
             "DELETE FROM approvals WHERE expires_at < $1",
             params![now - KEPT],
         )?;
-        let pending = "SELECT COUNT(*) FROM approvals
-            WHERE principal_id = $1 AND status = 'pending' AND expires_at > $2";
-        if db.count(pending, params![caller.principal, now])? >= PENDING_PER_PRINCIPAL {
+        let pending = format!(
+            "SELECT COUNT(*) FROM approvals WHERE principal_id = $1 AND {}",
+            waits()
+        );
+        if db.count(&pending, params![caller.principal, now])? >= PENDING_PER_PRINCIPAL {
             return Err(too_many());
         }
         let id = ApprovalId::random();
@@ -123,9 +136,11 @@ impl Approval {
     /// Only one that is still pending can be decided. Its caller then has `lifetime` to carry on.
     fn decide(db: Db<'_>, id: &ApprovalId, status: Status, lifetime: Duration) -> Result<bool> {
         let now = Time::now();
-        let sql = "UPDATE approvals SET status = $2, expires_at = $4
-            WHERE id = $1 AND status = 'pending' AND expires_at > $3";
-        Ok(db.execute(sql, params![id, Param::name(&status), now, now + lifetime])? == 1)
+        let sql = format!(
+            "UPDATE approvals SET status = $3, expires_at = $4 WHERE id = $1 AND {}",
+            waits()
+        );
+        Ok(db.execute(&sql, params![id, now, Param::name(&status), now + lifetime])? == 1)
     }
 
     pub fn how_to_approve(&self, caller: &Caller) -> NextAction {
@@ -161,8 +176,8 @@ impl Approvals {
     /// Those that wait in the caller's org, oldest first.
     pub async fn pending(&self, caller: &Caller, paging: Paging) -> Result<Page<Approval>> {
         let sql = format!(
-            "{SELECT} WHERE org_id = $1 AND status = 'pending' AND expires_at > $2
-            ORDER BY created_at, id"
+            "{SELECT} WHERE org_id = $1 AND {} ORDER BY created_at, id",
+            waits()
         );
         paging
             .select(
@@ -191,7 +206,7 @@ impl Approvals {
             if !Approval::decide(db, &id, status, lifetime)? {
                 return Err(Failure::new(
                     Code::ApprovalConflict,
-                    "It has been decided already, or has expired.",
+                    "It has been decided already, or has expired, or its run has ended.",
                 )
                 .run("runcell approvals list", "It lists those that wait."));
             }

@@ -1,12 +1,9 @@
 //! The pages in which built-in operations give their lists.
 
-use std::sync::Arc;
-
-use runcell_sdk::{Call, Context, Gate, Result};
+use runcell_sdk::Result;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{Param, Store};
 
@@ -98,28 +95,4 @@ macro_rules! page {
             }
         }
     };
-}
-
-/// Reads every page of a built-in list through the gate, and returns the items under `field`.
-pub async fn read_all<T: DeserializeOwned>(
-    gate: &Gate,
-    context: &Arc<Context>,
-    call: Call,
-    field: &str,
-) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    let mut offset = None;
-    loop {
-        let page: Value = gate
-            .request(context, call.clone().with("offset", offset))
-            .await?;
-        for item in page[field].as_array().into_iter().flatten() {
-            items.push(T::deserialize(item)?);
-        }
-        let next = page["next_offset"].as_u64();
-        if next <= offset {
-            return Ok(items);
-        }
-        offset = next;
-    }
 }

@@ -57,8 +57,7 @@ impl Commit {
     }
 
     async fn run(mut self, planned: Planned) -> Result<Deployed> {
-        let _alone = self.platform.lock(self.project()).await?;
-        recover::finish_interrupted(&self.platform, self.project()).await?;
+        let _alone = recover::lock_settled(&self.platform, self.project()).await?;
         let outcome = self.take_live(planned).await;
         match outcome.inspect_err(|failure| tracing::info!(code = %failure.code, "deploy failed")) {
             Err(failure) if self.has_migrated => Err(failure
@@ -143,7 +142,10 @@ impl Commit {
             return Err(conflict(project.active_release_id.as_ref()));
         }
         if !planned.holds(&self.platform, &project).await? {
-            planned = plan::make(&self.platform, &project, &planned.spec).await?;
+            let fresh = plan::make(&self.platform, &project, &planned.spec).await?;
+            fresh.assets.check_confirmed(&fresh.spec)?;
+            fresh.plan.check_against(&planned.plan)?;
+            planned = fresh;
         }
         planned.assets.check_confirmed(&planned.spec)?;
         let spec = Arc::clone(&planned.spec);

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use runcell_sdk::{Code, Failure, Result};
+use runcell_store::Lock;
 
 use super::activation::{Activation, abandon};
 use crate::data::history;
@@ -33,6 +34,13 @@ pub async fn settled(platform: &Platform, project: Project) -> Result<Project> {
     platform.load(&project.id).await
 }
 
+/// Takes the project's lock, and first deals with such a deploy of its own.
+pub async fn lock_settled(platform: &Platform, project: &ProjectId) -> Result<Lock> {
+    let alone = platform.lock(project).await?;
+    finish_interrupted(platform, project).await?;
+    Ok(alone)
+}
+
 async fn recover(platform: &Platform, project: &ProjectId) -> Result<()> {
     // A live process holds the lock for as long as it migrates.
     match platform.try_lock(project).await? {
@@ -42,7 +50,7 @@ async fn recover(platform: &Platform, project: &ProjectId) -> Result<()> {
 }
 
 /// The caller holds the project's lock.
-pub async fn finish_interrupted(platform: &Platform, id: &ProjectId) -> Result<()> {
+async fn finish_interrupted(platform: &Platform, id: &ProjectId) -> Result<()> {
     let Some(Stored {
         mut journal, spec, ..
     }) = journal::find(&platform.store, Which::Interrupted(id)).await?

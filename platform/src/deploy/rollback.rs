@@ -73,8 +73,7 @@ impl Rollback {
         };
         guard::approve_functions(platform, context, &transition).await?;
         let base = project.active_release_id.clone();
-        let project = recover::settled(platform, project).await?;
-        let _alone = platform.lock(&project.id).await?;
+        let _alone = recover::lock_settled(platform, &project.id).await?;
         let switch = move |db: Db<'_>, id: &ProjectId| {
             let active = Project::load(db, id)?.active_release_id;
             if active != base {

@@ -125,6 +125,7 @@ impl Plan {
         #[derive(Serialize)]
         struct Shown<'a> {
             project_id: &'a ProjectId,
+            base_release_id: &'a Option<ReleaseId>,
             summary: &'a str,
             warnings: Vec<String>,
             diff: &'a Value,
@@ -132,11 +133,26 @@ impl Plan {
         }
         json::value(&Shown {
             project_id: &self.project_id,
+            base_release_id: &self.base_release_id,
             summary: &self.summary,
             warnings: self.warnings.iter().map(Warning::describe).collect(),
             diff: &self.diff,
             manifest_digest: &self.manifest_digest,
         })
+    }
+
+    /// Fails if it would do other than `shown`, which someone has agreed to.
+    pub fn check_against(&self, shown: &Self) -> Result<()> {
+        if self.base_release_id != shown.base_release_id {
+            return Err(conflict(self.base_release_id.as_ref()));
+        }
+        let is_news =
+            |warning: &Warning| warning.requires_confirmation && !shown.warnings.contains(warning);
+        if self.summary == shown.summary && !self.warnings.iter().any(is_news) {
+            return Ok(());
+        }
+        let message = "The project has changed since the deploy was planned. Nothing was deployed.";
+        Err(Failure::new(Code::BaseReleaseConflict, message).retry("Plan again, then deploy."))
     }
 
     /// The content that must be uploaded first.

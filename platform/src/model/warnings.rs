@@ -28,7 +28,7 @@ const SIGNS: [(Kind, &str); 7] = [
     (Kind::MigrationSecurityDefiner, "security definer"),
 ];
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
     pub code: String,
     pub severity: String,

@@ -87,14 +87,11 @@ async fn put(platform: Arc<Platform>, input: Put, context: Arc<Context>) -> Resu
         source: Source::Bytes(bytes),
     };
     platform.upload(&project.id, vec![piece], &context).await?;
-    let save = move |db: Db<'_>, project: &ProjectId| match content::has(
-        db,
-        project,
-        &new.sha256,
-        new.size,
-    )? {
-        true => assets::put(db, project, &new),
-        false => Err(new.sha256.missing()),
+    let save = move |db: Db<'_>, project: &ProjectId| {
+        if !content::has(db, project, &new.sha256, new.size)? {
+            return Err(new.sha256.missing());
+        }
+        assets::put(db, project, &new)
     };
     let origin = platform.origin_of(&project).await?;
     Ok(platform.change(&project.id, save).await?.at(&origin))

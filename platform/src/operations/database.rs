@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use super::{InProject, ListInProject, declare, opening};
 use crate::data::backups::{self, Backup};
 use crate::database::{Query, Table, timed_out};
+use crate::deploy;
 use crate::model::{BackupId, ProjectId};
 use crate::platform::Platform;
 use crate::target::Local;
@@ -170,7 +171,7 @@ async fn restore_alone(
     input: &Restore,
 ) -> Result<Restored> {
     let id = &input.backup_id;
-    let _alone = platform.lock(project).await?;
+    let _alone = deploy::lock_settled(platform, project).await?;
     let mut all = platform.read(project, backups::list).await?.into_iter();
     let unknown = || {
         Failure::not_found(

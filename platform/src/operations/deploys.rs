@@ -70,7 +70,7 @@ async fn apply(
     context: Arc<Context>,
 ) -> Result<Deployed> {
     target
-        .apply(&context, input.deployment().await?, options)
+        .apply(&context, &mut input.deployment().await?, options)
         .await
 }
 
@@ -80,12 +80,11 @@ async fn preview(
     context: Arc<Context>,
 ) -> Result<Preview> {
     let mut deployment = input.deployment().await?;
-    let plan = target.plan(&context, &mut deployment).await?;
+    let plan = target.show(&context, &mut deployment).await?;
     let proceed = async move {
-        if !target.is_current(&deployment).await? {
-            return Ok(None);
-        }
-        target.apply(&context, deployment, options).await.map(Some)
+        target
+            .apply_as_shown(&context, &mut deployment, options)
+            .await
     };
     Ok(Preview::new(plan.for_a_person(), proceed))
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use runcell_platform::deploy::Deployment;
 use runcell_platform::model::content::Piece;
 use runcell_platform::model::plan::{Deployed, Options, Plan};
 use runcell_platform::model::spec::{Spec, Sql, ValidSpec};
@@ -164,16 +165,29 @@ impl Gateway {
         )
     }
 
+    /// The protocol cannot commit a dry run, so the deploy has a plan of its own, which must match
+    /// the one that was shown.
     pub(super) async fn deploy(
         &self,
         context: &Context,
         project: &ProjectId,
-        spec: &ValidSpec,
+        deployment: &Deployment,
         options: &Options,
     ) -> Result<Deployed> {
+        let spec = &deployment.spec;
+        let as_shown = |plan: &Plan| {
+            deployment
+                .shown
+                .as_ref()
+                .map_or(Ok(()), |shown| plan.check_against(shown))
+        };
         context.report("Planning", 0, 1);
         let plan = self.create_plan(context, project, spec, options).await?;
         options.review(&plan)?;
+        // A repeated idempotency key gives the first deploy's plan, which says nothing of the project.
+        if !plan.summary.is_empty() || plan.base_release_id.is_some() {
+            as_shown(&plan)?;
+        }
         if let Some(price) = &plan.payment_required {
             return Err(payment_required(price, None));
         }
@@ -197,6 +211,7 @@ impl Gateway {
                 ..options.clone()
             }
             .review(&informed)?;
+            as_shown(&informed)?;
         }
 
         context.report("Committing", 0, 1);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use runcell_platform::KeyKind;
-use runcell_platform::deploy::validate;
+use runcell_platform::deploy::{Deployment, validate};
 use runcell_platform::http::FAILURE_HEADER;
 use runcell_platform::model::fault::unsupported;
 use runcell_platform::model::plan::Options;
@@ -228,7 +228,8 @@ impl Gateway {
             serde_json::json!({ "assets": { "put": [asset] } }),
         )?)
         .await?;
-        self.deploy(context, project, &spec, &Options::default())
+        let deployment = Deployment::new(None, spec)?;
+        self.deploy(context, project, &deployment, &Options::default())
             .await?;
         let prefix = Value::from_iter([("prefix", key.clone())]);
         let Listed { blobs } = self

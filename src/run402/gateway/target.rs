@@ -62,21 +62,15 @@ impl Target for Gateway {
         self.dry_run(context, &project, &deployment.spec).await
     }
 
-    /// The protocol cannot commit a dry run, so a deploy always has a plan of its own.
-    async fn is_current(&self, _: &Deployment) -> Result<bool> {
-        Ok(true)
-    }
-
     async fn apply(
         &self,
         context: &Arc<Context>,
-        deployment: Deployment,
+        deployment: &mut Deployment,
         options: Options,
     ) -> Result<Deployed> {
         let options = deployment.complete(options);
-        let project = self.project(&context.caller, deployment.project)?;
-        self.deploy(context, &project, &deployment.spec, &options)
-            .await
+        let project = self.project(&context.caller, deployment.project.clone())?;
+        self.deploy(context, &project, deployment, &options).await
     }
 
     async fn attend(&self) {}

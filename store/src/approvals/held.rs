@@ -6,7 +6,7 @@ use runcell_sdk::{Ask, Caller, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Approval, ApprovalId, Approvals, Status, unknown};
+use super::{Approval, ApprovalId, Approvals, LOST_AFTER, Status, unknown};
 use crate::{Db, Param, Time, json_text, params};
 
 #[derive(Deserialize)]
@@ -17,7 +17,7 @@ pub struct Held {
     resumed: i64,
     pub expires_at: Time,
     /// When the run's process last showed that it is alive.
-    pub heartbeat: Option<Time>,
+    heartbeat: Option<Time>,
     /// What the run has done so far.
     #[serde(deserialize_with = "json_text")]
     pub calls: Value,
@@ -26,6 +26,10 @@ pub struct Held {
 }
 
 impl Held {
+    pub fn is_lost(&self) -> bool {
+        self.heartbeat < Some(Time::now() - LOST_AFTER)
+    }
+
     pub fn is_resumed(&self) -> bool {
         self.resumed == 1
     }
