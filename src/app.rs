@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use runcell_platform::defaults::Defaults;
+use runcell_platform::operations;
 use runcell_platform::sandbox::Sandbox;
 use runcell_platform::target::{Local, Target};
-use runcell_platform::{Linked, operations};
 use runcell_runtime::{Cells, Launch, Profile};
 use runcell_sdk::config::Shared;
 use runcell_sdk::{
@@ -39,6 +40,8 @@ pub struct Settings {
     pub remote: Option<gateway::Settings>,
     /// Whether the process serves many runs, and so keeps cells ready.
     pub is_long_lived: bool,
+    /// Whether it is one command, and no server or proxy.
+    pub is_command: bool,
 }
 
 pub struct App {
@@ -49,7 +52,7 @@ pub struct App {
     pub target: Arc<dyn Target>,
     pub local: Arc<Local>,
     pub gateway: Option<Arc<Gateway>>,
-    pub linked: Linked,
+    pub defaults: Arc<Defaults>,
     pub store: Arc<LazyStore>,
 }
 
@@ -85,24 +88,27 @@ impl Settings {
         }
     }
 
-    /// The project of the app that the working folder is in.
-    fn linked(&self) -> Linked {
-        let target = self
-            .remote
-            .as_ref()
+    fn defaults(&self) -> Defaults {
+        let remote = self.remote.as_ref();
+        let target = remote
             .map_or(Local::NAME, |remote| remote.name())
             .to_owned();
-        Linked(Arc::new(move || {
-            up::link::find(&std::env::current_dir().unwrap_or_default(), &target)
-        }))
+        let find_link =
+            move || up::link::find(&std::env::current_dir().unwrap_or_default(), &target);
+        Defaults::new(Box::new(find_link), self.is_command)
     }
 
-    fn local(&self, store: &Arc<LazyStore>, sandbox: &Arc<Sandbox>, linked: &Linked) -> Local {
+    fn local(
+        &self,
+        store: &Arc<LazyStore>,
+        sandbox: &Arc<Sandbox>,
+        defaults: &Arc<Defaults>,
+    ) -> Local {
         let config = &self.config;
         Local::new(runcell_platform::Settings {
             store: Arc::clone(store),
             sandbox: Arc::clone(sandbox),
-            linked: linked.clone(),
+            defaults: Arc::clone(defaults),
             blobs: config.server.blobs.clone(),
             sites_url: config.server.sites_url.clone(),
             reply_bytes: config.limits.reply_bytes(),
@@ -149,10 +155,10 @@ impl App {
         ));
         let docs = Arc::new(guides::docs(&config.skills.paths)?);
 
-        let linked = settings.linked();
+        let defaults = Arc::new(settings.defaults());
         let sandbox = Arc::new(settings.sandbox(&handle));
-        let local = Arc::new(settings.local(&store, &sandbox, &linked));
-        let connect = |remote| Gateway::new(remote, home, linked.clone()).map(Arc::new);
+        let local = Arc::new(settings.local(&store, &sandbox, &defaults));
+        let connect = |remote| Gateway::new(remote, home, Arc::clone(&defaults)).map(Arc::new);
         let gateway = settings.remote.as_ref().map(connect).transpose()?;
         let target: Arc<dyn Target> = match &gateway {
             Some(gateway) => gateway.clone(),
@@ -215,7 +221,7 @@ impl App {
             target,
             local,
             gateway,
-            linked,
+            defaults,
             store,
         })
     }

@@ -4,6 +4,7 @@ pub mod asset_changes;
 pub mod assets;
 pub mod backups;
 pub mod blobs;
+pub mod choices;
 pub mod content;
 pub mod history;
 pub mod journal;

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`model`] | Specs, releases, diffs, warnings and plans. It does no input or output. |
 //! | [`folder`], [`http`] | The files that a manifest names, and what all HTTP serving shares. |
+//! | [`defaults`] | Which project a call means when it names none. |
 //! | `data`, `database` | The platform's rows and blobs, and each project's own database. |
 //! | [`sandbox`] | The cells that hosted functions run in. |
 //! | `platform` | All of those, opened, with the live state of each site. |
@@ -16,6 +17,7 @@
 
 mod data;
 mod database;
+pub mod defaults;
 pub mod deploy;
 pub mod folder;
 mod functions;
@@ -29,5 +31,5 @@ mod platform;
 pub mod sandbox;
 pub mod target;
 
-pub use data::projects::{Project, no_default_project};
-pub use platform::{KeyKind, Linked, Platform, Settings, UPLOAD_PATH, UploadUrl};
+pub use data::projects::Project;
+pub use platform::{KeyKind, Platform, Settings, UPLOAD_PATH, UploadUrl};

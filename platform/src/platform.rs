@@ -2,6 +2,7 @@
 
 mod api_keys;
 mod backups;
+mod meant;
 mod sites;
 mod uploads;
 
@@ -18,6 +19,7 @@ use crate::data::blobs::Blobs;
 use crate::data::port;
 use crate::data::projects::{self, Deletion, Project};
 use crate::database::Databases;
+use crate::defaults::Defaults;
 use crate::model::{Origins, ProjectId};
 use crate::sandbox::Sandbox;
 
@@ -25,7 +27,7 @@ use crate::sandbox::Sandbox;
 pub struct Settings {
     pub store: Arc<LazyStore>,
     pub sandbox: Arc<Sandbox>,
-    pub linked: Linked,
+    pub defaults: Arc<Defaults>,
     /// An `s3://` URL, in place of the home folder.
     pub blobs: Option<String>,
     pub sites_url: Option<Origins>,
@@ -40,20 +42,6 @@ impl Settings {
     /// Whether the sites are `runcell serve`'s alone to host, so that no other process stands in.
     pub(crate) fn has_own_host(&self) -> bool {
         self.store.is_shared() || self.sites_url.is_some()
-    }
-}
-
-/// Finds the project that someone on this machine means when they name none.
-#[derive(Clone)]
-pub struct Linked(pub Arc<dyn Fn() -> Result<Option<ProjectId>> + Send + Sync>);
-
-impl Linked {
-    /// The project in the call, else the caller's own, else the linked one.
-    pub fn choose(&self, caller: &Caller, named: Option<ProjectId>) -> Result<Option<ProjectId>> {
-        match named.or_else(|| caller.scope.clone().map(Into::into)) {
-            None if !caller.remote => self.0(),
-            named => Ok(named),
-        }
     }
 }
 
@@ -98,20 +86,6 @@ impl Platform {
 
     pub(crate) async fn origin_of(&self, project: &Project) -> Result<String> {
         Ok(project.origin(&self.origins().await?))
-    }
-
-    /// The id that `caller` means: the one named, or else its default.
-    async fn meant(&self, caller: &Caller, named: Option<ProjectId>) -> Result<ProjectId> {
-        if let Some(id) = self.settings.linked.choose(caller, named)? {
-            return Ok(id);
-        }
-        let active = self
-            .store
-            .setting(&projects::active_setting(caller))
-            .await?;
-        active
-            .map(Into::into)
-            .ok_or_else(projects::no_default_project)
     }
 
     /// The project that `caller` means, if it is theirs.

@@ -63,6 +63,7 @@ codes! {
     RateLimited = "RATE_LIMITED", 429;
     UnsupportedFeature = "UNSUPPORTED_FEATURE", 400;
     OutcomeUnknown = "OUTCOME_UNKNOWN", 504;
+    StorageFull = "STORAGE_FULL", 507;
 
     // Who is calling
     Unauthenticated = "UNAUTHENTICATED", 401;
@@ -112,7 +113,7 @@ codes! {
     BackupNotFound = "BACKUP_NOT_FOUND", 404;
     SecretNotFound = "SECRET_NOT_FOUND", 404;
     TierLimitExceeded = "TIER_LIMIT_EXCEEDED", 403;
-    DatabaseBusy = "DATABASE_BUSY", 400;
+    DatabaseBusy = "DATABASE_BUSY", 503;
     SqlError = "SQL_ERROR", 400;
     SqlReadOnly = "SQL_READ_ONLY", 400;
     SqlTimeout = "SQL_TIMEOUT", 400;
@@ -148,6 +149,7 @@ codes! {
     BuildFailed = "BUILD_FAILED", 400;
     CloneFailed = "CLONE_FAILED", 400;
     InvalidLink = "INVALID_LINK", 400;
+    LinkConflict = "LINK_CONFLICT", 409;
     OperatorApprovalRequired = "OPERATOR_APPROVAL_REQUIRED", 400;
     PruneDisabled = "PRUNE_DISABLED", 400;
     UpApprovalRequired = "UP_APPROVAL_REQUIRED", 400;

@@ -59,6 +59,10 @@ pub struct Caller {
     pub remote: bool,
     /// The id that a call in a [`Scope`](crate::Scope) means when it names none.
     pub scope: Option<String>,
+    /// The id that it means otherwise, unless the caller has chosen one.
+    pub usual_scope: Option<String>,
+    /// Tells one remote client from another of the same principal.
+    pub session: Option<String>,
     /// Whether the caller holds the key of `scope`, and may reach no other.
     pub confined: bool,
     /// The address by which a remote caller reached the server.
@@ -93,6 +97,8 @@ impl Caller {
             channel,
             remote: false,
             scope: None,
+            usual_scope: None,
+            session: None,
             confined: false,
             origin: None,
             authenticator: None,

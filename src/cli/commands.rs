@@ -12,6 +12,7 @@ use serde::Deserialize;
 
 use super::input::read_input;
 use super::terminal::Terminal;
+use super::wiring::Life;
 use super::{Cli, Command, Global, McpAction, install, platform, print, team};
 use crate::agent::{DocsInput, Extent, Mode, RunInput, Tools, mcp};
 use crate::proxy::{self, Proxy};
@@ -61,8 +62,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
 }
 
 async fn serve_stdio(global: &Global, mode: Mode) -> Result<()> {
-    // A proxy runs no snippets, so it keeps no cells.
-    let app = global.app(global.server.is_none())?;
+    let app = global.app(Life::Server)?;
     let Terminal {
         app,
         session,
@@ -103,7 +103,7 @@ async fn serve_http(global: &Global, listen: Option<SocketAddr>, mode: Mode) -> 
             "`serve` is a platform itself, and takes no --server or --gateway.",
         ));
     }
-    let app = global.app(true)?;
+    let app = global.app(Life::Server)?;
     let config = &app.settings.config;
     let settings = server::Settings {
         listen,

@@ -286,11 +286,7 @@ fn query(sql: String, params: Option<String>) -> Result<Call> {
 impl Terminal {
     /// Nothing in the command or the folder shows which project that is.
     async fn name_the_active_project(&self) -> Result<()> {
-        if self
-            .app
-            .linked
-            .choose(&self.session.caller, None)?
-            .is_none()
+        if self.app.defaults.find(&self.session.caller)?.is_none()
             && let Ok(project) = self.request::<ProjectView>(Call::to("projects.get")).await
             && let Some(id) = project.id()
         {

@@ -12,6 +12,7 @@ use url::Url;
 
 use super::input::one_of;
 use super::terminal::Terminal;
+use super::wiring::Life;
 use super::{Global, print, prompt, views};
 use crate::run402::login::{self, Session};
 use crate::run402::wallet::{self, Wallet};
@@ -167,7 +168,7 @@ impl Global {
                 "This works on the server's own store. Run it there, or pass --database.",
             ));
         }
-        let app = self.app(false)?;
+        let app = self.app(Life::Command)?;
         Ok(Identities::new(app.store.open().await?))
     }
 

@@ -4,11 +4,13 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use runcell_sdk::{Call, Channel, Context, Failure, Result, Writes, json};
+use runcell_store::id::new_id;
 use runcell_store::lists::More;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::wiring::Life;
 use super::{Global, print, prompt};
 use crate::agent::{CALL_TIME, Extent, Mode, Output, Session, Tools};
 use crate::app::App;
@@ -24,7 +26,7 @@ pub struct Terminal {
 
 impl Terminal {
     pub(super) fn new(global: &Global, channel: Channel) -> Result<Self> {
-        Ok(Self::of(global.app(false)?, global, channel))
+        Ok(Self::of(global.app(Life::Command)?, global, channel))
     }
 
     pub(super) fn of(app: App, global: &Global, channel: Channel) -> Self {
@@ -34,6 +36,7 @@ impl Terminal {
             extent: Extent::Whole,
         });
         let mut caller = app.caller(channel);
+        caller.session = server.is_some().then(|| new_id("ses"));
         // On a team server, an agent writes only with `--allow-writes`.
         if server.is_some() && channel == Channel::Agent && caller.writes != Writes::All {
             caller.writes = Writes::None;

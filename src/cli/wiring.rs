@@ -13,13 +13,19 @@ use crate::app::{App, Settings};
 use crate::config::Config;
 use crate::run402::{gateway, login};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Life {
+    Command,
+    Server,
+}
+
 impl Global {
     pub(super) fn remote(&self) -> Option<&Url> {
         self.server.as_ref().or(self.gateway.as_ref())
     }
 
-    pub(super) fn app(&self, is_long_lived: bool) -> Result<App> {
-        let mut settings = self.settings(is_long_lived)?;
+    pub(super) fn app(&self, life: Life) -> Result<App> {
+        let mut settings = self.settings(life)?;
         if let Some(url) = self.remote() {
             // That variable names no server, and a gateway may be another company's.
             let token = self.server.as_ref().and(login::token_in_environment());
@@ -30,12 +36,12 @@ impl Global {
 
     /// For a server and a token that are not stored yet.
     pub(super) fn app_signing_in(&self, url: &Url, token: SecretString) -> Result<App> {
-        let mut settings = self.settings(false)?;
+        let mut settings = self.settings(Life::Command)?;
         self.connect(&mut settings, url, Some(token))?;
         App::new(settings)
     }
 
-    fn settings(&self, is_long_lived: bool) -> Result<Settings> {
+    fn settings(&self, life: Life) -> Result<Settings> {
         if self.server.is_some() && !(self.api.is_empty() && self.mcp.is_empty()) {
             let failure =
                 Failure::invalid_request("With --server, snippets run there and use its sources.");
@@ -58,7 +64,9 @@ impl Global {
             org: self.org.last().cloned(),
             project: self.project.clone(),
             remote: None,
-            is_long_lived,
+            // A proxy runs no snippets, so it keeps no cells.
+            is_long_lived: life == Life::Server && self.server.is_none(),
+            is_command: life == Life::Command,
         })
     }
 

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::{CALL_TIME, Extent, Output};
 use crate::run402::gateway::Gateway;
-use crate::run402::headers::WHOLE_HEADER;
+use crate::run402::headers::{LINKED_HEADER, SESSION_HEADER, WHOLE_HEADER};
 
 const REVISION: ProtocolVersion = ProtocolVersion::V_2025_11_25;
 
@@ -74,8 +74,10 @@ impl Client {
         name: &str,
         arguments: Map<String, Value>,
     ) -> Answer<CallToolResult> {
-        // The server cannot see the folder's link.
-        let project = self.gateway.linked.choose(caller, None)?;
+        let project = match &caller.scope {
+            Some(id) => Some(id.clone().into()),
+            None => self.gateway.usual_project()?,
+        };
         let params = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
         match self
             .send(caller, project, CallToolRequest::new(params).into())
@@ -171,6 +173,12 @@ impl Post {
             .header("content-type", "application/json")
             .header("mcp-protocol-version", REVISION.to_string())
             .body(serde_json::to_vec(&message)?);
+        if self.caller.scope.is_none() {
+            request = request.header(LINKED_HEADER, "1");
+        }
+        if let Some(session) = &self.caller.session {
+            request = request.header(SESSION_HEADER, session);
+        }
         if self.client.extent == Extent::Whole {
             request = request.header(WHOLE_HEADER, "1");
         }

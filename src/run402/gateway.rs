@@ -4,17 +4,20 @@
 mod deploy;
 mod forward;
 mod known;
+mod meant;
 mod refusal;
 mod target;
 mod upload;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use known::{KnownFile, ProjectKeys};
 use reqwest::{Certificate, Method, RequestBuilder, Response};
+use runcell_platform::KeyKind;
+use runcell_platform::defaults::Defaults;
 use runcell_platform::http::text_of;
 use runcell_platform::model::{ProjectId, encode_path};
-use runcell_platform::{KeyKind, Linked, no_default_project};
 use runcell_sdk::{
     Caller, Channel, Code, Context, Failure, Reply, Result, Writes, http, json, text,
 };
@@ -52,7 +55,7 @@ pub struct Gateway {
     home: PathBuf,
     client: reqwest::Client,
     known: KnownFile,
-    pub linked: Linked,
+    defaults: Arc<Defaults>,
 }
 
 fn certificates(folder: &Path) -> Result<Vec<Certificate>> {
@@ -73,7 +76,7 @@ fn certificates(folder: &Path) -> Result<Vec<Certificate>> {
 }
 
 impl Gateway {
-    pub fn new(settings: &Settings, home: &Path, linked: Linked) -> Result<Self> {
+    pub fn new(settings: &Settings, home: &Path, defaults: Arc<Defaults>) -> Result<Self> {
         let url = &settings.url;
         if !http::is_http(url) {
             return Err(Failure::invalid_config(format!(
@@ -94,20 +97,12 @@ impl Gateway {
             known: KnownFile::new(home, url),
             settings: settings.clone(),
             home: home.to_owned(),
-            linked,
+            defaults,
         })
     }
 
     fn has_token(&self) -> bool {
         self.settings.token.is_some()
-    }
-
-    /// The project that `caller` means: the one named, or else its default.
-    fn project(&self, caller: &Caller, named: Option<ProjectId>) -> Result<ProjectId> {
-        match self.linked.choose(caller, named)? {
-            Some(id) => Ok(id),
-            None => self.known.read()?.active.ok_or_else(no_default_project),
-        }
     }
 
     /// A request with the caller's identity, and the project's key if there is one of the kind.

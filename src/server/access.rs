@@ -11,12 +11,14 @@ use headers::authorization::Bearer;
 use headers::{Authorization, HeaderMapExt};
 use runcell_platform::http::{Host, text_of};
 use runcell_platform::{KeyKind, Project};
-use runcell_sdk::{Authenticator, Caller, Channel, Code, Failure, Proof, Result, Writes};
+use runcell_sdk::{Authenticator, Caller, Channel, Code, Failure, Proof, Result, Writes, text};
 use runcell_store::identity::{Membership, Principal, Role};
 use url::Url;
 
 use super::{Answer, Server, Shared};
-use crate::run402::headers::{AGENT_HEADER, ORG_HEADER, PROJECT_HEADER, WRITES_HEADER};
+use crate::run402::headers::{
+    AGENT_HEADER, LINKED_HEADER, ORG_HEADER, PROJECT_HEADER, SESSION_HEADER, WRITES_HEADER,
+};
 use crate::run402::routes::INVOKE_PREFIX;
 use crate::run402::wallet;
 
@@ -133,13 +135,17 @@ impl Server {
             Some(url) => url.origin().ascii_serialization(),
             None => format!("http://{}", arrival.host.authority),
         };
+        let linked = header(PROJECT_HEADER).filter(|_| header(LINKED_HEADER).is_some());
+        let named = header(PROJECT_HEADER).filter(|_| linked.is_none());
         let anyone = Caller {
             remote: true,
             origin: Some(origin),
             scope: keyed
                 .map(|project| &*project.id)
-                .or(header(PROJECT_HEADER))
+                .or(named)
                 .map(str::to_owned),
+            usual_scope: linked.map(str::to_owned),
+            session: header(SESSION_HEADER).map(|id| text::clipped(id, 100)),
             ..Caller::local("", "", writes, channel)
         };
         let invokes = head.uri.path().starts_with(INVOKE_PREFIX);

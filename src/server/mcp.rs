@@ -12,7 +12,7 @@ use bytes::Bytes;
 use rmcp::model::{ErrorData, RequestId, ServerJsonRpcMessage};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
-use runcell_platform::http::{json_response, text_of};
+use runcell_platform::http::json_response;
 use runcell_sdk::sources::mcp::message::{Envelope, mend_request};
 use runcell_sdk::{Caller, Channel, Failure};
 use runcell_store::id::new_id;
@@ -22,10 +22,7 @@ use super::{Answer, Shared, Whole};
 use crate::agent::mcp::cancel::Key;
 use crate::agent::mcp::{self};
 use crate::agent::{Extent, Mode, Tools};
-use crate::run402::headers::WHOLE_HEADER;
-
-/// Its value is random, and only tells a client's requests from another's.
-const SESSION_HEADER: &str = "mcp-session-id";
+use crate::run402::headers::{SESSION_HEADER, WHOLE_HEADER};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -47,11 +44,11 @@ pub async fn answer(
         Ok(Cow::Owned(mended)) => mended.into(),
         Err(error) => return refuse(StatusCode::BAD_REQUEST, error, id),
     };
-    let session = text_of(&head.headers, SESSION_HEADER).map(str::to_owned);
+
     head.headers.remove(SESSION_HEADER);
     let key = |id| Key {
         principal: caller.principal.clone(),
-        session: session.clone(),
+        session: caller.session.clone(),
         id,
     };
     let method = envelope

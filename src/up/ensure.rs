@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use runcell_platform::model::ProjectId;
 use runcell_platform::model::plan::how_to_set_secret;
-use runcell_sdk::{Call, Code, Failure, Result};
+use runcell_sdk::{Call, Code, Failure, Result, text};
 use serde::Deserialize;
 
 use super::discover::Found;
@@ -114,18 +114,66 @@ impl Up {
         let Some(project) = existing else {
             return self.create_project(found, &folder, clone_key).await;
         };
+        let app = found.manifest.identity();
+        let is_renamed =
+            link::app_name(&folder)?.is_some_and(|old| app.is_some_and(|app| app != old));
+        self.check_name(found, &project, is_renamed)?;
         let id = self.note_project(project);
         // A link to another project stays, unless that project is gone.
-        if linked.is_some() || clone_key.is_some() {
+        let is_link_right = linked
+            .as_ref()
+            .is_some_and(|linked| *linked != id || !is_renamed);
+        if is_link_right || clone_key.is_some() {
             self.report.end(Done::Unchanged, format!("Using {id}."));
         } else if self
             .approved(&format!("link the folder to {id} in .run402/project.json"))
             .await?
         {
-            link::write(&folder, self.shipper.target.name(), &id)?;
+            link::write(&folder, self.shipper.target.name(), &id, app)?;
             self.report.end(Done::Succeeded, format!("Using {id}."));
         }
         Ok(Some(id))
+    }
+
+    /// The project that the caller has named, as against one that the folder names.
+    fn named_project(&self) -> Option<ProjectId> {
+        let callers = || self.context.caller.scope.clone().map(Into::into);
+        self.input.project_id.clone().or_else(callers)
+    }
+
+    /// A copy of a folder has its link too. Under another name, it is meant to be another app.
+    fn check_name(&self, found: &Found, project: &ProjectView, is_renamed: bool) -> Result<()> {
+        let (Some(id), Some(own), None) = (project.id(), &project.name, self.named_project())
+        else {
+            return Ok(());
+        };
+        let is_fixed = found.manifest.project_id().is_some();
+        let written = found
+            .manifest
+            .identity()
+            .filter(|_| is_renamed && !is_fixed);
+        let Some(name) = self
+            .input
+            .name
+            .as_deref()
+            .or(written)
+            .filter(|name| text::clipped(name, 100) != *own)
+        else {
+            return Ok(());
+        };
+        let tie = if is_fixed {
+            "the project's id in its manifest"
+        } else {
+            ".run402/project.json"
+        };
+        let message = format!(
+            "This folder belongs to the project `{own}` ({id}), and not to one named `{name}`. Nothing was changed."
+        );
+        Err(Failure::new(Code::LinkConflict, message)
+            .edit(format!("For a new project named `{name}`, delete {tie}."))
+            .edit(format!(
+                "To replace the app of `{own}`, pass {id} as `project_id` or --project."
+            )))
     }
 
     async fn find_project(
@@ -133,13 +181,7 @@ impl Up {
         found: &Found,
         linked: Option<&ProjectId>,
     ) -> Result<Option<ProjectView>> {
-        let callers = || self.context.caller.scope.clone().map(Into::into);
-        let named = self
-            .input
-            .project_id
-            .clone()
-            .or_else(callers)
-            .or_else(|| found.manifest.project_id());
+        let named = self.named_project().or_else(|| found.manifest.project_id());
         let Some(id) = named.as_ref().or(linked) else {
             return Ok(None);
         };
@@ -177,7 +219,12 @@ impl Up {
             .with("idempotency_key", key);
         let project = self.gate.request(&self.context, call).await?;
         let id = self.note_project(project);
-        link::write(folder, self.shipper.target.name(), &id)?;
+        link::write(
+            folder,
+            self.shipper.target.name(),
+            &id,
+            found.manifest.identity(),
+        )?;
         self.report.end(Done::Succeeded, format!("Created {id}."));
         Ok(Some(id))
     }

@@ -48,6 +48,12 @@ pub fn read(folder: &Path, target: &str) -> Result<Option<ProjectId>> {
     .map(|id| id.to_owned().into()))
 }
 
+/// What the manifest called the app when the folder was linked.
+pub fn app_name(folder: &Path) -> Result<Option<String>> {
+    let link = load(folder)?;
+    Ok(link.get("app").and_then(Value::as_str).map(str::to_owned))
+}
+
 /// The link of the app that `folder` is, or is inside.
 pub fn find(folder: &Path, target: &str) -> Result<Option<ProjectId>> {
     // An `app.json` is often something else.
@@ -81,7 +87,7 @@ fn writable(folder: &Path) -> Result<PathBuf> {
     }
 }
 
-pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
+pub fn write(folder: &Path, target: &str, project: &str, app: Option<&str>) -> Result<()> {
     let path = writable(folder)?;
     let mut link = Value::from(load(folder)?);
     if link["target"].as_str().is_none_or(|main| main == target) {
@@ -94,6 +100,9 @@ pub fn write(folder: &Path, target: &str, project: &str) -> Result<()> {
             .unwrap_or_default();
         others.insert(target.to_owned(), project.into());
         link["other_targets"] = others.into();
+    }
+    if let Some(app) = app {
+        link["app"] = app.into();
     }
     write_private(&path, format!("{link:#}\n").as_bytes(), true)
         .map_err(|error| unusable(folder, error))?;

@@ -37,6 +37,8 @@ pub struct Manifest {
     /// `release`, once it has been read.
     #[serde(skip)]
     pub spec: Spec,
+    #[serde(skip)]
+    identity: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -183,6 +185,12 @@ impl Manifest {
         if is_app {
             manifest.spec = parse(std::mem::take(&mut manifest.release).into(), "release")?;
         }
+        let own_name = manifest
+            .project
+            .name
+            .as_ref()
+            .filter(|name| !name.contains(NAME_PLACEHOLDER));
+        manifest.identity = own_name.or(manifest.app.id.as_ref()).cloned();
         let name = name
             .or(manifest.app.id.as_deref())
             .unwrap_or_default()
@@ -292,6 +300,11 @@ impl Manifest {
             .or(self.app.display_name.as_deref())
             .or(self.app.id.as_deref())
             .filter(|name| !name.is_empty())
+    }
+
+    /// What tells the app from others, as it is written.
+    pub fn identity(&self) -> Option<&str> {
+        self.identity.as_deref()
     }
 
     pub fn shares_a_project(&self) -> bool {

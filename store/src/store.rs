@@ -14,7 +14,7 @@ use crate::keys::Keys;
 use crate::sql::{Db, Param};
 
 /// Each entry takes the schema up one version. A released entry never changes.
-const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
 
 /// Opens the store at its first use, so that a process which only calls APIs never does.
 pub struct LazyStore {

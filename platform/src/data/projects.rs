@@ -66,14 +66,6 @@ pub fn unknown(id: &ProjectId) -> Failure {
     Failure::not_found(Code::ProjectNotFound, "project", id, listed_by)
 }
 
-pub fn no_default_project() -> Failure {
-    let message = "No project was named, and none is linked to this folder or active.";
-    Failure::new(Code::ProjectRequired, message).edit(
-        "Pass a project_id from r.projects.list(), \
-         or make one with `up` or r.projects.provision({ name }).",
-    )
-}
-
 impl Project {
     /// Whoever's it is.
     pub(crate) fn find(db: Db<'_>, id: &ProjectId) -> Result<Option<Self>> {
@@ -153,12 +145,6 @@ pub fn set_tier(db: Db<'_>, org: &str, tier: Tier) -> Result<()> {
     )
 }
 
-/// The name of the setting that has the caller's active project.
-pub fn active_setting(caller: &Caller) -> String {
-    let org = caller.org.as_deref().unwrap_or_default();
-    format!("active:{}:{org}", caller.principal)
-}
-
 /// Has every process read the project's release and secrets again.
 pub fn touch(db: Db<'_>, project: &ProjectId) -> Result<()> {
     db.write(
@@ -203,7 +189,7 @@ impl Deletion {
         let backups: Vec<_> = backups.map(|backup| backup.backup_id).collect();
         db.write("DELETE FROM projects WHERE id = $1", params![project])?;
         db.write(
-            "DELETE FROM settings WHERE value = $1 OR name = 'keys:' || $1",
+            "DELETE FROM settings WHERE name = 'keys:' || $1",
             params![project],
         )?;
         let names = Vec::from_iter(backups.iter().map(ToString::to_string));

@@ -51,7 +51,7 @@ section!(Spec {
     #[serde(rename = "x-run402-omitted_features")]
     #[schemars(skip)]
     omitted_features: Value,
-    /// By default the linked or active project.
+    /// By default the one you chose, or the linked or only one.
     #[serde(alias = "project")]
     project_id: ProjectId,
     #[serde(alias = "idempotencyKey")]

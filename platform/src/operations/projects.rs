@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::{InProject, Removed, declare, opening, summary};
 use crate::data::projects::{self, Described, Project, Provision};
+use crate::defaults::{Choice, Reason};
 use crate::model::ProjectId;
 use crate::platform::{ApiKeys, Platform};
 use crate::target::Local;
@@ -29,7 +30,7 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
             Write,
             "projects.provision",
             &[],
-            "Create a project, and make it the active one",
+            "Create a project, and make it your default",
         )
         .returns(opening(local, provision)),
         declare(
@@ -61,7 +62,7 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
             "Get a project and the URL of its site",
         )
         .returns(opening(local, get)),
-        declare(Write, "projects.use", ID, "Make a project the active one")
+        declare(Write, "projects.use", ID, "Make a project your default")
             .returns(opening(local, choose)),
         declare(
             Read,
@@ -98,15 +99,17 @@ async fn list(platform: Arc<Platform>, paging: Paging, context: Arc<Context>) ->
     Ok(page.map(|project| project.describe(&origins)).into())
 }
 
-/// Makes a project, and makes it the caller's active one.
+/// Makes a project, and makes it the caller's default.
 async fn make(platform: &Platform, input: Provision, context: &Context) -> Result<Project> {
-    let caller = Arc::clone(&context.caller);
-    let create = move |db: Db<'_>| {
-        let project = projects::provision(db, caller.org.as_deref().unwrap_or_default(), &input)?;
-        db.set_setting(&projects::active_setting(&caller), &project.id)?;
-        Ok(project)
+    let org = context.caller.org.clone().unwrap_or_default();
+    let create = move |db: Db<'_>| projects::provision(db, &org, &input);
+    let project = platform.store.transaction(create).await?;
+    let choice = Choice {
+        project_id: project.id.clone(),
+        reason: Reason::Created,
     };
-    platform.store.transaction(create).await
+    platform.choose(&context.caller, choice).await?;
+    Ok(project)
 }
 
 async fn provision(
@@ -146,8 +149,11 @@ async fn choose(
     context: Arc<Context>,
 ) -> Result<Described> {
     let project = platform.project(&context.caller, input.project_id).await?;
-    let setting = projects::active_setting(&context.caller);
-    platform.store.set_setting(&setting, &project.id).await?;
+    let choice = Choice {
+        project_id: project.id.clone(),
+        reason: Reason::Named,
+    };
+    platform.choose(&context.caller, choice).await?;
     Ok(project.describe(&platform.origins().await?))
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use runcell_platform::KeyKind;
+use runcell_platform::defaults::{Choice, Reason};
 use runcell_platform::deploy::{Deployment, validate};
 use runcell_platform::http::FAILURE_HEADER;
 use runcell_platform::model::fault::unsupported;
@@ -48,31 +49,25 @@ impl Forward {
         let gateway = &self.gateway;
         let named =
             serde_json::from_value(arguments.shift_remove("project_id").unwrap_or_default())?;
-        let project = match gateway.project(&context.caller, named) {
-            Err(failure) if self.takes_project => return Err(failure),
-            project => project.ok(),
+        let project = match self.takes_project {
+            true => Some(gateway.project(context, named).await?),
+            // Its key may still tell the gateway which org is meant.
+            false => named.or_else(|| gateway.defaults.find(&context.caller).ok().flatten()),
         };
         let project = project.as_ref();
         match &*self.own.operation {
-            "projects.provision" if !gateway.has_token() => {
-                gateway.provision_by_wallet(context, &arguments).await
-            }
             "projects.provision" => {
-                let reply = self.by_route(context, project, arguments).await?;
-                let made: ProjectView = reply.clone().parse()?;
-                gateway
-                    .known
-                    .change(|known| known.active = made.id().cloned())?;
-                Ok(reply)
+                let reply = match gateway.has_token() {
+                    true => self.by_route(context, project, arguments).await?,
+                    false => gateway.provision_by_wallet(context, &arguments).await?,
+                };
+                gateway.choose_from(context, reply, Reason::Created)
             }
             "projects.use" => {
                 let reply = gateway
                     .call(context, "projects.get", project, &arguments)
                     .await?;
-                gateway
-                    .known
-                    .change(|known| known.active = project.cloned())?;
-                Ok(reply)
+                gateway.choose_from(context, reply, Reason::Named)
             }
             "functions.invoke" => {
                 let invocation = serde_json::from_value(arguments.into())?;
@@ -132,6 +127,15 @@ impl Forward {
 }
 
 impl Gateway {
+    /// Makes the project that `reply` describes the caller's default.
+    fn choose_from(&self, context: &Context, reply: Reply, reason: Reason) -> Result<Reply> {
+        let project: ProjectView = reply.clone().parse()?;
+        if let Some(project_id) = project.id().cloned() {
+            self.choose(&context.caller, Choice { project_id, reason })?;
+        }
+        Ok(reply)
+    }
+
     /// Run402 answers with the project's keys. They are kept here, and never returned.
     async fn provision_by_wallet(&self, context: &Context, arguments: &Fields) -> Result<Reply> {
         #[derive(Deserialize)]
@@ -153,12 +157,9 @@ impl Gateway {
                 "The gateway's new project has no id or no keys.",
             ));
         };
-        self.known.change(|known| {
-            known
-                .keys
-                .insert(project_id.clone(), ProjectKeys(anon_key, service_key));
-            known.active = Some(project_id.clone());
-        })?;
+        let keys = ProjectKeys(anon_key, service_key);
+        self.known
+            .change(|known| drop(known.keys.insert(project_id.clone(), keys)))?;
         let described = self
             .call(context, "projects.get", Some(&project_id), &())
             .await;

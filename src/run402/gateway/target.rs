@@ -57,7 +57,7 @@ impl Target for Gateway {
     }
 
     async fn plan(&self, context: &Context, deployment: &mut Deployment) -> Result<Plan> {
-        let project = self.project(&context.caller, deployment.project.clone())?;
+        let project = self.project(context, deployment.project.clone()).await?;
         deployment.project = Some(project.clone());
         self.dry_run(context, &project, &deployment.spec).await
     }
@@ -69,7 +69,7 @@ impl Target for Gateway {
         options: Options,
     ) -> Result<Deployed> {
         let options = deployment.complete(options);
-        let project = self.project(&context.caller, deployment.project.clone())?;
+        let project = self.project(context, deployment.project.clone()).await?;
         self.deploy(context, &project, deployment, &options).await
     }
 
