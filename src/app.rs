@@ -11,7 +11,7 @@ use runcell_platform::target::{Local, Target};
 use runcell_runtime::{Cells, Launch, Profile};
 use runcell_sdk::config::Shared;
 use runcell_sdk::{
-    Caller, Catalog, Channel, Gate, GateHandle, Operation, Redactor, Result, Writes, sources,
+    Caller, Catalog, Channel, Deed, Gate, GateHandle, Operation, Redactor, Result, Writes, sources,
 };
 use runcell_store::LazyStore;
 use runcell_store::approvals::Approvals;
@@ -80,12 +80,13 @@ impl Settings {
         let Config {
             limits, functions, ..
         } = &self.config;
-        Sandbox {
-            cells: self.cells(limits.concurrent_functions.get()),
-            gate: gate.clone(),
-            fetch_hosts: functions.fetch_hosts.clone(),
-            calls_per_run: limits.calls_per_run.get(),
-        }
+        let cells = self.cells(limits.concurrent_functions.get());
+        Sandbox::new(
+            cells,
+            gate.clone(),
+            functions.fetch_hosts.clone(),
+            limits.calls_per_run.get(),
+        )
     }
 
     fn defaults(&self) -> Defaults {
@@ -228,6 +229,26 @@ impl App {
 
     pub fn home(&self) -> &Path {
         &self.settings.home
+    }
+
+    /// Does what only a person on this machine may, and has it recorded.
+    pub async fn audited<T>(
+        &self,
+        path: &str,
+        subject: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let caller = &self.caller(Channel::Terminal);
+        self.gate
+            .audited(
+                Deed {
+                    caller,
+                    path,
+                    subject: Some(subject),
+                },
+                work,
+            )
+            .await
     }
 
     /// Whoever runs runcell on this machine.

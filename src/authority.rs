@@ -1,17 +1,20 @@
 //! What runcell adds to the gate: its rules about callers, its advice, and the audit log.
 
 mod audit;
+mod log_file;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use audit::AuditLog;
-use runcell_sdk::{Caller, Channel, Code, Failure, Operation, Result, Writes, text};
+use audit::{AuditLog, Origin};
+use runcell_sdk::{Caller, Channel, Code, Deed, Effect, Failure, Operation, Result, Writes, text};
+use runcell_store::reserve;
 use serde_json::Value;
 
 /// All that a hosted function may call, and then only on its own project.
-const FOR_FUNCTIONS: [&str; 6] = [
+const FOR_FUNCTIONS: [&str; 7] = [
     "projects.sql",
+    "projects.transaction",
     "projects.getSchema",
     "assets.put",
     "assets.get",
@@ -19,14 +22,31 @@ const FOR_FUNCTIONS: [&str; 6] = [
     "assets.rm",
 ];
 
+/// These work even on a full disk.
+const FREE_SPACE: [&str; 3] = ["projects.delete", "assets.rm", "secrets.delete"];
+
+fn origin_of(deed: &Deed<'_>) -> Origin {
+    const INVOKE: &str = "functions.invoke";
+    if deed.caller.channel == Channel::Function {
+        let mut kinds = FOR_FUNCTIONS.into_iter().chain(["fetch"]);
+        Origin::Visitor(kinds.find(|kind| *kind == deed.path))
+    } else if deed.caller.confined && deed.path == INVOKE {
+        Origin::Visitor(Some(INVOKE))
+    } else {
+        Origin::Member
+    }
+}
+
 pub struct Authority {
     audit: Arc<AuditLog>,
+    home: PathBuf,
 }
 
 impl Authority {
     pub fn new(home: &Path) -> Self {
         Self {
             audit: Arc::new(AuditLog::new(home)),
+            home: home.to_owned(),
         }
     }
 }
@@ -57,8 +77,15 @@ impl runcell_sdk::Authority for Authority {
         Ok(())
     }
 
-    fn record(&self, caller: &Caller, path: &str, outcome: &str) {
-        self.audit.record(caller, path, outcome);
+    fn record(&self, deed: &Deed<'_>, outcome: &str) {
+        self.audit.end(deed, origin_of(deed), outcome);
+    }
+
+    fn announce(&self, deed: &Deed<'_>, effect: Effect) -> Result<()> {
+        if effect == Effect::Destructive && FREE_SPACE.contains(&deed.path) {
+            reserve::spend(&self.home, reserve::FOR_DELETING);
+        }
+        self.audit.begin(deed, origin_of(deed))
     }
 
     fn how_to_allow_writes(&self, caller: &Caller) -> String {

@@ -1,12 +1,15 @@
 //! The command line: its grammar, and how a process starts and ends.
 
+mod archive;
 mod commands;
 mod deploy;
 mod input;
 mod install;
 mod logging;
+mod logs;
 mod platform;
 mod print;
+mod process;
 mod prompt;
 mod team;
 mod terminal;
@@ -127,6 +130,8 @@ enum Command {
     Types,
     #[command(flatten)]
     Platform(platform::Command),
+    #[command(flatten)]
+    Archive(archive::Command),
     /// Host the sites, and serve MCP and the REST API over HTTP
     Serve {
         /// [default: this home's own port on 127.0.0.1]
@@ -197,7 +202,13 @@ pub fn main() -> ExitCode {
     };
     let runtime = builder.enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(commands::execute(command, &global));
+        let outcome = runtime.block_on(async {
+            process::make_room();
+            let outcome = commands::execute(command, &global).await;
+            runcell_platform::let_functions_finish().await;
+            outcome
+        });
+
         prompt::clear_progress();
         // A read of standard input may never return.
         runtime.shutdown_background();

@@ -103,7 +103,7 @@ impl Default for Limits {
             memory_mb: Within(64),
             concurrent_runs: Within(16),
             runs_per_principal: None,
-            concurrent_functions: Within(16),
+            concurrent_functions: Within(32),
             request_mb: Within(32),
             calls_per_run: Within(10_000),
             reply_mb: Within(32),
@@ -341,7 +341,7 @@ fn expand(
                 };
                 let found = std::env::var(name).map_err(unset)?;
                 if is_credential {
-                    redactor.add(&found);
+                    redactor.add_possible(name, &found);
                 }
                 expanded = expanded + before + &found;
                 rest = after;

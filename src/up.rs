@@ -11,6 +11,7 @@ mod report;
 mod scratch;
 mod ship;
 mod summary;
+mod unbuilt;
 mod verify;
 
 use std::path::PathBuf;

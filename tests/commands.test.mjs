@@ -13,10 +13,16 @@ test("a command in an app's subfolder acts on that app, and one elsewhere names 
     await cli(["sql", "DELETE FROM notes", "--allow-write"], { home, cwd: join(app, "public") }),
     { status: 0, stderr: "(0 rows)\n" },
   );
-  like(await cli(["secrets", "set", "KEY"], { home, cwd: folder(), input: "value" }), {
-    status: 0,
-    stderr: /active project, later/,
+  const elsewhere = (...args) => cli(args, { home, cwd: folder(), input: "value" });
+  like(await elsewhere("secrets", "set", "KEY"), {
+    status: 1,
+    stderr: /PROJECT_REQUIRED.*later.*Notes/,
   });
+  const [{ id }] = (await elsewhere("call", "projects.list")).json.projects;
+  await elsewhere("call", "projects.use", JSON.stringify({ project_id: id }));
+  like(await elsewhere("secrets", "set", "KEY"), { status: 0, stderr: /active project, later/ });
+  await cli(["up", folder({ "index.html": "b" }), "-y"], { home });
+  like(await elsewhere("secrets", "set", "KEY"), { status: 1, stderr: /PROJECT_REQUIRED/ });
   like(await cli(["logs", "--since", "1h"], { home, cwd: app }), { status: 0 });
   for (const [args, advice] of [
     [["sql", "DELETE FROM notes"], /--allow-write/],

@@ -3,8 +3,8 @@ import assert from "node:assert/strict";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { folder, like, seeded, start, write } from "./support/runcell.mjs";
-import { request, serve } from "./support/team.mjs";
+import { cli, eventually, folder, like, seeded, start, write } from "./support/runcell.mjs";
+import { postgres, request, serve } from "./support/team.mjs";
 
 const deploys = Number(process.env.DEPLOYS ?? 20);
 
@@ -88,3 +88,64 @@ test(`kill -9 in ${deploys} deploys never mixes releases or loses a row`, async 
     { rows: [{ n: rows }] },
   );
 });
+
+// Each step, and whether the release is live once the next process has looked at it.
+const STEPS = {
+  planned: false,
+  uploaded: false,
+  rehearsed: false,
+  backed_up: false,
+  migrating: false,
+  migrated: true,
+  activating: true,
+  activated: true,
+};
+
+for (const [store, prepare] of Object.entries({ embedded: () => ({}), PostgreSQL: postgres })) {
+  test(`a kill at each step of a deploy leaves one whole release, ${store}`, async () => {
+    const { env } = await prepare();
+    const server = await serve({ env });
+    const { project_id, site_url } = (await server.command(["call", "projects.provision"])).json;
+    const run = (args, options) =>
+      cli([...args, "--project", project_id, "--json"], { home: server.home, env, ...options });
+    const deploy = (name, flags = [], more = {}) => {
+      const migrations = [
+        { id: "0", sql: "CREATE TABLE done (name text)" },
+        { id: name, sql: `INSERT INTO done VALUES ('${name}')` },
+      ];
+      const spec = {
+        site: { replace: { "index.html": name } },
+        assets: { put: [{ key: "a.txt", source: name }] },
+        database: { migrations },
+      };
+      return run(["deploy", "-", ...flags], {
+        input: JSON.stringify(spec),
+        env: { ...env, ...more },
+      });
+    };
+    const state = async () => [
+      (await request(site_url)).text,
+      (await request(`${site_url}/_blob/a.txt`)).text,
+      (await run(["sql", "SELECT name FROM done"])).json.rows.map(({ name }) => name),
+    ];
+    like(await deploy("first"), { status: 0 });
+    const names = ["first"];
+    for (const [step, goesLive] of Object.entries(STEPS)) {
+      // A release build has no such points.
+      like(await deploy(step, [], { RUNCELL_CRASH_AT: step }), { status: null }, step);
+      const before = names.at(-1);
+      await eventually(async () => {
+        like(await deploy(step, ["--plan"]), { status: 0 }, step);
+        like(
+          await state(),
+          goesLive ? [step, step, [...names, step]] : [before, before, names],
+          step,
+        );
+        return true;
+      });
+      like(await deploy(step), { status: 0 }, step);
+      names.push(step);
+      assert.deepEqual(await state(), [step, step, names]);
+    }
+  });
+}

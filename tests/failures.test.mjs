@@ -70,7 +70,8 @@ test("the REST API says why it refuses a request", async () => {
 
 test("one caller's stalled requests use up its own places, and nobody else's", async () => {
   const greedy = `Bearer ${(await server.token("admin", "acme")).token}`;
-  const stalled = Array.from({ length: 512 }, () => begin("POST", "/projects/v1", greedy));
+  // A few more than it may have, since the requests that look take a place too.
+  const stalled = Array.from({ length: 520 }, () => begin("POST", "/projects/v1", greedy));
   await eventually(async () => {
     const refused = await rest("GET", "/projects/v1", undefined, { authorization: greedy });
     like(refused, refusal(429, "RATE_LIMITED"));

@@ -29,20 +29,40 @@ async function sqlite(path, input) {
   like(await execute(tool("python"), ["-c", script, path], { input }), { status: 0 });
 }
 
-test("a store of format 1 opens whole, and one from a newer runcell is refused", async () => {
-  const { files, databases } = JSON.parse(readFileSync(join(root, "tests/fixtures/store-1.json")));
-  const home = folder(files);
-  for (const [name, statements] of Object.entries(databases))
-    await sqlite(join(home, name), statements.join("\n"));
-  const code = `const p = r.project();
+for (const sample of readdirSync(join(root, "tests/fixtures"))) {
+  test(`${sample} opens whole, and a store from a newer runcell is refused`, async () => {
+    const { files, databases, token } = JSON.parse(
+      readFileSync(join(root, "tests/fixtures", sample)),
+    );
+    const home = folder(files);
+    for (const [name, statements] of Object.entries(databases))
+      await sqlite(join(home, name), statements.join("\n"));
+    const code = `const p = r.project();
     await p.apply.rollback((await p.apply.listReleases()).releases[1].release_id, { confirm: true });
-    Promise.all([p.get(), p.sql("SELECT x FROM t"), p.assets.get("a.txt"), p.functions.invoke("f")])`;
-  const [project, ...rest] = await (await connect([], { home })).value(code);
-  like(rest, [{ rows: [{ x: "row" }] }, "asset", { body: 5 }]);
-  await eventually(async () => (await request(project.site_url)).text === "first");
-  await sqlite(join(home, "platform.db"), "UPDATE settings SET value = '99' WHERE value = '1'");
-  like(await cli(["status"], { home }), { stderr: /newer/ });
-});
+    await p.sql("INSERT INTO t VALUES ('new')", [], { allow_write: true });
+    Promise.all([p.get(), p.sql("SELECT x FROM marked"), p.sql("SELECT * FROM log"), p.assets.get("a.txt"), p.functions.invoke("f")])`;
+    const [project, ...rest] = await (await connect([], { home })).value(code);
+    like(rest, [
+      { rows: [{ x: "row!" }, { x: "new!" }] },
+      { rows: [{ line: "added row" }, { line: "added new" }] },
+      "asset",
+      { body: 5 },
+    ]);
+    await eventually(async () => (await request(project.site_url)).text === "first");
+
+    const server = await serve({ home });
+    const headers = { authorization: `Bearer ${token}` };
+    like((await request(`${server.origin}/runcell/v1/projects.get`, { headers })).json, {
+      name: "chosen",
+    });
+
+    await sqlite(
+      join(home, "platform.db"),
+      "UPDATE settings SET value = '99' WHERE name = 'version'",
+    );
+    like(await cli(["status"], { home }), { stderr: /newer/ });
+  });
+}
 
 test("a site keeps its URL as processes come and go", async () => {
   const agent = await connect([], { cwd: folder({ "index.html": "up" }) });
@@ -133,6 +153,7 @@ test("content that is named with a false size is not read", async () => {
   const sha256 = createHash("sha256").update(text).digest("hex");
   const code = `await r.projects.provision();
     await r.project().assets.put("a.sql", "${text}");
+    await r.project().sql("CREATE TABLE t (x text)", [], { allow_write: true });
     const plan = (size) => r.project().apply.plan({ database: { migrations: [{ id: "1", sql_ref: { sha256: "${sha256}", size } }] } });
     return [await plan(12), await plan(1)].map(({ warnings }) => warnings.some(({ code }) => code === "MIGRATION_SCHEMA_SHRINKING"))`;
   assert.deepEqual((await cli(["run", "-e", code], { home })).json, [true, false]);

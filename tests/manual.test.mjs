@@ -49,7 +49,10 @@ test("the manifest, the function and every snippet", async () => {
     [{ body: "a" }],
   );
   assert.ok(blocks("ts").length >= 5);
-  for (const snippet of blocks("ts")) assert.notEqual(await agent.value(snippet), null);
+  for (const snippet of blocks("ts")) {
+    await agent.value(`r.projects.use("${project.id}")`);
+    assert.notEqual(await agent.value(snippet), null);
+  }
 });
 
 test("every config is accepted", async () => {

@@ -25,7 +25,7 @@ const files = [
 ];
 const statements = [
   "SELECT 1",
-  "DROP TABLE IF EXISTS gone",
+  "DROP TABLE gone; CREATE TABLE gone (x text)",
   "CREATE TABLE IF NOT EXISTS t (x text)",
 ];
 
@@ -191,6 +191,7 @@ test(`${SEQUENCES} sequences agree on validity, state and warnings`, async (t) =
       const results = [];
       for (const specs of ${JSON.stringify(batch.map((steps) => steps.map(({ spec }) => spec)))}) {
         const p = r.project((await r.projects.provision({ name: "p" })).project_id);
+        await p.sql("CREATE TABLE gone (x text)", [], { allow_write: true });
         await Promise.all(${JSON.stringify(texts)}.map((text, at) => p.assets.put("" + at, text)));
         for (const spec of specs) {
           results.push(await p.apply(spec, { allow_warnings: true, no_rehearse: true }).then(

@@ -107,6 +107,7 @@ test("every operation, as each kind of caller", async () => {
     ].map((path) => [`${path}("${p}")`, true, gone]),
     ...[
       `projects.sql("${p}", "SELECT 1")`,
+      `projects.transaction("${p}", [{ sql: "SELECT 1" }])`,
       `assets.get("${p}", "a")`,
       `operations.get("${o}")`,
       `operations.watch("${o}")`,
@@ -125,6 +126,7 @@ test("every operation, as each kind of caller", async () => {
     ]),
     ...[
       `projects.sql("${p}", "DELETE FROM t", [], { allow_write: true })`,
+      `projects.transaction("${p}", [{ sql: "DELETE FROM t" }], { allow_write: true })`,
       `projects.use("${p}")`,
       `functions.invoke("${p}", "f")`,
       `${bound}({ site: { noindex: true } })`,

@@ -94,6 +94,7 @@ pub fn encode(result: Result<Reply>) -> runcell_runtime::Reply {
         }) => {
             let encoding = match format {
                 Format::Json => Encoding::Json,
+                Format::JsonWithBytes => Encoding::JsonWithBytes,
                 Format::Doubles => Encoding::Doubles,
                 Format::Text => Encoding::Text,
                 Format::Bytes => Encoding::Bytes,

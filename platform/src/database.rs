@@ -1,62 +1,30 @@
 //! Each project's own SQL database, in the dialect of the platform's store.
 
+mod census;
+mod faults;
 mod postgres;
+mod query;
 mod sqlite;
+mod values;
 
 use std::path::Path;
 use std::sync::Arc;
 
-use runcell_sdk::{Buffer, Code, Failure, Result};
+use faults::timed_out;
+pub use query::{Output, Query, Statement, Statements};
+use runcell_sdk::{Buffer, Result};
 use runcell_store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tokio::time::Instant;
 
 use crate::model::{BackupId, ProjectId};
+use crate::shares::Shares;
 
 pub const MIGRATION_TIME: std::time::Duration = std::time::Duration::from_secs(240);
-
-pub struct Query {
-    pub sql: String,
-    pub params: Vec<Value>,
-    pub writes: bool,
-    pub deadline: Instant,
-    /// Takes `{"rows": […], "row_count": n}`.
-    pub output: Buffer,
-    pub output_limit: usize,
-    /// One of the project's turns, held for as long as the statement runs.
-    pub _turn: tokio::sync::OwnedSemaphorePermit,
-}
-
-impl Query {
-    fn expect_params(&self, wanted: usize) -> Result<()> {
-        match self.params.len() {
-            given if given == wanted => Ok(()),
-            given => Err(sql_error(format!(
-                "The statement takes {wanted} parameters, and {given} were given."
-            ))),
-        }
-    }
-
-    /// Adds a row, given as a JSON object, after `count` others.
-    fn push_row(&mut self, count: u64, row: &[u8]) -> Result<()> {
-        self.output.push(
-            if count == 0 { br#"{"rows":["# } else { b"," },
-            self.output_limit,
-        )?;
-        self.output.push(row, self.output_limit)
-    }
-
-    fn finish(mut self, rows: u64, row_count: u64) -> Result<Buffer> {
-        let start = if rows == 0 { r#"{"rows":["# } else { "" };
-        self.output.push(
-            format!(r#"{start}],"row_count":{row_count}}}"#).as_bytes(),
-            self.output_limit,
-        )?;
-        Ok(self.output)
-    }
-}
+const QUERIES_PER_PROJECT: usize = 8;
+/// Each has a thread on SQLite, and a connection on PostgreSQL.
+const SQLITE_QUERIES: usize = 64;
+const POSTGRES_QUERIES: usize = 24;
 
 #[derive(Debug, Clone)]
 pub struct Migration {
@@ -93,75 +61,25 @@ pub struct Column {
     references: Option<String>,
 }
 
-fn sql_error(cause: impl std::fmt::Display) -> Failure {
-    Failure::new(Code::SqlError, cause.to_string())
-        .edit("Correct the SQL. r.projects.getSchema(project_id) shows the tables and the dialect.")
+pub struct Databases {
+    backend: Backend,
+    turns: Arc<Shares>,
 }
 
-fn read_only() -> Failure {
-    Failure::new(
-        Code::SqlReadOnly,
-        "The statement writes, and SQL is read-only unless the call passes { allow_write: true }.",
-    )
-    .edit(
-        "Make sure that the user wants the change, then pass that, or --allow-write to `runcell \
-         sql`.",
-    )
-}
-
-/// A row is an object, in which the second of two columns with one name would hide the first.
-fn refuse_twins(names: &[String]) -> Result<()> {
-    let twin = names
-        .iter()
-        .enumerate()
-        .find(|(at, name)| names[..*at].contains(name));
-    twin.map_or(Ok(()), |(_, name)| {
-        Err(sql_error(format!(
-            "Two columns are named `{name}`. Name them apart with AS."
-        )))
-    })
-}
-
-pub fn timed_out() -> Failure {
-    Failure::new(
-        Code::SqlTimeout,
-        "The statement was stopped at the deadline, and changed nothing.",
-    )
-    .edit("Narrow it, or add an index.")
-}
-
-fn migration_failed(migration: &Migration, cause: Failure) -> Failure {
-    let undone = if migration.in_transaction {
-        ""
-    } else {
-        " It ran outside a transaction, so part of it may have taken effect."
-    };
-    Failure::new(
-        Code::MigrationFailed,
-        format!(
-            "Migration `{}` failed: {}.{undone}",
-            migration.id,
-            cause.message.trim_end_matches('.')
-        ),
-    )
-    .with("migration_id", &migration.id)
-    .edit("Correct its SQL and deploy again. The live release has not changed.")
-}
-
-pub enum Databases {
+enum Backend {
     Sqlite(Arc<sqlite::Files>),
     Postgres(Arc<postgres::Cluster>),
 }
 
 /// Calls the same method on either backend. SQLite's block, so they go to another thread.
 macro_rules! either {
-    ($self:ident.$method:ident($($text:ident),* $(; $owned:ident)?)) => {
-        match $self {
-            Self::Postgres(cluster) => cluster.$method($($text,)* $($owned)?).await,
-            Self::Sqlite(files) => {
+    ($self:ident.$method:ident($($text:ident),* $(; $($owned:ident),*)?)) => {
+        match &$self.backend {
+            Backend::Postgres(cluster) => Box::pin(cluster.$method($($text,)* $($($owned),*)?)).await,
+            Backend::Sqlite(files) => {
                 let files = Arc::clone(files);
                 $(let $text = $text.to_owned();)*
-                tokio::task::spawn_blocking(move || files.$method($(&$text,)* $($owned)?)).await?
+                tokio::task::spawn_blocking(move || files.$method($(&$text,)* $($($owned),*)?)).await?
             }
         }
     };
@@ -169,26 +87,35 @@ macro_rules! either {
 
 impl Databases {
     pub fn new(home: &Path, store: &Store) -> Self {
-        match store.server() {
-            None => Self::Sqlite(Arc::new(sqlite::Files::new(home))),
+        let (backend, queries) = match store.server() {
+            None => (
+                Backend::Sqlite(Arc::new(sqlite::Files::new(home))),
+                SQLITE_QUERIES,
+            ),
             Some(server) => {
                 let cluster = postgres::Cluster::new(server.clone(), store.keys.clone());
-                Self::Postgres(Arc::new(cluster))
+                (Backend::Postgres(Arc::new(cluster)), POSTGRES_QUERIES)
             }
+        };
+        Self {
+            backend,
+            turns: Shares::new(queries, QUERIES_PER_PROJECT),
         }
     }
 
     pub fn dialect(&self) -> &'static str {
-        if matches!(self, Self::Sqlite(_)) {
-            "sqlite"
-        } else {
-            "postgresql"
+        match self.backend {
+            Backend::Sqlite(_) => "sqlite",
+            Backend::Postgres(_) => "postgresql",
         }
     }
 
-    /// Runs one statement. The database itself holds it to reading, unless it `writes`.
+    /// The database itself holds the statements to reading, unless the query `writes`.
     pub async fn query(&self, project: &ProjectId, query: Query) -> Result<Buffer> {
-        either!(self.query(project; query))
+        query.statements.check()?;
+        let turn = tokio::time::timeout_at(query.deadline, self.turns.take(project)).await;
+        let turn = turn.map_err(|_| timed_out())?;
+        either!(self.query(project; query, turn))
     }
 
     pub async fn ledger(&self, project: &ProjectId) -> Result<Vec<Applied>> {
@@ -208,8 +135,13 @@ impl Databases {
         either!(self.migrate(project; migrations))
     }
 
-    /// Applies the migrations to a copy, which is then thrown away.
-    pub async fn rehearse(&self, project: &ProjectId, migrations: Vec<Migration>) -> Result<()> {
+    /// Applies the migrations to a copy, which is then thrown away. Returns the columns that lost
+    /// all their values.
+    pub async fn rehearse(
+        &self,
+        project: &ProjectId,
+        migrations: Vec<Migration>,
+    ) -> Result<Vec<String>> {
         either!(self.rehearse(project; migrations))
     }
 
@@ -221,6 +153,17 @@ impl Databases {
         either!(self.restore(project, backup))
     }
 
+    /// Writes a database to a file as it is at one moment. `database` is the id of the project, or of
+    /// one of its backups.
+    pub async fn dump(&self, project: &ProjectId, database: &str, file: &Path) -> Result<()> {
+        either!(self.dump(project, database, file))
+    }
+
+    /// Makes a database of such a file.
+    pub async fn load(&self, project: &ProjectId, database: &str, file: &Path) -> Result<()> {
+        either!(self.load(project, database, file))
+    }
+
     pub async fn delete_backup(&self, backup: &BackupId) -> Result<()> {
         either!(self.delete_backup(backup))
     }
@@ -230,6 +173,11 @@ impl Databases {
             self.delete_backup(backup).await?;
         }
         either!(self.destroy(project))
+    }
+
+    pub async fn table_names(&self, project: &ProjectId) -> Result<Vec<String>> {
+        let tables = self.tables(project).await?;
+        Ok(tables.into_iter().map(|table| table.name).collect())
     }
 
     pub async fn tables(&self, project: &ProjectId) -> Result<Vec<Table>> {

@@ -4,6 +4,7 @@
 //! it rests on has not changed.
 
 mod activation;
+mod checkpoint;
 mod commit;
 mod guard;
 mod plan;
@@ -94,6 +95,7 @@ async fn checked_plan(
 ) -> Result<Planned> {
     let planned = plan::make(platform, project, spec).await?;
     guard::check_functions(platform, &planned.transition()).await?;
+    guard::check_rules(platform, &planned.transition()).await?;
     Ok(planned)
 }
 
@@ -135,6 +137,7 @@ pub(crate) async fn apply(
         &options,
     )
     .await?;
+    checkpoint::reach("planned");
     journal.note(
         "upload",
         format!(
@@ -146,6 +149,7 @@ pub(crate) async fn apply(
     if let Err(failure) = platform.upload(&project.id, pieces, context).await {
         return Err(journal.fail(&platform.store, failure).await);
     }
+    checkpoint::reach("uploaded");
     commit::run(platform, context, journal, planned, options).await
 }
 

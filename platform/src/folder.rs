@@ -1,8 +1,11 @@
 //! The files that a manifest may name: those inside its app's folder, once symlinks are resolved.
 
+mod ignored;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use ignore::{DirEntry, WalkBuilder};
 use sha2::{Digest, Sha256};
 
 use crate::model::content::{Piece, Source};
@@ -21,6 +24,8 @@ pub struct Folder {
     pub base: PathBuf,
     /// runcell's own state, which may be inside the app's folder and is never part of it.
     pub home: PathBuf,
+    /// Whether it has no manifest, so that nobody has said which of its files are for visitors.
+    pub is_plain: bool,
 }
 
 impl Folder {
@@ -59,12 +64,65 @@ impl Folder {
             .ok_or_else(|| format!("{name} is not a file").into())
     }
 
+    /// Each file under a folder: its name from there, and where it really is. A site at the app's own
+    /// root leaves out what is not for visitors.
+    fn list(&self, name: &str, is_site: bool) -> Result<Vec<(String, PathBuf)>, FileError> {
+        let top = Some(self.locate(name)?)
+            .filter(|path| path.is_dir())
+            .ok_or_else(|| format!("{name} is not a folder"))?;
+        let is_app = is_site && (top == self.root || top == self.base);
+        let home = self.home.clone();
+        let mut walk = WalkBuilder::new(&top);
+        walk.standard_filters(false)
+            .follow_links(true)
+            .filter_entry(move |entry| is_wanted(entry, is_app, &home));
+        if is_app && self.is_plain {
+            ignored::leave_out(&mut walk, &top)?;
+        }
+        let mut files = Vec::new();
+        for entry in walk.build() {
+            let entry = entry.map_err(|error| error.to_string())?;
+            if let Some(error) = entry.error() {
+                return Err(format!("a .gitignore cannot be read: {error}").into());
+            }
+            let path = match entry.path_is_symlink() {
+                true => self.admit(entry.path())?,
+                false => entry.path().to_owned(),
+            };
+            if entry.file_type().is_some_and(|kind| kind.is_file()) {
+                let name = entry.path().strip_prefix(&top).ok().and_then(Path::to_str);
+                let name = name.ok_or_else(|| {
+                    format!("the name of {} is not UTF-8", entry.path().display())
+                })?;
+                files.push((name.to_owned(), path));
+            }
+            if files.len() > MAX_FILES {
+                return Err(format!("{name} holds over {MAX_FILES} files").into());
+            }
+        }
+        Ok(files)
+    }
+
     /// Checks a spec that may name the folder's files, off the thread that answers requests.
     pub async fn validate(&self, spec: Spec) -> Result<ValidSpec, Unresolved> {
         let folder = self.clone();
         let task = tokio::task::spawn_blocking(move || spec.validate_in(&folder));
         task.await.map_err(runcell_sdk::Failure::from)?
     }
+}
+
+fn is_wanted(entry: &DirEntry, is_app: bool, home: &Path) -> bool {
+    let name = entry.file_name().to_string_lossy().to_lowercase();
+    let mut own_files = ["migrations", "run402.deploy.ts", "runcell.toml"]
+        .iter()
+        .chain(&Folder::MANIFESTS);
+    let is_apps_own = entry.depth() == 1 && own_files.any(|own| *own == name);
+    let is_hidden = name == "node_modules" || (name.starts_with('.') && name != ".well-known");
+    // The walk may have come through a symlink. One that leads to the home itself is refused later.
+    let is_home = entry.file_type().is_some_and(|kind| kind.is_dir())
+        && !entry.path_is_symlink()
+        && entry.path().canonicalize().is_ok_and(|real| real == home);
+    !(is_private(&name) || is_home || (is_app && (is_apps_own || is_hidden)))
 }
 
 impl Files for Folder {
@@ -77,76 +135,35 @@ impl Files for Folder {
         hash_file(self.file(name)?, &mut { HELD_BYTES })
     }
 
-    /// A site at the app's own root leaves out what is not for visitors.
     fn hash_all(&self, name: &str, is_site: bool) -> Result<Vec<(String, Piece)>, FileError> {
-        let top = Some(self.locate(name)?)
-            .filter(|path| path.is_dir())
-            .ok_or_else(|| format!("{name} is not a folder"))?;
-        let is_app = is_site && (top == self.root || top == self.base);
-        let wanted = |entry: &walkdir::DirEntry| {
-            let name = entry.file_name().to_string_lossy().to_lowercase();
-            let of_the_app = entry.depth() == 1
-                && ["migrations", "run402.deploy.ts", "runcell.toml"]
-                    .iter()
-                    .chain(&Self::MANIFESTS)
-                    .any(|own| *own == name);
-            let hidden = name == "node_modules" || (name.starts_with('.') && name != ".well-known");
-            // The walk may have come through a symlink. One that leads to the home itself is
-            // refused below.
-            let is_home = entry.file_type().is_dir()
-                && !entry.path_is_symlink()
-                && entry
-                    .path()
-                    .canonicalize()
-                    .is_ok_and(|real| real == self.home);
-            entry.depth() == 0
-                || !(is_private(&name) || is_home || (is_app && (of_the_app || hidden)))
-        };
-        let mut files = Vec::new();
-        for entry in walkdir::WalkDir::new(&top)
-            .follow_links(true)
-            .into_iter()
-            .filter_entry(wanted)
-        {
-            let entry = entry.map_err(|error| error.to_string())?;
-            let path = if entry.path_is_symlink() {
-                self.admit(entry.path())?
-            } else {
-                entry.path().to_owned()
-            };
-            if entry.file_type().is_file() {
-                let name = entry.path().strip_prefix(&top).ok().and_then(Path::to_str);
-                files.push((
-                    name.ok_or_else(|| {
-                        format!("the name of {} is not UTF-8", entry.path().display())
-                    })?
-                    .to_owned(),
-                    path,
-                ));
-            }
-            if files.len() > MAX_FILES {
-                return Err(format!("{name} holds over {MAX_FILES} files").into());
-            }
-        }
+        let files = self.list(name, is_site)?;
         let threads = std::thread::available_parallelism()
             .map_or(1, usize::from)
             .min(8);
-        std::thread::scope(|scope| {
-            let hash_share = |share: &[(String, PathBuf)]| {
-                let mut room = HELD_BYTES / threads as u64;
-                share
-                    .iter()
-                    .map(|(name, path)| Ok((name.clone(), hash_file(path.clone(), &mut room)?)))
-                    .collect::<Result<Vec<_>, FileError>>()
+        let hash_share = |share: &[(String, PathBuf)]| {
+            let mut room = HELD_BYTES / threads as u64;
+            let hash = |(name, path): &(String, PathBuf)| {
+                Ok((name.clone(), hash_file(path.clone(), &mut room)?))
             };
-            let workers: Vec<_> = files
-                .chunks(files.len() / threads + 1)
-                .map(|share| scope.spawn(move || hash_share(share)))
-                .collect();
-            let shares = workers.into_iter().map(|worker| {
-                worker
+            share
+                .iter()
+                .map(hash)
+                .collect::<Result<Vec<_>, FileError>>()
+        };
+        std::thread::scope(|scope| {
+            let start = |share| {
+                (
+                    share,
+                    std::thread::Builder::new().spawn_scoped(scope, move || hash_share(share)),
+                )
+            };
+            let workers: Vec<_> = files.chunks(files.len() / threads + 1).map(start).collect();
+            let shares = workers.into_iter().map(|(share, worker)| match worker {
+                Ok(worker) => worker
                     .join()
-                    .unwrap_or_else(|_| Err("hashing failed".to_owned().into()))
+                    .unwrap_or_else(|_| Err("hashing failed".to_owned().into())),
+                // The system allows no more threads.
+                Err(_) => hash_share(share),
             });
             Ok(shares.collect::<Result<Vec<_>, _>>()?.concat())
         })

@@ -1,37 +1,40 @@
 //! Runs one request through a hosted function, in a cell of its own, and keeps what it logged.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
 use bytes::Bytes;
 use runcell_bridge::failure_of;
 use runcell_runtime::{Job, Level, Log, Program, limits};
-use runcell_sdk::{Caller, Channel, Code, Context, Failure, Result, Writes, lock};
+use runcell_sdk::{Caller, Channel, Code, Context, Failure, Result, Writes};
 use runcell_store::id::new_id;
+use runcell_store::promptly;
 use serde::{Deserialize, Serialize};
+use tokio_util::task::TaskTracker;
 
 use crate::data::logs;
 use crate::model::ProjectId;
 use crate::model::content::{Source, Sources};
+use crate::model::names::is_servers_header;
 use crate::model::release::Function;
 use crate::platform::{Platform, Site};
 use crate::sandbox;
+use crate::shares::Share;
 
 const HEAD_BYTES: usize = 64 << 10;
-/// The server sets these for the connection that the response goes out on.
-const CONNECTION_HEADERS: [&str; 6] = [
-    "connection",
-    "content-length",
-    "keep-alive",
-    "transfer-encoding",
-    "upgrade",
-    "trailer",
-];
+/// The functions that are running. Each goes on to its end, whoever has stopped waiting for it.
+static RUNNING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
-pub struct Visit<'a> {
+/// Returns once no function runs, so that the end of the process stops none between two writes.
+pub async fn let_functions_finish() {
+    RUNNING.close();
+    RUNNING.wait().await;
+}
+
+pub struct Visit {
     /// The function's.
-    pub name: &'a str,
+    pub name: String,
     /// As the function sees it.
     pub url: String,
     pub request: Request<Bytes>,
@@ -77,25 +80,49 @@ pub async fn read(
     sandbox::program(function, &all).await
 }
 
-pub async fn invoke(platform: &Platform, site: &Site, visit: Visit<'_>) -> Result<Response<Bytes>> {
-    let name = visit.name;
+pub async fn invoke(
+    platform: &Arc<Platform>,
+    site: &Arc<Site>,
+    visit: Visit,
+) -> Result<Response<Bytes>> {
     let function = site
         .release
         .functions
-        .get(name)
-        .ok_or_else(|| unknown(name))?;
+        .get(&visit.name)
+        .ok_or_else(|| unknown(&visit.name))?;
     if visit.request.body().len() > limits::HTTP_BODY_BYTES {
         let message = "A function takes a body of 6 MiB at most.";
         return Err(Failure::new(Code::RequestTooLarge, message).edit("Send less."));
     }
+    let program = cached_program(platform, site, &visit.name, function).await?;
+    let slot = platform.sandbox().slot(&site.project.id).await?;
+    let platform = Arc::clone(platform);
+    let site = Arc::clone(site);
+    RUNNING
+        .spawn(async move { run(&platform, &site, visit, program, slot).await })
+        .await?
+}
+
+async fn run(
+    platform: &Platform,
+    site: &Site,
+    visit: Visit,
+    program: Bytes,
+    slot: Share,
+) -> Result<Response<Bytes>> {
+    let name = &visit.name.clone();
+    let function = &site.release.functions[name];
     let request_id = new_id("req");
     let job = Job::Function {
-        program: cached_program(platform, site, name, function).await?,
+        program,
         head: request_head(site, &visit, &request_id)?,
         body: visit.request.into_body(),
     };
     let context = Arc::new(Context::new(caller(site, name), function.timeout()));
-    let finished = platform.sandbox().run(function, job, &context).await?;
+    let finished = platform
+        .sandbox()
+        .run(function, job, &context, slot)
+        .await?;
     let mut logs = finished.logs;
     let malformed = || Failure::new(Code::RunException, "The response is not valid HTTP.");
     let outcome = match finished.outcome {
@@ -126,14 +153,15 @@ async fn cached_program(
     name: &str,
     function: &Function,
 ) -> Result<Bytes> {
-    if let Some(program) = lock(&site.programs).get(name) {
-        return Ok(program.clone());
-    }
-    let program = read(platform, &site.project.id, function, &Sources::new()).await?;
-    let program = program.ok_or_else(|| Failure::internal("The function's code is gone."))?;
-    let program = Bytes::from(serde_json::to_vec(&program)?);
-    lock(&site.programs).insert(name.to_owned(), program.clone());
-    Ok(program)
+    let load = async || {
+        let program = read(platform, &site.project.id, function, &Sources::new()).await?;
+        let program = program.ok_or_else(|| Failure::internal("The function's code is gone."))?;
+        Ok(Bytes::from(serde_json::to_vec(&program)?))
+    };
+    site.programs[name]
+        .get_or_try_init(|| Box::pin(load()))
+        .await
+        .cloned()
 }
 
 fn caller(site: &Site, name: &str) -> Arc<Caller> {
@@ -151,7 +179,7 @@ fn caller(site: &Site, name: &str) -> Arc<Caller> {
     })
 }
 
-fn request_head(site: &Site, visit: &Visit<'_>, request_id: &str) -> Result<Bytes> {
+fn request_head(site: &Site, visit: &Visit, request_id: &str) -> Result<Bytes> {
     let project = &site.project.id;
     let mut headers = visitors_headers(visit.request.headers());
     headers.extend(visit.vouched.iter().cloned());
@@ -222,9 +250,7 @@ fn response(output: Bytes) -> Option<Response<Bytes>> {
     let mut response = Response::builder().status(status);
     for (name, value) in headers {
         let name: HeaderName = name.parse().ok()?;
-        // A proxy in front obeys these, and would serve its own files or internal locations.
-        let is_for_a_proxy = name.as_str().starts_with("x-accel-") || name == "x-sendfile";
-        if !CONNECTION_HEADERS.contains(&name.as_str()) && !is_for_a_proxy {
+        if !is_servers_header(name.as_str()) {
             let latin1: Option<Vec<u8>> = value.chars().map(|c| u8::try_from(c).ok()).collect();
             response = response.header(name, HeaderValue::from_bytes(&latin1?).ok()?);
         }
@@ -244,8 +270,10 @@ async fn keep_logs(
     }
     let project = site.project.id.clone();
     let name = name.to_owned();
-    platform
-        .store
-        .run(move |db| logs::add(db, &project, &name, &request_id, &lines))
-        .await
+    promptly(
+        platform
+            .store
+            .run(move |db| logs::add(db, &project, &name, &request_id, &lines)),
+    )
+    .await
 }

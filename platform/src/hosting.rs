@@ -4,7 +4,10 @@
 mod files;
 mod health;
 mod locale;
+mod pages;
+mod protect;
 mod respond;
+mod routed;
 mod stand_in;
 mod upkeep;
 

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`model`] | Specs, releases, diffs, warnings and plans. It does no input or output. |
 //! | [`folder`], [`http`] | The files that a manifest names, and what all HTTP serving shares. |
-//! | [`defaults`] | Which project a call means when it names none. |
+//! | [`defaults`], `shares` | Which project a call means when it names none, and each one's part of the machine. |
 //! | `data`, `database` | The platform's rows and blobs, and each project's own database. |
 //! | [`sandbox`] | The cells that hosted functions run in. |
 //! | `platform` | All of those, opened, with the live state of each site. |
@@ -12,9 +12,11 @@
 //! | [`hosting`] | Answering visitors, and what happens by the clock. |
 //! | [`target`] | Where deploys go: to this platform, or to another machine's. |
 //! | [`operations`] | What `r` and the REST API offer of it. |
+//! | [`archive`] | Backups and exports. |
 
 #![forbid(unsafe_code)]
 
+pub mod archive;
 mod data;
 mod database;
 pub mod defaults;
@@ -29,7 +31,9 @@ pub mod model;
 pub mod operations;
 mod platform;
 pub mod sandbox;
+mod shares;
 pub mod target;
 
 pub use data::projects::Project;
+pub use functions::let_functions_finish;
 pub use platform::{KeyKind, Platform, Settings, UPLOAD_PATH, UploadUrl};

@@ -8,12 +8,14 @@ pub mod content;
 pub mod cron;
 pub mod diff;
 pub mod fault;
+pub mod file_names;
 mod ids;
 pub mod names;
 mod origins;
 pub mod plan;
 pub mod release;
 pub mod route;
+pub mod rules;
 pub mod spec;
 pub mod sql_text;
 #[cfg(test)]

@@ -3,14 +3,15 @@
 mod api_keys;
 mod backups;
 mod meant;
+mod room;
 mod sites;
 mod uploads;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
 pub use api_keys::{ApiKeys, KeyKind};
-use runcell_sdk::{Caller, Result};
-use runcell_store::{Db, Hold, LazyStore, Lock, Store};
+use runcell_sdk::{Caller, Code, Result};
+use runcell_store::{Db, Hold, LazyStore, Lock, Store, reserve};
 pub use sites::Site;
 use tokio_util::sync::DropGuard;
 pub use uploads::{UPLOAD_PATH, UploadUrl};
@@ -137,11 +138,27 @@ impl Platform {
 
     pub(crate) async fn delete(&self, project: ProjectId) -> Result<()> {
         let _alone = self.lock(&project).await?;
-        let deletion = self
-            .store
-            .transaction(move |db| Deletion::begin(db, project))
-            .await?;
-        self.clear_away(deletion).await
+        let deletion = match self.change(&project, Deletion::begin).await {
+            // Deleting its rows takes room, which its files can give.
+            Err(failure) if failure.code == Code::StorageFull => {
+                self.blobs.delete_project(&project).await?;
+                self.databases.destroy(&project, &[]).await?;
+                self.change(&project, Deletion::begin).await?
+            }
+            outcome => outcome?,
+        };
+        self.clear_away(deletion).await?;
+        reserve::refill(&self.settings.store.home);
+        Ok(())
+    }
+
+    /// Carries on a deletion that failed halfway, or whose process died. The caller holds the lock.
+    pub(crate) async fn finish_deleting(&self, project: &ProjectId) -> Result<()> {
+        let mut unfinished = self.store.run(Deletion::unfinished).await?.into_iter();
+        match unfinished.find(|deletion| deletion.project == *project) {
+            Some(deletion) => self.clear_away(deletion).await,
+            None => Ok(()),
+        }
     }
 
     /// Removes what a deleted project had outside the store. The caller holds its lock.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use host::FunctionHost;
 use runcell_bridge::{NoCalls, failure_of};
-use runcell_runtime::{Cells, Finished, Job, Profile, Program};
+use runcell_runtime::{Cells, Finished, Job, Profile, Program, limits};
 use runcell_sdk::{Code, Context, Failure, GateHandle, Result, text};
 
 use crate::data::blobs::read_source;
@@ -16,6 +16,7 @@ use crate::model::content::Sources;
 use crate::model::fault::{invalid, unsupported};
 use crate::model::release::Function;
 use crate::model::spec::ValidSpec;
+use crate::shares::{Share, Shares};
 
 const CHECK_TIME: Duration = Duration::from_secs(30);
 
@@ -23,8 +24,9 @@ pub struct Sandbox {
     pub cells: Cells,
     pub gate: GateHandle,
     /// What `fetch` may reach.
-    pub fetch_hosts: Vec<String>,
-    pub calls_per_run: usize,
+    fetch_hosts: Vec<String>,
+    calls_per_run: usize,
+    slots: Arc<Shares>,
 }
 
 fn profile(function: &Function) -> Profile {
@@ -58,11 +60,37 @@ pub(crate) async fn program(function: &Function, sources: &Sources) -> Result<Op
 }
 
 impl Sandbox {
+    pub fn new(
+        cells: Cells,
+        gate: GateHandle,
+        fetch_hosts: Vec<String>,
+        calls_per_run: usize,
+    ) -> Self {
+        Self {
+            slots: Shares::new(cells.slots(), usize::MAX),
+            cells,
+            gate,
+            fetch_hosts,
+            calls_per_run,
+        }
+    }
+
+    /// One of the slots that `project` may have.
+    pub(crate) async fn slot(&self, project: &str) -> Result<Share> {
+        let slot = tokio::time::timeout(limits::SLOT_WAIT, self.slots.take(project)).await;
+        slot.map_err(|_| {
+            let message =
+                "The project's share of the slots stayed taken for five seconds, so nothing ran.";
+            Failure::new(Code::RunBusy, message).retry("Its other requests will finish.")
+        })
+    }
+
     pub(crate) async fn run(
         &self,
         function: &Function,
         job: Job,
         context: &Arc<Context>,
+        _slot: Share,
     ) -> Result<Finished> {
         let host = FunctionHost::new(self, context)?;
         Ok(self
@@ -89,6 +117,8 @@ impl Sandbox {
         function: &Function,
         program: &Program,
     ) -> Result<()> {
+        // Checks have a share of their own, so that a site under load can still be mended.
+        let _slot = self.slot("checks").await?;
         let job = Job::CheckFunction(serde_json::to_vec(program)?.into());
         let finished = self
             .cells

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use runcell_sdk::{Code, Context, Gate, NextAction, Operation, Result};
-use runcell_store::params;
+use runcell_sdk::{Code, Context, Failure, Gate, NextAction, Operation, Result};
+use runcell_store::{LazyStore, params, reserve};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
@@ -134,6 +134,10 @@ impl Local {
         }
     }
 
+    pub(crate) fn store(&self) -> &LazyStore {
+        &self.settings.store
+    }
+
     pub async fn open(&self) -> Result<&Arc<Platform>> {
         if let Some(platform) = self.opened.get() {
             return Ok(platform);
@@ -174,6 +178,11 @@ impl Target for Local {
             .transaction(|db| db.count("SELECT COUNT(*) FROM projects", params![]))
             .await?;
         platform.blobs.probe().await?;
+        if reserve::is_disk_full(&self.settings.store.home) {
+            return Err(Failure::storage_full(
+                "The disk of RUNCELL_HOME is nearly full.",
+            ));
+        }
         let dialect = platform.databases.dialect();
         Ok(format!(
             "The store ({dialect}) and its blobs can be read and written."
@@ -192,9 +201,14 @@ impl Target for Local {
     ) -> Result<Deployed> {
         let platform = self.open().await?;
         let deployed = deploy::apply(platform, context, deployment, options).await?;
-        // The result has a URL, which must answer.
+        // The result has a URL, which must answer. The release is live even if it does not.
+        let hosting = hosting::ensure(platform).await.unwrap_or_else(|failure| {
+            Some(format!(
+                "The site may not answer. {failure} Run `runcell serve`."
+            ))
+        });
         Ok(Deployed {
-            hosting: hosting::ensure(platform).await?,
+            hosting,
             ..deployed
         })
     }

@@ -13,6 +13,7 @@ import { everyItem } from "./paging.js";
 const WITH_BIG_INTEGERS = 1;
 const FAILURE = 2;
 const NOT_JSON = 3;
+const WITH_BYTES = 4;
 
 const { parse, stringify } = JSON;
 const NativePromise = Promise;
@@ -40,12 +41,24 @@ export async function call(head, args) {
     pending.set(id, resolve),
   );
   if (outcome === FAILURE) throw coded(parse(body));
-  if (outcome === NOT_JSON) {
+  if ((outcome & ~WITH_BYTES) === NOT_JSON) {
     const message = `The reply claims to be JSON but is not. ${body[0]}`;
     throw coded({ code: "UPSTREAM_ERROR", message, body: body[1] });
   }
-  const value = outcome === WITH_BIG_INTEGERS ? withBigIntegers(body) : body;
+  const exact = outcome & WITH_BIG_INTEGERS ? withBigIntegers(body) : body;
+  const value = outcome & WITH_BYTES ? withBytes(exact) : exact;
   return envelope ? { ...parse(envelope), body: value } : value;
+}
+
+/** Turns each `{base64, size}` back into bytes. @param {any} value @returns {any} */
+function withBytes(value) {
+  if (typeof value !== "object" || value === null) return value;
+  const names = Object.keys(value);
+  const isShown = names.length === 2 && names[0] === "base64" && names[1] === "size";
+  const bytes = isShown && typeof value.base64 === "string" && ops.op_base64_decode(value.base64);
+  if (bytes && bytes.length === value.size) return bytes;
+  for (const name of names) value[name] = withBytes(value[name]);
+  return value;
 }
 
 /** Turns the marked strings back into integers. @param {[any, string, number]} reply */

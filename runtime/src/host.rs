@@ -39,6 +39,8 @@ pub enum Encoding {
     Bytes,
     /// JSON with `code` and `message`, which is thrown as an `Error`.
     Failure,
+    /// As `Json`, and each `{base64, size}` in it becomes a `Uint8Array`.
+    JsonWithBytes,
 }
 
 impl Encoding {
@@ -49,6 +51,7 @@ impl Encoding {
             Self::Text,
             Self::Bytes,
             Self::Failure,
+            Self::JsonWithBytes,
         ]
         .get(usize::from(byte))
         .copied()

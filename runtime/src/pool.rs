@@ -46,6 +46,10 @@ impl Cells {
         }))
     }
 
+    pub fn slots(&self) -> usize {
+        self.0.size
+    }
+
     pub fn running(&self) -> usize {
         self.0.size - self.0.slots.available_permits()
     }

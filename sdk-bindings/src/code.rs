@@ -111,9 +111,11 @@ codes! {
     ProjectNotFound = "PROJECT_NOT_FOUND", 404;
     AssetNotFound = "ASSET_NOT_FOUND", 404;
     BackupNotFound = "BACKUP_NOT_FOUND", 404;
+    InvalidArchive = "INVALID_ARCHIVE", 400;
     SecretNotFound = "SECRET_NOT_FOUND", 404;
     TierLimitExceeded = "TIER_LIMIT_EXCEEDED", 403;
     DatabaseBusy = "DATABASE_BUSY", 503;
+    DatabaseUnavailable = "DATABASE_UNAVAILABLE", 503;
     SqlError = "SQL_ERROR", 400;
     SqlReadOnly = "SQL_READ_ONLY", 400;
     SqlTimeout = "SQL_TIMEOUT", 400;

@@ -38,6 +38,10 @@ pub enum Channel {
 }
 
 impl Channel {
+    pub fn is_agent(self) -> bool {
+        matches!(self, Self::Agent | Self::Proxy)
+    }
+
     /// Whether a person, or a program of theirs, is at the other end.
     pub fn is_person(self) -> bool {
         matches!(self, Self::Terminal | Self::Api)
@@ -143,6 +147,7 @@ pub struct Context {
     /// The secrets that calls have carried in, which the result must not echo.
     pub secrets: crate::Redactor,
     passed_secret: AtomicBool,
+    was_redacted: AtomicBool,
     reply_bytes: Arc<AtomicUsize>,
     /// How many writes have gone to each source.
     writes: Mutex<HashMap<String, u64>>,
@@ -159,6 +164,7 @@ impl Context {
             asking: tokio::sync::Mutex::new(()),
             secrets: crate::Redactor::default(),
             passed_secret: AtomicBool::new(false),
+            was_redacted: AtomicBool::new(false),
             reply_bytes: Arc::default(),
             writes: Mutex::default(),
         }
@@ -240,6 +246,18 @@ impl Context {
 
     pub(crate) fn mark_secret(&self) {
         self.passed_secret.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether data has come with a marker in the place of a credential.
+    pub fn was_redacted(&self) -> bool {
+        self.was_redacted.load(Ordering::Relaxed)
+    }
+
+    /// Notes it if `data` has such a marker.
+    pub fn check_for_marker(&self, data: &[u8]) {
+        if memchr::memmem::find(data, crate::Redactor::MARKER.as_bytes()).is_some() {
+            self.was_redacted.store(true, Ordering::Relaxed);
+        }
     }
 
     pub(crate) fn count_write(&self, source: &str) {

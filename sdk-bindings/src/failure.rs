@@ -1,5 +1,6 @@
 //! The one shape in which anything goes wrong, for a snippet, a tool or a person.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -76,6 +77,11 @@ impl Failure {
     pub fn internal(cause: impl std::fmt::Display) -> Self {
         Self::new(Code::InternalError, cause.to_string())
             .run("runcell doctor", "It checks this installation.")
+    }
+
+    pub fn storage_full(message: impl Into<String>) -> Self {
+        Self::new(Code::StorageFull, message)
+            .retry("Free some space first. Deleting a project or an asset still works.")
     }
 
     /// Also the answer for another org's object, which must look as if it did not exist.
@@ -184,7 +190,12 @@ fn cut(text: &str) -> String {
 
 impl From<std::io::Error> for Failure {
     fn from(error: std::io::Error) -> Self {
-        Self::internal(error)
+        match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
+                Self::storage_full(format!("The disk takes no more: {error}."))
+            }
+            _ => Self::internal(error),
+        }
     }
 }
 

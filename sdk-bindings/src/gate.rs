@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 pub use arguments::Arguments;
 use arguments::Check;
-pub use authority::Authority;
 use authority::Record;
+pub use authority::{Authority, Deed};
 pub use call::Call;
 pub use handle::GateHandle;
 pub use lists::{ListCall, ListStep};
@@ -122,14 +122,24 @@ impl Gate {
             let operation = self.resolve(&context.caller, &call.path).await?;
             note(&operation.path);
             record.path.clone_from(&operation.path);
-            self.pass(context, &operation, call).await
+            let reply = self.pass(context, &operation, call).await?;
+            Ok(self.redact(context, &operation, reply))
         };
         let result = result.instrument(span.clone()).await;
         span.in_scope(|| record.end(&result, "ok"));
-        match result {
-            Ok(reply) => Ok(self.redactor().reply(reply)),
-            Err(failure) => Err(self.redactor().failure(failure)),
+        result.map_err(|failure| self.redactor().failure(failure))
+    }
+
+    fn redact(&self, context: &Context, operation: &Operation, reply: Reply) -> Reply {
+        if !operation.gives_stored_data {
+            return self.redactor().reply(reply);
         }
+        if !context.caller.channel.is_agent() {
+            return reply;
+        }
+        let reply = self.redactor().stored(reply);
+        context.check_for_marker(&reply.body);
+        reply
     }
 
     /// Passes a built-in operation whose arguments are files, and so cannot come as a [`Call`]. The
@@ -147,11 +157,44 @@ impl Gate {
             if self.needs_approval(&operation) {
                 self.ask(context, &operation, detail).await?;
             }
-            Ok(())
+            match self.effect(&operation) {
+                Effect::Read => Ok(()),
+                effect => self.begin_write(context, &operation, effect),
+            }
         };
         let verdict = verdict.await;
         record.end(&verdict, "allowed");
         verdict
+    }
+
+    /// Does something that is no operation, and has it recorded as a write is.
+    pub async fn audited<T>(
+        &self,
+        deed: Deed<'_>,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.authority.announce(&deed, Effect::Write)?;
+        let mut record = Record::begin(&*self.authority, deed.caller, deed.path.to_owned());
+        record.subject = deed.subject;
+        let outcome = work.await;
+        record.end(&outcome, "ok");
+        outcome
+    }
+
+    fn begin_write(
+        &self,
+        context: &Context,
+        operation: &Operation,
+        effect: Effect,
+    ) -> Result<(), Failure> {
+        let deed = Deed {
+            caller: &context.caller,
+            path: &operation.path,
+            subject: None,
+        };
+        self.authority.announce(&deed, effect)?;
+        context.count_write(&operation.segments[0]);
+        Ok(())
     }
 
     async fn pass(
@@ -190,7 +233,11 @@ impl Gate {
 
         self.admit(caller, operation, effect)?;
         if !is_read {
-            check_write(operation, effect, &arguments, &options)?;
+            check_confirmed(operation, effect, &options)?;
+            // Nobody else reads a marker in the place of what is stored.
+            if caller.channel.is_agent() || !operation.is_built_in() {
+                refuse_marker(&arguments, &options)?;
+            }
             if call.list.is_some() {
                 return Err(lists::not_a_read(operation));
             }
@@ -213,7 +260,7 @@ impl Gate {
             None => None,
         };
         if !is_read {
-            context.count_write(source);
+            self.begin_write(context, operation, effect)?;
         }
         let request = Request {
             arguments,
@@ -239,7 +286,7 @@ impl Gate {
                 let problem = "a run may set 4 MB of secrets. Go on in another.";
                 return Err(Failure::invalid_argument(name, problem));
             }
-            context.secrets.add(secret);
+            context.secrets.add_possible("", secret);
         }
         if !self.is_secret(operation) || context.caller.channel.is_person() {
             return Ok(());
@@ -264,7 +311,7 @@ impl Gate {
         while let Some(preview) = operation.handler.preview(arguments, context) {
             let preview = preview.await?;
             self.ask(context, operation, preview.detail).await?;
-            context.count_write(&operation.segments[0]);
+            self.begin_write(context, operation, self.effect(operation))?;
             if let Some(reply) = preview.proceed.await? {
                 return Ok(Some(reply));
             }
@@ -301,10 +348,9 @@ fn overdue() -> Failure {
     .retry("Check first whether it took effect.")
 }
 
-fn check_write(
+fn check_confirmed(
     operation: &Operation,
     effect: Effect,
-    arguments: &Fields,
     options: &Options,
 ) -> Result<(), Failure> {
     if effect == Effect::Destructive && !options.confirm {
@@ -316,6 +362,10 @@ fn check_write(
             "Make sure that the user wants this, then repeat the call with { confirm: true }.";
         return Err(Failure::new(Code::ConfirmRequired, message).edit(advice));
     }
+    Ok(())
+}
+
+fn refuse_marker(arguments: &Fields, options: &Options) -> Result<(), Failure> {
     let mut values = arguments.iter().chain(&options.query);
     if let Some((field, _)) = values.find(|(_, value)| holds_marker(value)) {
         let marker = Redactor::MARKER;

@@ -37,7 +37,7 @@ pub use context::{
 };
 pub use effect::Effect;
 pub use failure::{Failure, NextAction};
-pub use gate::{Arguments, Authority, Call, Gate, GateHandle, ListCall, ListStep, View};
+pub use gate::{Arguments, Authority, Call, Deed, Gate, GateHandle, ListCall, ListStep, View};
 pub use listing::Listing;
 pub use native::{Declaration, Nothing, bind};
 pub use operation::{Operation, Options, Preview, Secrecy};

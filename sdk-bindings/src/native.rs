@@ -25,6 +25,7 @@ pub struct Declaration {
     effect: Effect,
     switch: Option<(&'static str, Effect)>,
     secrecy: Secrecy,
+    gives_stored_data: bool,
     positional: &'static [&'static str],
     without_org: bool,
     step_of: Option<&'static str>,
@@ -47,6 +48,7 @@ impl Declaration {
             effect,
             switch: None,
             secrecy: Secrecy::None,
+            gives_stored_data: false,
             positional,
             without_org: false,
             step_of: None,
@@ -73,6 +75,14 @@ impl Declaration {
 
     pub fn secrecy(self, secrecy: Secrecy) -> Self {
         Self { secrecy, ..self }
+    }
+
+    /// Its reply is the user's own data, which only an agent gets with anything taken out.
+    pub fn giving_stored_data(self) -> Self {
+        Self {
+            gives_stored_data: true,
+            ..self
+        }
     }
 
     pub fn without_org(self) -> Self {
@@ -167,6 +177,7 @@ impl Declaration {
         operation.description = self.description.to_owned();
         operation.switch = self.switch;
         operation.secrecy = self.secrecy;
+        operation.gives_stored_data = self.gives_stored_data;
         operation.positional = Some(self.positional);
         operation.step_of = self.step_of;
         operation.scope = self.scope;

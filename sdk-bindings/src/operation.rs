@@ -136,6 +136,8 @@ pub struct Operation {
     /// A boolean argument that, when true, changes the effect to this one.
     pub switch: Option<(&'static str, Effect)>,
     pub secrecy: Secrecy,
+    /// Whether its reply is the user's own data, which only an agent gets with anything taken out.
+    pub(crate) gives_stored_data: bool,
     /// For a built-in operation, the arguments that come by position, before an object with the
     /// rest.
     pub positional: Option<&'static [&'static str]>,
@@ -187,6 +189,7 @@ impl Operation {
             sounds_destructive: false,
             switch: None,
             secrecy: Secrecy::None,
+            gives_stored_data: false,
             positional: None,
             without_org: false,
             step_of: None,

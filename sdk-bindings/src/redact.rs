@@ -1,29 +1,61 @@
 //! Takes credentials out of whatever is on its way to a cell, a model or a log.
 
 mod pattern;
+mod secrets;
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use pattern::Pattern;
-use regex::bytes::{Captures, Regex};
+use secrets::{Reach, Secrets};
 use serde_json::Value;
 
-use crate::{Failure, Format, Reply, lock};
+use crate::{Failure, Format, Reply};
 
-/// A shorter value would match ordinary text.
-const SHORTEST: usize = 8;
+/// A shorter value may be a word, such as `production`, unless its name or its look says otherwise.
+const SHORTEST_UNNAMED: usize = 12;
+/// How the name of a credential ends.
+const CREDENTIAL_NAMES: [&str; 7] = [
+    "authorization",
+    "key",
+    "token",
+    "secret",
+    "password",
+    "pass",
+    "pwd",
+];
+/// A key of one of these kinds is none.
+const OTHER_KEYS: [&str; 4] = ["sort", "order", "group", "partition"];
 
 #[derive(Default)]
-pub struct Redactor(Mutex<State>);
+pub struct Redactor {
+    /// What may be a credential. A source's replies are searched for these.
+    possible: Secrets,
+    /// The part of those that the user's own data is searched for.
+    certain: Secrets,
+}
 
-#[derive(Default)]
-struct State {
-    secrets: BTreeSet<String>,
-    /// Built when first needed after a change.
-    pattern: Option<Arc<Pattern>>,
+fn names_credential(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let before_key = name
+        .strip_suffix("key")
+        .unwrap_or_default()
+        .trim_end_matches(['_', '-']);
+    let is_other_key = OTHER_KEYS.iter().any(|kind| before_key.ends_with(kind));
+    !is_other_key && CREDENTIAL_NAMES.iter().any(|end| name.ends_with(end))
+}
+
+/// As a setting does, such as `us-east-1` or `Europe/Oslo`, and `hunter22` or `xKqPmZ` does not.
+fn reads_as_words(value: &str) -> bool {
+    let mut words = value.split(|c: char| !c.is_alphanumeric());
+    let is_shouted = !value.contains(char::is_lowercase);
+    words.all(|word| {
+        let has_digits_inside =
+            word.len() > 4 && word.contains(char::is_numeric) && word.contains(char::is_alphabetic);
+        let has_capitals_inside = word.chars().skip(1).any(char::is_uppercase);
+        !has_digits_inside && (is_shouted || !has_capitals_inside)
+    })
 }
 
 impl Redactor {
@@ -31,32 +63,31 @@ impl Redactor {
     pub const MARKER: &str = "[runcell:redacted]";
 
     pub fn add(&self, secret: &str) {
-        self.add_from(SHORTEST, secret);
+        self.possible.add(secret);
+        self.certain.add(secret);
+    }
+
+    /// For a value that someone keeps out of sight, which may be no more than a setting.
+    pub fn add_possible(&self, name: &str, value: &str) {
+        match Self::is_surely_credential(name, value) {
+            true => self.add(value),
+            false => self.possible.add(value),
+        }
+    }
+
+    pub fn is_surely_credential(name: &str, value: &str) -> bool {
+        value.trim().len() >= SHORTEST_UNNAMED || names_credential(name) || !reads_as_words(value)
     }
 
     /// For a header, a query parameter or an environment variable. Its name tells whether it holds
     /// a credential.
     pub fn add_named(&self, name: &str, value: &str) {
-        let name = name.to_lowercase();
         let value = value.trim();
-        let before_key = name
-            .strip_suffix("key")
-            .unwrap_or_default()
-            .trim_end_matches(['_', '-']);
-        if ["sort", "order", "group", "partition"]
-            .iter()
-            .any(|kind| before_key.ends_with(kind))
-        {
-            return;
-        }
-        if name == "cookie" {
+        if name.eq_ignore_ascii_case("cookie") {
             value.split(';').for_each(|cookie| {
                 self.add(cookie.split_once('=').map_or(cookie, |(_, value)| value))
             });
-        } else if ["authorization", "key", "token", "secret", "password"]
-            .iter()
-            .any(|end| name.ends_with(end))
-        {
+        } else if names_credential(name) {
             // A word before it, such as `Bearer`, may be left out of an echo.
             self.add(value);
             self.add(value.split_once(' ').map_or("", |(_, token)| token));
@@ -65,7 +96,7 @@ impl Redactor {
 
     /// The bytes of all the secrets.
     pub fn size(&self) -> usize {
-        lock(&self.0).secrets.iter().map(String::len).sum()
+        self.possible.size()
     }
 
     /// Whether `text` holds the marker, as it is or encoded.
@@ -78,72 +109,28 @@ impl Redactor {
                 .is_none_or(|marked| matches!(marked.replace(text.as_bytes(), b""), Cow::Owned(_)))
     }
 
-    /// For a value that someone has declared secret, which is worth hiding even when it is short.
-    pub fn add_from(&self, shortest: usize, secret: &str) {
-        let mut state = lock(&self.0);
-        if secret.trim().len() >= shortest && state.secrets.insert(secret.trim().to_owned()) {
-            state.pattern = None;
-        }
-    }
-
     /// For a token that has long been replaced, so that the set does not grow for ever.
     pub fn forget(&self, secret: &str) {
-        let mut state = lock(&self.0);
-        if state.secrets.remove(secret) {
-            state.pattern = None;
-        }
-    }
-
-    fn replace<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let mut state = lock(&self.0);
-        if state.secrets.is_empty() {
-            return bytes.into();
-        }
-        if state.pattern.is_none() {
-            state.pattern = Pattern::new(state.secrets.iter().map(String::as_str))
-                .ok()
-                .map(Arc::new);
-        }
-        // Without a pattern nothing can be shown to be free of credentials.
-        let Some(pattern) = state.pattern.clone() else {
-            return Self::MARKER.as_bytes().to_vec().into();
-        };
-        drop(state);
-        pattern.replace(bytes, Self::MARKER.as_bytes())
+        self.possible.forget(secret);
+        self.certain.forget(secret);
     }
 
     pub fn bytes(&self, bytes: Bytes) -> Bytes {
-        match self.replace(&bytes) {
-            Cow::Borrowed(_) => bytes,
-            Cow::Owned(changed) => changed.into(),
-        }
+        self.possible.in_bytes(bytes)
     }
 
-    /// A credential of digits may stand in JSON as a number, which then becomes a string.
+    /// For JSON from a source. A number that is a credential becomes a string.
     pub fn json(&self, json: Bytes) -> Bytes {
-        static STRING_OR_MARKED_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-            let marker = regex::escape(Redactor::MARKER);
-            let digits = r"[-+.0-9eE]*";
-            Regex::new(&format!(
-                r#"(?s-u)("(?:[^"\\]|\\.)*")|{digits}(?:{marker}{digits})+"#
-            ))
-            .expect("it is valid")
-        });
-        let Cow::Owned(changed) = self.replace(&json) else {
-            return json;
-        };
-        let quote = |found: &Captures<'_>| match found.get(1) {
-            Some(string) => string.as_bytes().to_vec(),
-            None => format!("\"{}\"", Self::MARKER).into_bytes(),
-        };
-        STRING_OR_MARKED_NUMBER
-            .replace_all(&changed, quote)
-            .into_owned()
-            .into()
+        self.possible.in_json(json, Reach::Everything)
+    }
+
+    /// For JSON that holds the user's own data. Its numbers and bytes stay as they are.
+    pub fn stored_json(&self, json: Bytes) -> Bytes {
+        self.certain.in_json(json, Reach::Text)
     }
 
     pub fn text(&self, text: &mut String) {
-        if let Cow::Owned(changed) = self.replace(text.as_bytes()) {
+        if let Cow::Owned(changed) = self.possible.replace(text.as_bytes()) {
             *text = String::from_utf8_lossy(&changed).into_owned();
         }
     }
@@ -154,12 +141,7 @@ impl Redactor {
         let Some(kept) = text.strip_suffix('…') else {
             return;
         };
-        let start_at_end = |secret: &String| {
-            (4..secret.len().min(kept.len() + 1))
-                .rev()
-                .find(|&length| kept.as_bytes().ends_with(&secret.as_bytes()[..length]))
-        };
-        if let Some(length) = lock(&self.0).secrets.iter().filter_map(start_at_end).max() {
+        if let Some(length) = self.possible.longest_start_at_end(kept) {
             *text = format!(
                 "{}{}…",
                 &kept[..kept.floor_char_boundary(kept.len() - length)],
@@ -184,11 +166,26 @@ impl Redactor {
     }
 
     pub fn reply(&self, mut reply: Reply) -> Reply {
-        let is_json = matches!(reply.format, Format::Json | Format::Doubles);
+        let is_json = !matches!(reply.format, Format::Text | Format::Bytes);
         reply.body = if is_json {
             self.json(reply.body)
         } else {
             self.bytes(reply.body)
+        };
+        reply
+            .envelope
+            .iter_mut()
+            .flatten()
+            .for_each(|(_, field)| self.value(field));
+        reply
+    }
+
+    /// For a reply that is the user's own data. Only its text is searched.
+    pub fn stored(&self, mut reply: Reply) -> Reply {
+        reply.body = match reply.format {
+            Format::Bytes => reply.body,
+            Format::Text => self.certain.in_bytes(reply.body),
+            Format::Json | Format::JsonWithBytes | Format::Doubles => self.stored_json(reply.body),
         };
         reply
             .envelope
@@ -258,8 +255,37 @@ mod tests {
         let marker = Redactor::MARKER;
         assert_eq!(
             json,
-            format!(r#"{{"a\"":"{marker}","b":["{marker}"],"c":"{marker}!","d":true}}"#)
+            format!(r#"{{"a\"":"{marker}","b":[-912345678901.5],"c":"{marker}!","d":true}}"#)
         );
+    }
+
+    #[test]
+    fn stored_data_keeps_its_numbers_its_bytes_and_its_plain_words() {
+        let redactor = Redactor::default();
+        redactor.add_possible("MODE", "production");
+        redactor.add_possible("PIN", "123456789012");
+        redactor.add_possible("DB_PASSWORD", "hunter22");
+        let kept = r#"{"a":"production","n":123456789012,"b":{"base64":"aHVudGVyMjI=","size":8}"#;
+        let json = redactor.stored_json(format!(r#"{kept},"c":"hunter22 123456789012"}}"#).into());
+        let marker = Redactor::MARKER;
+        assert_eq!(json, format!(r#"{kept},"c":"{marker} {marker}"}}"#));
+    }
+
+    #[test]
+    fn a_short_value_is_a_credential_only_by_its_name_or_its_look() {
+        for setting in [
+            "production",
+            "DEVELOPMENT",
+            "us-east-1",
+            "Europe/Oslo",
+            "gpt-4o-mini",
+            "30000000",
+        ] {
+            assert!(!Redactor::is_surely_credential("A", setting), "{setting}");
+        }
+        for secret in ["hunter22", "xKqPmZab", "correct horse"] {
+            assert!(Redactor::is_surely_credential("A", secret), "{secret}");
+        }
     }
 
     proptest! {

@@ -12,6 +12,8 @@ use crate::{Failure, json};
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
     Json,
+    /// JSON in which `{base64, size}` stands for bytes.
+    JsonWithBytes,
     /// JSON that a snippet wrote, whose large numbers were doubles all along.
     Doubles,
     Text,
@@ -98,6 +100,22 @@ impl Reply {
         }
     }
 
+    /// As [`typed`](Self::typed), for a body that is passed on as it is.
+    pub fn verbatim(content_type: Option<&str>, body: Bytes) -> Self {
+        let format = Self::typed(content_type, body.clone()).format;
+        Self::new(format, body)
+    }
+
+    /// For JSON that shows bytes as a result does. A snippet gets each as a `Uint8Array`.
+    pub fn with_bytes_inside(mut self) -> Self {
+        if self.format == Format::Json
+            && memchr::memmem::find(&self.body, br#"{"base64":""#).is_some()
+        {
+            self.format = Format::JsonWithBytes;
+        }
+        self
+    }
+
     /// The JSON that a snippet would return for it.
     pub fn into_json(mut self) -> Bytes {
         if let Some(envelope) = self.envelope.take().filter(|envelope| !envelope.is_empty()) {
@@ -112,7 +130,7 @@ impl Reply {
             .into();
         }
         match self.format {
-            Format::Json | Format::Doubles => self.body,
+            Format::Json | Format::JsonWithBytes | Format::Doubles => self.body,
             Format::Text => Value::from(String::from_utf8_lossy(&self.body))
                 .to_string()
                 .into(),

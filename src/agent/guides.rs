@@ -32,8 +32,13 @@ const TOPICS: &[(&str, &str, &str)] = &[
     ),
     (
         "hosting",
-        "How a site is served, and how to write a hosted function with SQL.",
+        "How a site is served, and how to write a hosted function.",
         include_str!("../../docs/hosting.md"),
+    ),
+    (
+        "project-sql",
+        "A project's database: SQL, transactions, values, backups and exports.",
+        include_str!("../../docs/database.md"),
     ),
 ];
 const SKILLS: &[(&str, &str, &str)] = &[

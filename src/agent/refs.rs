@@ -20,6 +20,8 @@ use serde::Deserialize;
 
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
 const KEPT_PER_PRINCIPAL: usize = 32;
+/// How long the store may take for each megabyte.
+const SHARE_TIME: Duration = Duration::from_secs(1);
 
 pub struct Refs {
     max_bytes: usize,
@@ -67,16 +69,11 @@ impl Refs {
                 Failure::new(Code::RunValueTooLarge, message).edit("Ask for less at a time.")
             );
         }
-        if let Some(store) = self.shared() {
-            return Box::pin(shared::keep(
-                store,
-                caller,
-                &reference,
-                &value,
-                self.max_bytes,
-            ))
-            .await
-            .map(|()| reference);
+        let value = Arc::new(value);
+        if let Some(store) = self.shared()
+            && Box::pin(self.share(store, caller, &reference, &value)).await
+        {
+            return Ok(reference);
         }
         let mut entries = lock(&self.entries);
         while entries.pop_front_if(|entry| entry.expires <= now).is_some() {}
@@ -105,9 +102,17 @@ impl Refs {
             reference: reference.clone(),
             owner,
             expires: now + LIFETIME,
-            value: Arc::new(value),
+            value,
         });
         Ok(reference)
+    }
+
+    /// Says whether the store has it. The work has been done, so a store that fails or stalls must
+    /// not take its result: that then pages on this replica alone.
+    async fn share(&self, store: &Store, caller: &Caller, reference: &str, value: &Paged) -> bool {
+        let keep = shared::keep(store, caller, reference, value, self.max_bytes);
+        let patience = SHARE_TIME * (1 + (value.bytes() >> 20) as u32);
+        matches!(tokio::time::timeout(patience, keep).await, Ok(Ok(())))
     }
 
     pub async fn get(&self, caller: &Caller, reference: &str) -> Result<Arc<Paged>> {

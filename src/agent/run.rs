@@ -33,6 +33,9 @@ pub struct RunResult {
     value: Shown,
     #[serde(skip_serializing_if = "Option::is_none")]
     value_kind: Option<&'static str>,
+    /// A credential in the data was replaced by a marker.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    redacted: bool,
     #[schemars(with = "Vec<Value>")]
     logs: Vec<Log>,
     logs_ref: Option<String>,
@@ -57,6 +60,7 @@ impl RunResult {
             status: Status::Ok,
             value,
             value_kind: None,
+            redacted: false,
             logs: Vec::new(),
             logs_ref: None,
             logs_dropped: None,
@@ -151,6 +155,7 @@ impl Run<'_> {
             .await?;
         self.add_calls(&mut result, records, total).await?;
         result.wallet = wallet;
+        result.redacted = self.context.was_redacted();
         result.duration_ms = started.elapsed().as_millis() as u64;
         let error = result
             .error
@@ -209,8 +214,10 @@ impl Run<'_> {
         json: Bytes,
         from_snippet: bool,
     ) -> Result<(Shown, Vec<ContentBlock>)> {
-        let json = self.agent.gate.redactor().json(json);
-        let json = self.context.secrets.json(json);
+        // A source's replies have been searched already, and the rest is the user's own data.
+        let json = self.agent.gate.redactor().stored_json(json);
+        let json = self.context.secrets.stored_json(json);
+        self.context.check_for_marker(&json);
         let is_light = json.len() <= LIGHT_VALUE_BYTES;
         let lift = move || media::lift(&json, from_snippet);
         let lifted = if is_light {
@@ -273,7 +280,6 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// The calls have been made, so a store that fails must not take the result with it.
     async fn keep(&self, list: &[impl Serialize]) -> Result<Option<String>> {
         if self.context.passed_secret() {
             return Ok(None);

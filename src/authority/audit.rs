@@ -1,25 +1,36 @@
 //! The audit log: one line of JSON for each call, with who, what, when and the outcome, and never a
-//! value.
+//! value. A write has a second line, before it is sent.
+//!
+//! What visitors cause goes to a log of its own, so that it cannot rotate the other entries away.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use runcell_sdk::{Caller, lock};
+use runcell_sdk::{Deed, Failure, Result, lock};
 use runcell_store::Time;
 use serde::Serialize;
 
-/// A full log is renamed to `audit.jsonl.1`, and the one before it to `.2`, up to this many.
-const KEPT_LOGS: u32 = 8;
-const LOG_BYTES: u64 = 64 << 20;
-const LINES_BETWEEN_CHECKS: u32 = 1000;
+use super::log_file::LogFile;
+
+/// The main log has one line of each kind of traffic in this time.
+const SAMPLE_EVERY: Duration = Duration::from_secs(3600);
 
 pub struct AuditLog {
-    path: PathBuf,
-    /// The open log, and how many lines this process has added since it looked at the size.
-    file: Mutex<Option<(File, u32)>>,
+    main: LogFile,
+    traffic: LogFile,
+    /// Since when the main log has had a line of each of these.
+    sampled: Mutex<(Instant, HashSet<(String, &'static str)>)>,
+}
+
+/// Which log a line is for.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    Member,
+    /// A hosted function, or a call of one by a project's key. It has the kind of call, if that is
+    /// one of the few that there are.
+    Visitor(Option<&'static str>),
 }
 
 #[derive(Serialize)]
@@ -28,15 +39,30 @@ struct Line<'a> {
     principal: &'a str,
     org: Option<&'a str>,
     operation: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subject: Option<&'a str>,
     outcome: &'a str,
 }
 
+fn line(deed: &Deed<'_>, outcome: &str) -> String {
+    let line = Line {
+        at: Time::now(),
+        principal: &deed.caller.principal,
+        org: deed.caller.org.as_deref(),
+        operation: deed.path,
+        subject: deed.subject,
+        outcome,
+    };
+    serde_json::to_string(&line).unwrap_or_default() + "\n"
+}
+
 /// A line that is written when it is dropped, which is also so when the runtime stops first.
-struct Pending(Arc<AuditLog>, String);
+struct Pending(Arc<AuditLog>, Origin, String);
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let Err(error) = self.0.append(self.1.as_bytes()) {
+        let Self(log, origin, line) = self;
+        if let Err(error) = log.file_for(*origin).append(line) {
             tracing::error!(%error, "could not write to the audit log");
         }
     }
@@ -45,69 +71,45 @@ impl Drop for Pending {
 impl AuditLog {
     pub fn new(home: &Path) -> Self {
         Self {
-            path: home.join("audit.jsonl"),
-            file: Mutex::default(),
+            main: LogFile::new(home.join("audit.jsonl")),
+            traffic: LogFile::new(home.join("traffic.jsonl")),
+            sampled: Mutex::new((Instant::now(), HashSet::new())),
         }
     }
 
-    pub fn record(self: &Arc<Self>, caller: &Caller, operation: &str, outcome: &str) {
-        let line = Line {
-            at: Time::now(),
-            principal: &caller.principal,
-            org: caller.org.as_deref(),
-            operation,
-            outcome,
-        };
-        let pending = Pending(
-            Arc::clone(self),
-            serde_json::to_string(&line).unwrap_or_default() + "\n",
-        );
+    fn file_for(&self, origin: Origin) -> &LogFile {
+        match origin {
+            Origin::Member => &self.main,
+            Origin::Visitor(_) => &self.traffic,
+        }
+    }
+
+    pub fn begin(&self, deed: &Deed<'_>, origin: Origin) -> Result<()> {
+        self.file_for(origin)
+            .append(&line(deed, "started"))
+            .map_err(|error| {
+                let cause = Failure::from(error);
+                let message = format!(
+                    "The audit log cannot be written, so {} was not sent. {cause}",
+                    deed.path
+                );
+                Failure { message, ..cause }
+            })
+    }
+
+    pub fn end(self: &Arc<Self>, deed: &Deed<'_>, origin: Origin, outcome: &str) {
+        let pending = |origin| Pending(Arc::clone(self), origin, line(deed, outcome));
+        let is_sample = matches!(origin, Origin::Visitor(Some(kind)) if self.is_first(&deed.caller.principal, kind));
+        let lines = (pending(origin), is_sample.then(|| pending(Origin::Member)));
         // The reply goes to the cell first, and the write then overlaps the cell's work.
-        tokio::spawn(async move { drop(pending) });
+        tokio::spawn(async move { drop(lines) });
     }
 
-    fn append(&self, bytes: &[u8]) -> std::io::Result<()> {
-        let mut open = lock(&self.file);
-        let (file, lines) = match open
-            .take()
-            .filter(|(_, lines)| *lines < LINES_BETWEEN_CHECKS)
-        {
-            Some(current) => current,
-            None => (self.open()?, 0),
-        };
-        // One write to a file in append mode, so that lines from several processes never mix.
-        open.insert((file, lines + 1)).0.write_all(bytes)
-    }
-
-    fn open(&self) -> std::io::Result<File> {
-        let open = || {
-            File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .open(&self.path)
-        };
-        let file = open()?;
-        if file.metadata()?.len() < LOG_BYTES {
-            return Ok(file);
+    fn is_first(&self, principal: &str, kind: &'static str) -> bool {
+        let mut sampled = lock(&self.sampled);
+        if sampled.0.elapsed() > SAMPLE_EVERY {
+            *sampled = (Instant::now(), HashSet::new());
         }
-        // Another process may be rotating too. The one that finds the full file still in place does
-        // it.
-        file.lock()?;
-        if self
-            .path
-            .metadata()
-            .is_ok_and(|now| file.metadata().is_ok_and(|full| full.ino() == now.ino()))
-        {
-            let numbered = |number: u32| self.path.with_extension(format!("jsonl.{number}"));
-            for number in (1..KEPT_LOGS)
-                .rev()
-                .filter(|&number| numbered(number).exists())
-            {
-                std::fs::rename(numbered(number), numbered(number + 1))?;
-            }
-            std::fs::rename(&self.path, numbered(1))?;
-        }
-        open()
+        sampled.1.insert((principal.to_owned(), kind))
     }
 }

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::input::read_input;
 use super::terminal::Terminal;
 use super::wiring::Life;
-use super::{Cli, Command, Global, McpAction, install, platform, print, team};
+use super::{Cli, Command, Global, McpAction, archive, install, platform, print, team};
 use crate::agent::{DocsInput, Extent, Mode, RunInput, Tools, mcp};
 use crate::proxy::{self, Proxy};
 use crate::server;
@@ -56,6 +56,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         }
         Command::Types => return declare_types(global).await,
         Command::Platform(command) => return Box::pin(platform::execute(command, global)).await,
+        Command::Archive(command) => return Box::pin(archive::execute(command, global)).await,
         Command::Team(command) => return Box::pin(team::execute(command, global)).await,
     }
     Ok(ExitCode::SUCCESS)

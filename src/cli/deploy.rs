@@ -106,6 +106,7 @@ async fn read_spec(path: &Path, home: &Path) -> Result<ValidSpec> {
         base: root.clone(),
         root,
         home: home.to_owned(),
+        is_plain: false,
     };
     Ok(folder.validate(Spec::parse(json)?).await?)
 }

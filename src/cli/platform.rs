@@ -12,9 +12,10 @@ use serde_json::Value;
 
 use super::deploy::Deploy;
 use super::input::{one_of, read_input};
+use super::logs::Logs;
 use super::terminal::Terminal;
 use super::views::Row;
-use super::{Global, print, prompt, views};
+use super::{Global, archive, print, prompt, views};
 use crate::health::Diagnosis;
 use crate::run402::ProjectView;
 use crate::signal::stop_signal;
@@ -35,16 +36,7 @@ pub enum Command {
     /// Check the sandbox, the store, each source and the project's secrets
     Doctor,
     /// Print the latest lines that functions have logged
-    Logs {
-        /// By default, every function
-        function: Option<String>,
-        /// How many lines [default: 50]
-        #[arg(long, value_name = "LINES")]
-        tail: Option<u32>,
-        /// An RFC 3339 time, or how long ago, as in 1h
-        #[arg(long, value_name = "TIME")]
-        since: Option<String>,
-    },
+    Logs(Logs),
     /// Run one SQL statement on the project's database
     Sql {
         /// The statement, or - for standard input
@@ -67,8 +59,9 @@ pub enum Command {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Restore the database from a backup. Without an id, list the backups
+    /// Restore a file of `backup` or `export`, or the database from one of its backups. With neither, list those
     Restore {
+        #[arg(value_name = "FILE|BACKUP_ID")]
         backup_id: Option<String>,
         #[command(flatten)]
         consent: Consent,
@@ -179,6 +172,14 @@ impl Command {
 }
 
 pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCode> {
+    if let Command::Restore {
+        backup_id: Some(name),
+        consent,
+    } = &command
+        && (!name.starts_with("bak_") || Path::new(name).is_file())
+    {
+        return archive::restore(Path::new(name), consent.plan, global).await;
+    }
     let mut terminal = Terminal::new(global, Channel::Terminal)?;
     // `doctor` reports a bad policy among its checks.
     if !matches!(command, Command::Doctor) {
@@ -196,17 +197,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         Command::Status => terminal.tool("status", &(), views::status).await,
         Command::Whoami => terminal.tool("whoami", &(), views::whoami).await,
         Command::Doctor => terminal.doctor(global.project.as_deref()).await,
-        Command::Logs {
-            function,
-            tail,
-            since,
-        } => {
-            let call = Call::to("functions.logs")
-                .with("name", function)
-                .with("tail", tail)
-                .with("since", since.map(as_time));
-            terminal.show(call, views::logs).await
-        }
+        Command::Logs(logs) => logs.execute(&terminal).await,
         Command::Sql {
             sql,
             params,
@@ -256,13 +247,6 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 .await
         }
     }
-}
-
-/// Turns how long ago, as in `1h`, into a time. Anything else stays as it is.
-fn as_time(since: String) -> String {
-    let span = since.parse::<jiff::Span>();
-    let time = span.and_then(|span| jiff::ZonedDateTime::now().checked_sub(span.abs()));
-    time.map_or(since, |time| time.timestamp().to_string())
 }
 
 fn query(sql: String, params: Option<String>) -> Result<Call> {

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use runcell_sdk::{Call, Channel, Failure, Result};
-use runcell_store::identity::{Identities, Principal, Role, WalletName};
+use runcell_store::identity::{Identities, NewToken, Principal, Role, WalletName};
 use runcell_store::{Time, home};
 use serde::Serialize;
 use serde_json::Value;
@@ -12,8 +12,8 @@ use url::Url;
 
 use super::input::one_of;
 use super::terminal::Terminal;
-use super::wiring::Life;
 use super::{Global, print, prompt, views};
+use crate::app::App;
 use crate::run402::login::{self, Session};
 use crate::run402::wallet::{self, Wallet};
 
@@ -162,14 +162,10 @@ impl Global {
         Ok(self.org.clone())
     }
 
-    async fn identities(&self) -> Result<Identities> {
-        if self.remote().is_some() {
-            return Err(Failure::invalid_request(
-                "This works on the server's own store. Run it there, or pass --database.",
-            ));
-        }
-        let app = self.app(Life::Command)?;
-        Ok(Identities::new(app.store.open().await?))
+    async fn identities(&self) -> Result<(App, Identities)> {
+        let app = self.app_on_store()?;
+        let identities = Identities::new(app.store.open().await?);
+        Ok((app, identities))
     }
 
     async fn login(&self, url: Option<Url>) -> Result<()> {
@@ -212,7 +208,7 @@ impl Global {
     }
 
     async fn tokens(&self, action: Tokens) -> Result<()> {
-        let identities = self.identities().await?;
+        let (app, identities) = self.identities().await?;
         match action {
             Tokens::Create {
                 role,
@@ -220,9 +216,9 @@ impl Global {
                 expires_in,
             } => {
                 let end = expires_in.map(after).transpose()?;
-                let new = identities
-                    .create_token(self.orgs()?, role, name, end)
-                    .await?;
+                let new = NewToken::random();
+                let create = identities.create_token(&new, self.orgs()?, role, name, end);
+                app.audited("tokens.create", &new.id, create).await?;
                 eprintln!("Created {}. The token is shown only now.", new.id);
                 self.report(&new, &new.token);
             }
@@ -231,7 +227,14 @@ impl Global {
             }),
             Tokens::List => views::principals(&identities.list().await?),
             Tokens::Revoke { id } => {
-                identities.revoke(&id).await?;
+                // Someone may paste the token itself, which must not be logged.
+                let subject = if id.starts_with("tok_") || id.starts_with("0x") {
+                    &id
+                } else {
+                    ""
+                };
+                app.audited("tokens.revoke", subject, identities.revoke(&id))
+                    .await?;
                 self.report(
                     &Done::Revoked {
                         id: &id,
@@ -247,7 +250,9 @@ impl Global {
     async fn wallets(&self, action: Wallets) -> Result<()> {
         match action {
             Wallets::Create { label } => {
-                let wallet = Wallet::create(&home::open()?, &label)?;
+                let app = self.app_here()?;
+                let create = async { Wallet::create(app.home(), &label) };
+                let wallet = app.audited("wallets.create", &label, create).await?;
                 let name = WalletName {
                     address: wallet.address(),
                     local_label: wallet.label,
@@ -260,10 +265,9 @@ impl Global {
                         "An address is 0x and 40 hex digits. Check it for a typing error.",
                     ));
                 };
-                self.identities()
-                    .await?
-                    .allow_wallet(address.clone(), self.orgs()?, role)
-                    .await?;
+                let (app, identities) = self.identities().await?;
+                let allow = identities.allow_wallet(address.clone(), self.orgs()?, role);
+                app.audited("wallets.allow", &address, allow).await?;
                 let done = Done::Admitted {
                     address: &address,
                     role,

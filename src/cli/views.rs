@@ -76,15 +76,6 @@ pub fn query(Rows { rows, row_count }: Rows) {
     }
 }
 
-#[derive(Deserialize)]
-pub struct Logs {
-    logs: Vec<Row>,
-}
-
-pub fn logs(Logs { logs }: Logs) {
-    columns(&logs, &["timestamp", "function", "level", "message"]);
-}
-
 pub fn warnings(warnings: &[Warning]) {
     for warning in warnings.iter().filter(|warning| warning.severity != "info") {
         eprintln!(

@@ -34,6 +34,21 @@ impl Global {
         App::new(settings)
     }
 
+    /// For a command about this machine, whatever server the options name.
+    pub(super) fn app_here(&self) -> Result<App> {
+        App::new(self.settings(Life::Command)?)
+    }
+
+    /// For a command that works on the store itself.
+    pub(super) fn app_on_store(&self) -> Result<App> {
+        if self.remote().is_some() {
+            return Err(Failure::invalid_request(
+                "This works on the server's own store. Run it there, or pass --database.",
+            ));
+        }
+        self.app_here()
+    }
+
     /// For a server and a token that are not stored yet.
     pub(super) fn app_signing_in(&self, url: &Url, token: SecretString) -> Result<App> {
         let mut settings = self.settings(Life::Command)?;

@@ -8,7 +8,7 @@ use runcell_bridge::{NoCalls, failure_of};
 use runcell_platform::model::ProjectId;
 use runcell_platform::model::plan::how_to_set_secret;
 use runcell_platform::operations::InProject;
-use runcell_runtime::{Job, Probe};
+use runcell_runtime::{Job, Probe, confined_command};
 use runcell_sdk::{
     Call, Code, Context, Failure, Gate, Listing, NextAction, Patience, Result, SourceKind, text,
 };
@@ -174,6 +174,12 @@ async fn confinement(snippets: &Snippets) -> Check {
         let lack = "The kernel lacks Landlock, so cells have one layer less and builds cannot be \
                     confined.";
         return Check::warning(NAME, format!("{in_force} {lack}"));
+    }
+    if let Err(cause) = confined_command::probe().await {
+        return Check::warning(
+            NAME,
+            format!("{in_force} Sandboxed builds will fail here. {cause}"),
+        );
     }
     Check::ok(
         NAME,

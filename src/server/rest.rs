@@ -13,7 +13,7 @@ use runcell_platform::UploadUrl;
 use runcell_platform::http::{Refusal, chunks, json_response, text_of};
 use runcell_platform::operations::{AssetHead, ResponseHead};
 use runcell_sdk::http::header_object;
-use runcell_sdk::{Call, Caller, Code, Failure, Format, Gate, Reply, Result, json, schema, text};
+use runcell_sdk::{Call, Caller, Code, Failure, Gate, Reply, Result, json, schema, text};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -155,10 +155,7 @@ fn response(mut reply: Reply) -> Result<Response> {
     }
     if let Some(head) = envelope::<ResponseHead>(&reply) {
         let media = head.headers.get("content-type").and_then(Value::as_str);
-        let body = match reply.format {
-            Format::Bytes => Reply::typed(media, reply.body),
-            format => Reply::new(format, reply.body),
-        };
+        let body = Reply::typed(media, reply.body);
         reply = Reply::json(&body.parse::<Value>().unwrap_or_default())?.within(&head);
     }
     Ok(json_response(StatusCode::OK, reply.into_json()))

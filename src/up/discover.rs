@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::leave::Leave;
 use super::manifest::Manifest;
-use super::{BuildMode, Up};
+use super::{BuildMode, Up, unbuilt};
 
 const MANIFEST_BYTES: usize = 64 << 20;
 const CLONE_TIME: Duration = Duration::from_secs(240);
@@ -119,6 +119,7 @@ impl Up {
             base: root.clone(),
             root,
             home: self.shipper.home.clone(),
+            is_plain: false,
         };
 
         let named = self.input.manifest.clone().or_else(|| {
@@ -151,7 +152,14 @@ impl Up {
                     .map_or(folder.base, Path::to_owned);
                 (json, format!("Found {name}."))
             }
-            None => (static_site(&folder)?, "Found a static site.".to_owned()),
+            None => {
+                folder.is_plain = true;
+                let note = match folder.root.join(".gitignore").exists() {
+                    true => " What its .gitignore hides is left out.",
+                    false => "",
+                };
+                (static_site(&folder)?, format!("Found a static site.{note}"))
+            }
         };
         let manifest = Manifest::read(json, self.input.name.as_deref())?;
         if self.input.build_mode.or(manifest.build_mode()) == Some(BuildMode::Remote) {
@@ -292,6 +300,9 @@ fn static_site(folder: &Folder) -> Result<Value> {
     ]
     .into_iter()
     .find_map(|name| entry(root, name));
+    if other.is_none() {
+        unbuilt::refuse(root)?;
+    }
     match (other, entry(root, "index.html")) {
         (Some(name), _) => {
             return Err(no_app(format!(

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use runcell_platform::model::ProjectId;
 use runcell_platform::model::plan::how_to_set_secret;
-use runcell_sdk::{Call, Code, Failure, Result, text};
+use runcell_sdk::{Call, Code, Failure, Redactor, Result, text};
 use serde::Deserialize;
 
 use super::discover::Found;
@@ -317,7 +317,9 @@ impl Up {
     /// are.
     pub(super) async fn set_secrets(&self, project: &ProjectId, copies: &Copies) -> Result<()> {
         for (key, value) in copies {
-            self.context.secrets.add(value);
+            if Redactor::is_surely_credential(key, value) {
+                self.context.secrets.add(value);
+            }
             let call = Call::to("secrets.set")
                 .with("project_id", project)
                 .with("key", key)

@@ -122,6 +122,10 @@ impl Up {
             .as_ref()
             .is_some_and(|site| site.replace.is_some());
         let mut allowed = self.input.allow_warning_codes.clone();
+        // The rehearsal may find a loss that the plan could not.
+        if self.input.allow_prune && !found.manifest.forbids_pruning() {
+            allowed.push(Kind::MigrationSchemaShrinking.code().to_owned());
+        }
         for warning in &plan.warnings {
             let is_removal = |kind: &Kind| warning.requires_confirmation && REMOVALS.contains(kind);
             let Some(kind) = warning.kind().filter(is_removal) else {

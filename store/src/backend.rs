@@ -4,13 +4,18 @@ pub mod postgres;
 mod sqlite;
 
 use std::path::Path;
+use std::time::Duration;
 
 use deadpool::managed::{Manager, Pool, PoolError, QueueMode};
 use runcell_sdk::{Failure, Result};
 use secrecy::SecretString;
 pub use sqlite::FILE;
 
-use crate::sql::{Connection, Db};
+use crate::reserve;
+use crate::sql::{Connection, Db, busy};
+
+/// How long the store may take over one statement, or to spare a connection.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Held until dropped, or until its process dies.
 pub type Lock = Box<dyn Send + Sync>;
@@ -27,7 +32,10 @@ pub enum Backend {
 }
 
 impl Backend {
+    /// It may wait for another process that opens the store.
     pub fn open(home: &Path, database: Option<&SecretString>) -> Result<Self> {
+        reserve::spend(home, reserve::FOR_LITTLE);
+        reserve::refill(home);
         Ok(match database {
             Some(url) => Self::Postgres(Box::new(postgres::Postgres::new(url)?)),
             None => Self::Sqlite(sqlite::Sqlite::new(home)?),
@@ -62,9 +70,16 @@ impl Backend {
             db.batch("COMMIT")?;
             Ok(value)
         };
-        // The rollback fails only when there is no transaction left to end.
-        self.run(|db| attempt(db).inspect_err(|_| drop(db.batch("ROLLBACK"))))
-            .await
+        let settle = |db: Db<'_>| {
+            let outcome = attempt(db);
+            if outcome.is_err() {
+                // This fails only when there is no transaction left to end.
+                let _ = db.batch("ROLLBACK");
+            }
+            db.tidy(&outcome.as_ref().map(drop).map_err(Failure::clone));
+            outcome
+        };
+        self.run(settle).await
     }
 }
 
@@ -84,9 +99,12 @@ where
     M: Manager<Type: Connection, Error = Failure> + 'static,
     T: Send + 'static,
 {
-    let mut connection = pool.get().await.map_err(|error| match error {
-        PoolError::Backend(failure) => failure,
-        other => Failure::internal(other),
-    })?;
+    let turn = tokio::time::timeout(PATIENCE, pool.get()).await;
+    let mut connection = turn
+        .map_err(|_| busy("no connection came free"))?
+        .map_err(|error| match error {
+            PoolError::Backend(failure) => failure,
+            other => Failure::internal(other),
+        })?;
     tokio::task::spawn_blocking(move || work(&mut *connection)).await?
 }

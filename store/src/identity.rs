@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::id::{self, sha256};
-use crate::{Db, Param, Store, Time, params};
+use crate::{Db, Param, Store, Time, params, promptly};
 
 const TOKEN_PREFIX: &str = "rct_";
 const CACHED_PRINCIPALS: u64 = 10_000;
@@ -84,6 +84,15 @@ pub struct NewToken {
     pub id: String,
 }
 
+impl NewToken {
+    pub fn random() -> Self {
+        Self {
+            token: format!("{TOKEN_PREFIX}{}", hex::encode(id::random::<32>())),
+            id: id::new_id("tok"),
+        }
+    }
+}
+
 pub fn memberships(db: Db<'_>, principal: &str) -> Result<Vec<Membership>> {
     let sql = "SELECT org_id, org_id AS display_name, role, 'active' AS status FROM memberships
         WHERE principal_id = $1 ORDER BY org_id";
@@ -150,23 +159,20 @@ impl Identities {
 
     pub async fn create_token(
         &self,
+        new: &NewToken,
         orgs: Vec<String>,
         role: Role,
         name: Option<String>,
         expires_at: Option<Time>,
-    ) -> Result<NewToken> {
-        let id = id::new_id("tok");
-        let token = format!("{TOKEN_PREFIX}{}", hex::encode(id::random::<32>()));
+    ) -> Result<()> {
+        let id = new.id.clone();
+        let proof = sha256(&new.token);
         let create = move |db: Db<'_>| {
             let sql =
                 "INSERT INTO principals (id, kind, proof, display_name, created_at, expires_at)
                 VALUES ($1, 'token', $2, $3, $4, $5)";
-            db.write(
-                sql,
-                params![id, sha256(&token), name, Time::now(), expires_at],
-            )?;
-            join(db, &id, &orgs, role)?;
-            Ok(NewToken { token, id })
+            db.write(sql, params![id, proof, name, Time::now(), expires_at])?;
+            join(db, &id, &orgs, role)
         };
         self.store.transaction(create).await
     }
@@ -233,7 +239,7 @@ impl Identities {
         let principal = match self.known.get(&proof) {
             Some((seen, principal)) if seen == version => principal,
             _ => {
-                let Some(principal) = self.read(proof.clone()).await? else {
+                let Some(principal) = promptly(self.read(proof.clone())).await? else {
                     return Ok(None);
                 };
                 self.known.insert(proof, (version, Arc::clone(&principal)));

@@ -10,12 +10,14 @@ pub mod id;
 pub mod identity;
 mod keys;
 pub mod lists;
+pub mod reserve;
 mod sql;
+pub mod sqlite;
 mod store;
 mod time;
 
 pub use backend::{Hold, Lock, postgres};
 pub use keys::Keys;
-pub use sql::{Db, Param, ROWS_PER_STATEMENT, ToParam, json_text};
-pub use store::{LazyStore, Store};
+pub use sql::{Db, Param, ROWS_PER_STATEMENT, ToParam, busy, json_text};
+pub use store::{LazyStore, Store, promptly};
 pub use time::Time;

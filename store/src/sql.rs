@@ -1,7 +1,7 @@
 //! Queries on the store. Each is written once, in the SQL that SQLite and PostgreSQL share, over
 //! columns that are `TEXT` or `BIGINT`.
 
-use runcell_sdk::{Result, json};
+use runcell_sdk::{Code, Failure, Result, json};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -87,6 +87,8 @@ pub trait Connection {
     fn execute(&mut self, sql: &str, params: Vec<Param>) -> Result<u64>;
 
     fn batch(&mut self, sql: &str) -> Result<()>;
+    /// Follows each transaction.
+    fn tidy(&mut self, _outcome: &Result<()>) {}
 }
 
 pub type Db<'a> = &'a mut (dyn Connection + 'static);
@@ -162,4 +164,12 @@ impl dyn Connection {
 pub fn json_text<'de, D: Deserializer<'de>, T: DeserializeOwned>(column: D) -> Result<T, D::Error> {
     let text = Option::<String>::deserialize(column)?;
     serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(serde::de::Error::custom)
+}
+
+pub fn busy(cause: &str) -> Failure {
+    Failure::new(
+        Code::DatabaseBusy,
+        format!("The database is busy ({cause}), and nothing was changed."),
+    )
+    .retry("The request is not at fault. Make it again in a moment.")
 }

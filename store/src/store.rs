@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use runcell_sdk::{Failure, Result};
+use runcell_sdk::{Code, Failure, Result};
 use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
 
 use crate::backend::{Backend, FILE, Hold, Lock, postgres};
 use crate::keys::Keys;
-use crate::sql::{Db, Param};
+use crate::sql::{Db, Param, busy};
 
 /// Each entry takes the schema up one version. A released entry never changes.
 const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
@@ -68,8 +69,11 @@ async fn migrate(backend: &Backend) -> Result<()> {
             .and_then(|text| text.parse().ok())
             .unwrap_or(0))
     }
-    if backend.run(version).await == Ok(MIGRATIONS.len()) {
-        return Ok(());
+    match backend.run(version).await {
+        Ok(version) if version == MIGRATIONS.len() => return Ok(()),
+        Err(failure) if failure.code == Code::DatabaseUnavailable => return Err(failure),
+        // A new store has no settings to read.
+        _ => {}
     }
     let upgrade = |db: Db<'_>| {
         db.batch(
@@ -88,11 +92,26 @@ async fn migrate(backend: &Backend) -> Result<()> {
     backend.transaction(upgrade).await
 }
 
+/// For what a request must read before anything else can happen. It does not wait out a store that
+/// has stopped answering.
+pub async fn promptly<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = tokio::time::timeout(Duration::from_secs(3), read).await;
+    outcome.unwrap_or_else(|_| Err(busy("the store did not answer in 3 seconds")))
+}
+
 impl Store {
+    /// The version of the schema.
+    pub const FORMAT: usize = MIGRATIONS.len();
+
     async fn open(home: &Path, database: Option<&SecretString>) -> Result<Self> {
-        let backend = Arc::new(Backend::open(home, database)?);
+        let folder = home.to_owned();
+        let url = database.cloned();
+        let backend =
+            Arc::new(spawn_blocking(move || Backend::open(&folder, url.as_ref())).await??);
         migrate(&backend).await?;
-        let keys = Keys::load(home, backend.is_shared())?;
+        let folder = home.to_owned();
+        let is_shared = backend.is_shared();
+        let keys = spawn_blocking(move || Keys::load(&folder, is_shared)).await??;
         let checked = keys.clone();
         backend.run(move |db| checked.claim(db)).await?;
         Ok(Self { backend, keys })
@@ -171,10 +190,10 @@ impl Store {
     }
 
     /// How to reach the PostgreSQL server that it is in, if it is in one.
-    pub fn server(&self) -> Option<&tokio_postgres::Config> {
+    pub fn server(&self) -> Option<&postgres::Server> {
         match &*self.backend {
             Backend::Sqlite(_) => None,
-            Backend::Postgres(postgres) => Some(postgres.config()),
+            Backend::Postgres(postgres) => Some(postgres.server()),
         }
     }
 

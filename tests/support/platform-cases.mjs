@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
 import { describe, test } from "node:test";
+import { dataCases } from "./data-cases.mjs";
 import { handler, hostingCases, route } from "./hosting-cases.mjs";
 import { like } from "./runcell.mjs";
 import { httpServer } from "./servers.mjs";
@@ -26,6 +27,7 @@ export async function platformCases(store) {
     const self = {
       id,
       site,
+      run: (code) => agent.run(bound(code)),
       value: (code) => agent.value(bound(code)),
       error: (code) => agent.error(bound(code)),
       get: (path, options) => request(site, { path, ...options }),
@@ -391,5 +393,6 @@ export async function platformCases(store) {
     });
   });
 
+  dataCases({ store, server, agent, project });
   hostingCases({ store, server, outside, project });
 }

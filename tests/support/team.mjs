@@ -35,8 +35,9 @@ export async function request(url, { method = "GET", headers, body, path } = {})
   return Object.defineProperty(result, "json", { get: () => JSON.parse(result.text) });
 }
 
-async function postgres() {
-  const [options, port] = [unprivileged(), await freePort()];
+/** `options` has its folder. `access` is the kind of connection that it takes. */
+export async function postgres({ options = unprivileged(), flags = [], access = "host" } = {}) {
+  const port = await freePort();
   const made = await execute(
     tool("initdb"),
     ["-D", "data", "-U", "postgres", "-A", "trust", "--no-sync", "-E", "UTF8"],
@@ -44,12 +45,13 @@ async function postgres() {
   );
   assert.equal(made.status, 0, made.stderr);
   write(options.cwd, {
-    "data/pg_hba.conf":
-      "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+    "data/pg_hba.conf": `host all postgres 127.0.0.1/32 trust\n${access} all all 127.0.0.1/32 scram-sha-256\n`,
   });
-  daemon(
+  // A zone that is not UTC shows any time that depends on it.
+  const settings = ["-F", "-c", "timezone=America/New_York", ...flags];
+  const child = daemon(
     tool("postgres"),
-    ["-D", "data", "-p", port, "-h", "127.0.0.1", "-k", "", "-F"],
+    ["-D", "data", "-p", port, "-h", "127.0.0.1", "-k", "", ...settings],
     options,
     "SIGQUIT",
   );
@@ -66,7 +68,12 @@ async function postgres() {
     "create role runcell login createdb createrole password 'pg-MARKER-password'",
     "create database runcell owner runcell",
   );
-  return `postgres://runcell:pg-MARKER-password@127.0.0.1:${port}/runcell`;
+  const env = {
+    RUNCELL_DATABASE: `postgres://runcell:pg-MARKER-password@127.0.0.1:${port}/runcell`,
+    RUNCELL_MASTER_KEY: "master-MARKER-key-of-32-characters",
+    PATH: options.env.PATH,
+  };
+  return { child, env };
 }
 
 async function s3() {
@@ -120,12 +127,7 @@ export const stores = {
   embedded: async () => ({}),
   async shared() {
     const [database, aws] = await Promise.all([postgres(), s3()]);
-    return {
-      RUNCELL_DATABASE: database,
-      RUNCELL_BLOBS: "s3://files/runcell",
-      RUNCELL_MASTER_KEY: "master-MARKER-key-of-32-characters",
-      ...aws,
-    };
+    return { ...database.env, RUNCELL_BLOBS: "s3://files/runcell", ...aws };
   },
 };
 

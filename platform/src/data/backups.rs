@@ -21,10 +21,31 @@ pub fn list(db: Db<'_>, project: &ProjectId) -> Result<Vec<Backup>> {
     db.all(sql, params![project])
 }
 
-pub async fn add(store: &Store, project: &ProjectId, backup: &Backup) -> Result<()> {
+fn unfinished_setting(project: &ProjectId) -> String {
+    format!("backup:{project}")
+}
+
+/// Notes a backup before its data is copied, so that a copy which a crash cuts short is found.
+pub async fn begin(store: &Store, project: &ProjectId, backup: &BackupId) -> Result<()> {
+    store
+        .set_setting(&unfinished_setting(project), backup)
+        .await
+}
+
+pub fn take_unfinished(db: Db<'_>, project: &ProjectId) -> Result<Option<BackupId>> {
+    db.value(
+        "DELETE FROM settings WHERE name = $1 RETURNING value",
+        params![unfinished_setting(project)],
+    )
+}
+
+pub fn finish(db: Db<'_>, project: &ProjectId, backup: &Backup) -> Result<()> {
+    take_unfinished(db, project)?;
     let sql = "INSERT INTO backups (id, project_id, reason, created_at) VALUES ($1, $2, $3, $4)";
-    let values = params![backup.backup_id, project, backup.reason, backup.created_at];
-    store.execute(sql, values).await.map(drop)
+    db.write(
+        sql,
+        params![backup.backup_id, project, backup.reason, backup.created_at],
+    )
 }
 
 pub async fn remove(store: &Store, backup: &BackupId) -> Result<()> {

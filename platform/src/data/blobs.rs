@@ -1,5 +1,7 @@
 //! Content by SHA-256. Each project has its own, so knowing a hash gives nothing of another's.
 
+use std::error::Error;
+use std::io::{ErrorKind, SeekFrom};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,11 +12,11 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use object_store::buffered::BufWriter;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
-use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt};
 use runcell_sdk::{Code, Failure, Result};
 use runcell_store::id::new_id;
 use sha2::{Digest, Sha256};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt};
 use tokio_util::io::ReaderStream;
 
 use crate::model::ProjectId;
@@ -22,6 +24,8 @@ use crate::model::content::{ContentHash, Piece, Source};
 
 /// Content up to this size is handled in one piece, and larger content as a stream.
 pub const SMALL_BYTES: u64 = 1 << 20;
+/// S3 is asked for this much at a time. One request for a whole file would time out on a slow visitor.
+const PART_BYTES: u64 = 2 << 20;
 
 pub async fn read_source(source: &Source) -> std::io::Result<Bytes> {
     match source {
@@ -48,11 +52,17 @@ pub struct Blobs {
     folder: Option<PathBuf>,
 }
 
-fn failed(error: impl std::error::Error) -> Failure {
-    Failure::internal(format!(
-        "The blob store failed: {}.",
+fn failed<E: Error + 'static>(error: E) -> Failure {
+    let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+    let innermost = causes
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
+        .last();
+    let kind = innermost.map(std::io::Error::kind);
+    let message = format!(
+        "the blob store failed: {}",
         runcell_sdk::text::causes(&error)
-    ))
+    );
+    std::io::Error::new(kind.unwrap_or(ErrorKind::Other), message).into()
 }
 
 fn key(project: &ProjectId, sha256: &ContentHash) -> Key {
@@ -128,7 +138,11 @@ impl Blobs {
         };
         match copy.await {
             Ok(()) => writer.shutdown().await.map_err(failed),
-            Err(failure) => writer.abort().await.map_err(failed).and(Err(failure)),
+            Err(failure) => {
+                // If this fails too, the first cause is the one to tell.
+                let _ = writer.abort().await;
+                Err(failure)
+            }
         }
     }
 
@@ -167,33 +181,47 @@ impl Blobs {
         project: &ProjectId,
         sha256: &ContentHash,
         range: Range<u64>,
-    ) -> Result<BoxStream<'static, object_store::Result<Bytes>>> {
-        let options = GetOptions {
-            range: Some(range.clone().into()),
-            ..GetOptions::default()
+    ) -> Result<BoxStream<'static, std::io::Result<Bytes>>> {
+        // The store's own stream would take a trip to another thread for every 8 KB.
+        if let Some(folder) = &self.folder {
+            let mut file = tokio::fs::File::open(folder.join(&**project).join(&**sha256)).await?;
+            file.seek(SeekFrom::Start(range.start)).await?;
+            let part = file.take(range.end - range.start);
+            return Ok(ReaderStream::with_capacity(part, 256 << 10).boxed());
+        }
+        let objects = Arc::clone(&self.objects);
+        let key = key(project, sha256);
+        let fetch = move |start: u64| {
+            let objects = Arc::clone(&objects);
+            let key = key.clone();
+            let part = start..range.end.min(start + PART_BYTES);
+            // A task, so that it goes on while the visitor reads the part before it.
+            let task = tokio::spawn(async move { objects.get_range(&key, part).await });
+            async { Ok(task.await??) }
         };
-        let found = self
-            .objects
-            .get_opts(&key(project, sha256), options)
+        let starts = stream::iter(range.step_by(PART_BYTES as usize));
+        let mut parts = starts.map(fetch).buffered(2);
+        // A failure here can still be a status.
+        let first = parts
+            .next()
             .await
-            .map_err(failed)?;
-        Ok(match found.payload {
-            // The store's own stream would take a trip to another thread for every 8 KB.
-            object_store::GetResultPayload::File(mut file, _) => {
-                std::io::Seek::seek(&mut file, std::io::SeekFrom::Start(range.start))?;
-                let part = tokio::io::AsyncReadExt::take(
-                    tokio::fs::File::from_std(file),
-                    range.end - range.start,
-                );
-                let failed = |error: std::io::Error| object_store::Error::Generic {
-                    store: "folder",
-                    source: error.into(),
-                };
-                ReaderStream::with_capacity(part, 256 << 10)
-                    .map_err(failed)
-                    .boxed()
-            }
-            object_store::GetResultPayload::Stream(chunks) => chunks,
+            .transpose()
+            .map_err(failed::<std::io::Error>)?;
+        Ok(stream::iter(first.map(Ok)).chain(parts).boxed())
+    }
+
+    pub fn list(&self, project: &ProjectId) -> impl Stream<Item = Result<ContentHash>> {
+        let objects = self
+            .objects
+            .list(Some(&Key::from(&**project)))
+            .map_err(failed);
+        objects.map_ok(|object| {
+            object
+                .location
+                .filename()
+                .unwrap_or_default()
+                .to_owned()
+                .into()
         })
     }
 

@@ -12,22 +12,34 @@ use crate::model::content::{ContentHash, Wanted};
 use crate::model::release::Release;
 
 /// How long content that no release has used yet is kept for the deploy that uploaded it.
-const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
+pub const UPLOAD_GRACE: Duration = Duration::from_secs(3600);
+
+#[derive(Deserialize)]
+struct Held {
+    sha256: ContentHash,
+    size: u64,
+}
+
+fn by_hash(rows: Vec<Held>) -> Wanted {
+    rows.into_iter()
+        .map(|Held { sha256, size }| (sha256, size))
+        .collect()
+}
+
+pub fn all(db: Db<'_>, project: &ProjectId) -> Result<Wanted> {
+    db.all(
+        "SELECT sha256, size FROM content WHERE project_id = $1",
+        params![project],
+    )
+    .map(by_hash)
+}
 
 /// The part of `wanted` that the project does not have. Limits are checked against a size, so
 /// content of another size does not count.
 pub fn missing(db: Db<'_>, project: &ProjectId, wanted: &Wanted) -> Result<Wanted> {
-    #[derive(Deserialize)]
-    struct Held {
-        sha256: ContentHash,
-        size: u64,
-    }
     let sql = "SELECT sha256, size FROM content WHERE project_id = $1 AND sha256 IN ({})";
     let held = db.in_batches(sql, params![project], &Vec::from_iter(wanted.keys()))?;
-    let held: Wanted = held
-        .into_iter()
-        .map(|Held { sha256, size }| (sha256, size))
-        .collect();
+    let held = by_hash(held);
     let lacking = wanted
         .iter()
         .filter(|&(hash, size)| held.get(hash) != Some(size));
@@ -81,16 +93,20 @@ pub async fn owners_of_unused(store: &Store) -> Result<Vec<ProjectId>> {
 }
 
 /// Forgets what no kept release and no asset uses, unless an interrupted deploy may yet go live.
-pub async fn forget_unused(store: &Store, project: &ProjectId) -> Result<Vec<ContentHash>> {
+pub async fn forget_unused(
+    store: &Store,
+    project: &ProjectId,
+    grace: Duration,
+) -> Result<Vec<ContentHash>> {
     let sql = "DELETE FROM content WHERE project_id = $1 AND last_generation IS NOT NULL
         AND last_generation < (SELECT COALESCE(MIN(generation), 1) FROM releases
             WHERE project_id = $1 AND state IS NOT NULL)
-        AND (last_generation > 0 OR uploaded_at < $2)
+        AND (last_generation > 0 OR uploaded_at <= $2)
         AND NOT EXISTS (SELECT 1 FROM assets
             WHERE assets.project_id = $1 AND assets.sha256 = content.sha256)
         AND NOT EXISTS (SELECT 1 FROM operations WHERE project_id = $1 AND status = 'migrating')
         RETURNING sha256";
     store
-        .column(sql, params![project, Time::now() - UPLOAD_GRACE])
+        .column(sql, params![project, Time::now() - grace])
         .await
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::projects::Project;
-use super::{content, schedules, subdomains};
+use super::{content, logs, schedules, subdomains};
 use crate::model::plan::Plan;
 use crate::model::release::Release;
 use crate::model::{ProjectId, ReleaseId};
@@ -75,6 +75,40 @@ pub fn release(db: Db<'_>, project: &ProjectId, id: Option<&ReleaseId>) -> Resul
     Ok(serde_json::from_str(&json)?)
 }
 
+/// The latest releases that were live and no longer are, each with the time when it was replaced.
+pub fn replaced(db: Db<'_>, project: &ProjectId, most: u32) -> Result<Vec<(ReleaseId, Time)>> {
+    #[derive(Deserialize)]
+    struct Row {
+        id: ReleaseId,
+        activated_at: Time,
+    }
+    let sql =
+        "SELECT id, activated_at FROM releases WHERE project_id = $1 AND generation IS NOT NULL
+        ORDER BY generation DESC LIMIT $2";
+    let rows: Vec<Row> = db.all(sql, params![project, most + 1])?;
+    Ok(rows
+        .windows(2)
+        .map(|pair| (pair[1].id.clone(), pair[0].activated_at))
+        .collect())
+}
+
+/// Drops the logs that functions wrote as they were being removed.
+pub fn forget_stray_logs(db: Db<'_>) -> Result<()> {
+    for project in db.column::<ProjectId>("SELECT DISTINCT project_id FROM logs", params![])? {
+        let sql = "SELECT DISTINCT function_name FROM logs WHERE project_id = $1";
+        let logged: Vec<String> = db.column(sql, params![project])?;
+        let active = Project::find(db, &project)?.and_then(|project| project.active_release_id);
+        let live = release(db, &project, active.as_ref())?;
+        for name in logged
+            .iter()
+            .filter(|name| !live.functions.contains_key(*name))
+        {
+            logs::remove(db, &project, name)?;
+        }
+    }
+    Ok(())
+}
+
 /// The row of a new release. It is made outside the transaction that writes it, since it is large.
 pub struct Draft {
     pub id: ReleaseId,
@@ -139,6 +173,13 @@ pub fn make_live(
             SELECT generation FROM releases WHERE project_id = $1 AND generation IS NOT NULL
             ORDER BY generation DESC LIMIT 1 OFFSET $2)";
     db.write(expire, params![project, KEPT_RELEASES])?;
+    for removed in from
+        .functions
+        .keys()
+        .filter(|name| !to.functions.contains_key(*name))
+    {
+        logs::remove(db, project, removed)?;
+    }
     subdomains::replace(db, project, to)?;
     schedules::replace(db, project, to)
 }

@@ -27,6 +27,8 @@ pub struct Filter<'a> {
     pub request_id: Option<&'a str>,
     pub since: Time,
     pub tail: u32,
+    /// Takes the oldest lines in place of the newest.
+    pub is_from_start: bool,
 }
 
 /// A line's position is in microseconds, which keeps those of one request in order.
@@ -72,11 +74,13 @@ pub fn add(
 
 /// Oldest first.
 pub async fn latest(store: &Store, project: &ProjectId, filter: Filter<'_>) -> Result<Vec<Line>> {
-    let sql = "SELECT position / 1000 AS timestamp, function_name AS function, level, message,
-            request_id
+    let order = if filter.is_from_start { "ASC" } else { "DESC" };
+    let sql = format!(
+        "SELECT position / 1000 AS timestamp, function_name AS function, level, message, request_id
         FROM logs WHERE project_id = $1 AND function_name = COALESCE($2, function_name)
-            AND request_id = COALESCE($3, request_id) AND position >= $4
-        ORDER BY position DESC LIMIT $5";
+        AND request_id = COALESCE($3, request_id) AND position >= $4
+        ORDER BY position {order} LIMIT $5"
+    );
     let values = params![
         project,
         filter.function,
@@ -84,9 +88,18 @@ pub async fn latest(store: &Store, project: &ProjectId, filter: Filter<'_>) -> R
         position(filter.since),
         filter.tail
     ];
-    let mut lines = store.all(sql, values).await?;
-    lines.reverse();
+    let mut lines = store.all(&sql, values).await?;
+    if !filter.is_from_start {
+        lines.reverse();
+    }
     Ok(lines)
+}
+
+pub fn remove(db: Db<'_>, project: &ProjectId, function: &str) -> Result<()> {
+    db.write(
+        "DELETE FROM logs WHERE project_id = $1 AND function_name = $2",
+        params![project, function],
+    )
 }
 
 /// How many errors the project's functions have logged in the last hour.

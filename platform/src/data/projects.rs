@@ -53,12 +53,12 @@ pub struct Described {
 #[derive(Deserialize, JsonSchema)]
 pub struct Provision {
     #[schemars(length(min = 1, max = 100))]
-    name: Option<String>,
+    pub name: Option<String>,
     /// For an org that is new.
-    tier: Option<Tier>,
+    pub tier: Option<Tier>,
     /// A second call with the same key returns the first one's project.
     #[schemars(length(max = 200))]
-    idempotency_key: Option<String>,
+    pub idempotency_key: Option<String>,
 }
 
 pub fn unknown(id: &ProjectId) -> Failure {
@@ -105,7 +105,7 @@ pub async fn list(store: &Store, caller: &Caller, paging: Paging) -> Result<Page
     paging.select(store, &sql, params![caller.org]).await
 }
 
-pub fn provision(db: Db<'_>, org: &str, wanted: &Provision) -> Result<Project> {
+pub fn provision(db: Db<'_>, id: ProjectId, org: &str, wanted: &Provision) -> Result<Project> {
     if identity::ensure_org(db, org)? {
         set_tier(db, org, wanted.tier.unwrap_or_default())?;
     }
@@ -121,7 +121,7 @@ pub fn provision(db: Db<'_>, org: &str, wanted: &Provision) -> Result<Project> {
         let message = format!("An org may have {PROJECTS_PER_ORG} projects.");
         return Err(Failure::new(Code::TierLimitExceeded, message).edit("Delete one first."));
     }
-    let id = ProjectId::random();
+
     let name = wanted.name.as_deref().unwrap_or(&id);
     let sql = "INSERT INTO projects (id, org_id, name, created_at, idempotency_key)
         VALUES ($1, $2, $3, $4, $5)";
@@ -184,9 +184,10 @@ pub struct Deletion {
 }
 
 impl Deletion {
-    pub fn begin(db: Db<'_>, project: ProjectId) -> Result<Self> {
-        let backups = backups::list(db, &project)?.into_iter();
-        let backups: Vec<_> = backups.map(|backup| backup.backup_id).collect();
+    pub fn begin(db: Db<'_>, project: &ProjectId) -> Result<Self> {
+        let backups = backups::list(db, project)?.into_iter();
+        let mut backups: Vec<_> = backups.map(|backup| backup.backup_id).collect();
+        backups.extend(backups::take_unfinished(db, project)?);
         db.write("DELETE FROM projects WHERE id = $1", params![project])?;
         db.write(
             "DELETE FROM settings WHERE name = 'keys:' || $1",
@@ -194,7 +195,10 @@ impl Deletion {
         )?;
         let names = Vec::from_iter(backups.iter().map(ToString::to_string));
         db.set_setting(&format!("{DELETING}{project}"), &names.join(" "))?;
-        Ok(Self { project, backups })
+        Ok(Self {
+            project: project.clone(),
+            backups,
+        })
     }
 
     pub fn unfinished(db: Db<'_>) -> Result<Vec<Self>> {

@@ -1,180 +1,173 @@
-//! Project databases in PostgreSQL. Each project has a database, a role that owns it, and a role
-//! that can only select.
+//! Project databases in PostgreSQL. Each project has a database, and a role that owns it.
 
+mod dump;
 mod statement;
+mod values;
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use runcell_sdk::{Buffer, Code, Result, lock};
 use runcell_store::Keys;
-use runcell_store::postgres::{connect, failed};
-use tokio::sync::Semaphore;
+use runcell_store::postgres::{Server, failed, unavailable, within};
 use tokio::time::Instant;
-use tokio_postgres::{Client, Config};
+use tokio_postgres::Client;
 
-use super::{Applied, Column, MIGRATION_TIME, Migration, Query, timed_out};
+use super::census::emptied;
+use super::faults::timed_out;
+use super::{Applied, Column, MIGRATION_TIME, Migration, Query};
+use crate::shares::Share;
 
 /// Copying a database waits five seconds for its sessions to end, on every replica, so none is kept
 /// for longer than this.
 const SESSION_LIFE: Duration = Duration::from_millis(1500);
-const QUERIES_AT_ONCE: usize = 16;
 const LEDGER: &str = "SELECT id, checksum FROM _runcell.migrations";
 
 pub struct Cluster {
-    admin: Config,
+    admin: Server,
     keys: Keys,
-    /// Not a pool crate's: one limit spans every project, and each session is for one role.
+    /// Not a pool crate's: that would keep a pool for every project.
     idle: Mutex<Vec<Session>>,
-    turns: Semaphore,
 }
 
 struct Session {
-    role: String,
+    project: String,
     client: Client,
     backend: i32,
     expires: Instant,
 }
 
-fn reader(project: &str) -> String {
-    format!("{project}_reader")
-}
-
 // Every name in a statement below is an id that runcell made, of letters, digits and `_`.
 impl Cluster {
-    pub fn new(admin: Config, keys: Keys) -> Self {
+    pub fn new(admin: Server, keys: Keys) -> Self {
         Self {
             admin,
             keys,
             idle: Mutex::default(),
-            turns: Semaphore::new(QUERIES_AT_ONCE),
         }
     }
 
     /// Runs each statement by itself, as `CREATE DATABASE` must be.
     async fn administer(&self, statements: &[String]) -> Result<()> {
-        let client = connect(&self.admin).await?;
+        let client = self.admin.connect().await?;
         for statement in statements {
-            client.batch_execute(statement).await.map_err(failed)?;
+            within(MIGRATION_TIME, client.batch_execute(statement)).await?;
         }
         Ok(())
     }
 
-    async fn connect(&self, role: &str, database: &str) -> Result<Session> {
-        let client = connect(
-            self.admin
-                .clone()
-                .user(role)
-                .password(self.keys.sign("role", role))
-                .dbname(database),
+    fn as_owner(&self, project: &str, database: &str) -> Server {
+        self.admin
+            .as_role(project, &self.keys.sign("role", project), database)
+    }
+
+    async fn connect(&self, project: &str, database: &str) -> Result<Session> {
+        let client = self.as_owner(project, database).connect().await?;
+        let row = within(
+            MIGRATION_TIME,
+            client.query_one("SELECT pg_backend_pid()", &[]),
         )
         .await?;
-        let backend = client
-            .query_one("SELECT pg_backend_pid()", &[])
-            .await
-            .and_then(|row| row.try_get(0))
-            .map_err(failed)?;
         Ok(Session {
-            role: role.to_owned(),
+            project: project.to_owned(),
+            backend: row.get(0),
             client,
-            backend,
             expires: Instant::now() + SESSION_LIFE,
         })
     }
 
-    /// Makes the roles and the database unless they exist. It gets its name last, so a half-made
+    /// Makes the role and the database unless they exist. It gets its name last, so a half-made
     /// one is never used.
     async fn create(&self, project: &str) -> Result<()> {
-        let admin = connect(&self.admin).await?;
-        admin
-            .execute(
-                "SELECT pg_advisory_lock(hashtextextended($1, 1))",
-                &[&project],
-            )
-            .await
-            .map_err(failed)?;
-        let has = async |catalog: &str, name: &str| {
-            admin
-                .query_opt(&format!("SELECT 1 FROM {catalog} = $1"), &[&name])
-                .await
-                .map_err(failed)
+        let admin = self.admin.connect().await?;
+        let wait = format!("BEGIN; SELECT pg_advisory_xact_lock(hashtextextended('{project}', 1))");
+        within(MIGRATION_TIME, admin.batch_execute(&wait)).await?;
+        let has = async |catalog: &str| {
+            let found = admin
+                .query_opt(&format!("SELECT 1 FROM {catalog} = $1"), &[&project])
+                .await;
+            found.map(|row| row.is_some()).map_err(failed)
         };
-        if has("pg_database WHERE datname", project).await?.is_some() {
+        if has("pg_database WHERE datname").await? {
             return Ok(());
         }
-        for role in [project.to_owned(), reader(project)] {
-            if has("pg_roles WHERE rolname", &role).await?.is_none() {
-                let password = self.keys.sign("role", &role);
-                self.administer(&[format!(
-                    "CREATE ROLE {role} LOGIN PASSWORD '{password}'; GRANT {role} TO CURRENT_USER"
-                )])
-                .await?;
-            }
+        if !has("pg_roles WHERE rolname").await? {
+            let password = self.keys.sign("role", project);
+            let role = format!(
+                "CREATE ROLE {project} LOGIN PASSWORD '{password}'; GRANT {project} TO CURRENT_USER"
+            );
+            self.administer(&[role]).await?;
         }
         let draft = format!("{project}_draft");
-        let reader = reader(project);
         self.copy(project, "template0", &draft).await?;
-        let setup = format!(
-            "CREATE SCHEMA _runcell;
-             CREATE TABLE _runcell.migrations (id text PRIMARY KEY, checksum text NOT NULL);
-             ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO {reader};
-             ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO {reader}"
-        );
-        self.connect(project, &draft)
-            .await?
-            .client
-            .batch_execute(&setup)
-            .await
-            .map_err(failed)?;
-        self.administer(&[format!("ALTER DATABASE {draft} RENAME TO {project}")])
-            .await
-    }
-
-    async fn copy(&self, project: &str, from: &str, to: &str) -> Result<()> {
-        self.close_sessions(project);
-        self.administer(&[
-            format!("DROP DATABASE IF EXISTS {to} WITH (FORCE)"),
-            format!("CREATE DATABASE {to} TEMPLATE {from} OWNER {project} ALLOW_CONNECTIONS false"),
-            format!(
-                "REVOKE ALL ON DATABASE {to} FROM PUBLIC; GRANT CONNECT ON DATABASE {to} TO {}",
-                reader(project)
-            ),
-            format!("ALTER DATABASE {to} ALLOW_CONNECTIONS true"),
-        ])
+        let setup = "CREATE SCHEMA _runcell;
+            CREATE TABLE _runcell.migrations (id text PRIMARY KEY, checksum text NOT NULL)";
+        let session = self.connect(project, &draft).await?;
+        session.client.batch_execute(setup).await.map_err(failed)?;
+        drop(session);
+        self.alone_in(
+            project,
+            &draft,
+            format!("ALTER DATABASE {draft} RENAME TO {project}"),
+        )
         .await
     }
 
-    fn close_sessions(&self, project: &str) {
-        lock(&self.idle).retain(|session| !session.role.starts_with(project));
+    /// Runs a statement that needs `database` to have no sessions. It waits five seconds for them, but a
+    /// pooler keeps its idle ones for minutes.
+    async fn alone_in(&self, project: &str, database: &str, statement: String) -> Result<()> {
+        lock(&self.idle).retain(|session| session.project != project);
+        let end_idle = format!(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+            WHERE datname = '{database}' AND usename = '{project}' AND state = 'idle'"
+        );
+        let statements = [end_idle, statement];
+        match self.administer(&statements[1..]).await {
+            Err(failure) if failure.code == Code::DatabaseBusy => {
+                self.administer(&statements).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn copy(&self, project: &str, from: &str, to: &str) -> Result<()> {
+        self.delete_backup(to).await?;
+        let create =
+            format!("CREATE DATABASE {to} TEMPLATE {from} OWNER {project} ALLOW_CONNECTIONS false");
+        self.alone_in(project, from, create).await?;
+        let open = format!(
+            "REVOKE ALL ON DATABASE {to} FROM PUBLIC; ALTER DATABASE {to} ALLOW_CONNECTIONS true"
+        );
+        self.administer(&[open]).await
+    }
+
+    /// An idle session of the project's, or a new one.
+    async fn session(&self, project: &str) -> Result<Session> {
+        let idle = {
+            let mut idle = lock(&self.idle);
+            let fits =
+                |session: &Session| session.project == project && !session.client.is_closed();
+            idle.iter().position(fits).map(|at| idle.swap_remove(at))
+        };
+        if let Some(session) = idle {
+            return Ok(session);
+        }
+        if let Ok(session) = self.connect(project, project).await {
+            return Ok(session);
+        }
+        self.create(project).await?;
+        self.connect(project, project).await
     }
 
     /// Runs `work` in a session, which is killed at the deadline and kept only if all went well.
     async fn with<T>(
         self: &Arc<Self>,
         project: &str,
-        role: &str,
         deadline: Instant,
         work: impl AsyncFnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
-        let _turn = tokio::time::timeout_at(deadline, self.turns.acquire())
-            .await
-            .map_err(|_| timed_out())?;
-        let idle = {
-            let mut idle = lock(&self.idle);
-            idle.iter()
-                .position(|session| session.role == role && !session.client.is_closed())
-                .map(|at| idle.swap_remove(at))
-        };
-        let session = match idle {
-            Some(session) => session,
-            None => match self.connect(role, project).await {
-                Ok(session) => session,
-                Err(_) => self
-                    .create(project)
-                    .await
-                    .and(self.connect(role, project).await)?,
-            },
-        };
+        let session = tokio::time::timeout_at(deadline, self.session(project)).await;
+        let session = session.map_err(|_| unavailable("it did not answer by the deadline"))??;
         let value = self.until(deadline, &session, work).await?;
         let cluster = Arc::clone(self);
         let expires = session.expires;
@@ -218,13 +211,13 @@ impl Cluster {
         result
     }
 
-    pub async fn query(self: &Arc<Self>, project: &str, query: Query) -> Result<Buffer> {
-        let role = if query.writes {
-            project.to_owned()
-        } else {
-            reader(project)
-        };
-        self.with(project, &role, query.deadline, async |client| {
+    pub async fn query(
+        self: &Arc<Self>,
+        project: &str,
+        query: Query,
+        _turn: Share,
+    ) -> Result<Buffer> {
+        self.with(project, query.deadline, async |client| {
             statement::run(client, query).await
         })
         .await
@@ -244,7 +237,7 @@ impl Cluster {
                 .map_err(failed)
         };
         Ok(serde_json::from_value(
-            self.with(project, project, Instant::now() + MIGRATION_TIME, read)
+            self.with(project, Instant::now() + MIGRATION_TIME, read)
                 .await?,
         )?)
     }
@@ -275,17 +268,16 @@ impl Cluster {
             .await
     }
 
-    async fn migrate_in(
+    /// Runs `work` in a session of its own, for as long as migrations may take.
+    async fn at_length<T>(
         self: &Arc<Self>,
         project: &str,
         database: &str,
-        migrations: &[Migration],
-    ) -> Result<()> {
+        work: impl AsyncFnOnce(&Client) -> Result<T>,
+    ) -> Result<T> {
         let session = self.connect(project, database).await?;
-        self.until(Instant::now() + MIGRATION_TIME, &session, async |client| {
-            statement::apply(client, migrations).await
-        })
-        .await
+        self.until(Instant::now() + MIGRATION_TIME, &session, work)
+            .await
     }
 
     pub async fn migrate(
@@ -294,17 +286,25 @@ impl Cluster {
         migrations: Vec<Migration>,
     ) -> Result<()> {
         self.create(project).await?;
-        self.migrate_in(project, project, &migrations).await
+        self.at_length(project, project, async move |client| {
+            statement::apply(client, &migrations).await
+        })
+        .await
     }
 
     pub async fn rehearse(
         self: &Arc<Self>,
         project: &str,
         migrations: Vec<Migration>,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let copy = format!("{project}_rehearsal");
         self.back_up(project, &copy).await?;
-        let result = self.migrate_in(project, &copy, &migrations).await;
+        let try_out = async move |client: &Client| {
+            let before = statement::census(client).await?;
+            statement::apply(client, &migrations).await?;
+            Ok(emptied(before, &statement::census(client).await?))
+        };
+        let result = self.at_length(project, &copy, try_out).await;
         self.delete_backup(&copy).await.and(result)
     }
 
@@ -318,10 +318,10 @@ impl Cluster {
         let old = format!("{project}_old");
         self.copy(project, backup, &draft).await?;
         self.delete_backup(&old).await?;
-        self.administer(&[format!(
+        let swap = format!(
             "ALTER DATABASE {project} RENAME TO {old}; ALTER DATABASE {draft} RENAME TO {project}"
-        )])
-        .await?;
+        );
+        self.alone_in(project, project, swap).await?;
         self.delete_backup(&old).await
     }
 
@@ -331,19 +331,12 @@ impl Cluster {
     }
 
     pub async fn destroy(&self, project: &str) -> Result<()> {
-        self.close_sessions(project);
-        let databases = ["", "_draft", "_old", "_rehearsal"]
-            .map(|ending| format!("DROP DATABASE IF EXISTS {project}{ending} WITH (FORCE)"));
-        self.administer(
-            &[
-                &databases[..],
-                &[format!(
-                    "DROP ROLE IF EXISTS {}, {project}",
-                    reader(project)
-                )],
-            ]
-            .concat(),
-        )
-        .await
+        lock(&self.idle).retain(|session| session.project != project);
+        for ending in ["", "_draft", "_old", "_rehearsal"] {
+            self.delete_backup(&format!("{project}{ending}")).await?;
+        }
+        // A project from store format 1 has a second role.
+        self.administer(&[format!("DROP ROLE IF EXISTS {project}_reader, {project}")])
+            .await
     }
 }

@@ -3,29 +3,35 @@
 mod dialect;
 mod guard;
 mod migrate;
+mod open;
 mod statement;
 mod tables;
+mod times;
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use dialect::refuse_half_working_columns;
+use dialect::{explain, refuse_half_working_columns};
 use guard::{Running, guarded};
 use migrate::apply;
-use runcell_sdk::{Buffer, Code, Failure, Result, lock};
+use open::{BUSY_TIME, connect};
+use runcell_sdk::{Buffer, Failure, Result, lock};
+use runcell_store::busy;
+use runcell_store::sqlite::{failed, trim_log};
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
-use rusqlite::limits::Limit;
-use tables::{LEDGER, columns, ledger};
+use tables::{census, columns, ledger};
+use tokio::time::Instant;
 
-use super::{Applied, Column, Migration, Query, sql_error};
+use super::census::emptied;
+use super::{Applied, Column, Migration, Query};
+use crate::shares::Share;
 
 const IDLE_CONNECTIONS: usize = 16;
-const VALUE_BYTES: i32 = 32 << 20;
-/// In pages of 4 KB: 16 GB.
-const MAX_PAGES: u32 = 4 << 20;
+/// A write stops waiting for another this long before its deadline, to say why it failed.
+const LAST_WORD: Duration = Duration::from_millis(100);
 
 pub struct Files {
     home: PathBuf,
@@ -33,41 +39,73 @@ pub struct Files {
     idle: Mutex<VecDeque<(String, Connection)>>,
 }
 
-fn connect(path: &Path) -> Result<Connection> {
-    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let open = || {
-        let connection = Connection::open(path)?;
-        connection.busy_timeout(Duration::from_secs(10))?;
-        // The heap limit is the whole process's, and stops a query from taking the machine's
-        // memory.
-        connection.execute_batch(&format!(
-            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA max_page_count = {MAX_PAGES};
-             PRAGMA hard_heap_limit = 536870912; PRAGMA trusted_schema = OFF;
-             CREATE TABLE IF NOT EXISTS {LEDGER} (id TEXT PRIMARY KEY, checksum TEXT NOT NULL)"
-        ))?;
-        connection.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_DEFENSIVE, true)?;
-        connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-        connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, VALUE_BYTES)?;
-        Ok::<_, rusqlite::Error>(connection)
+fn copy(from: &Connection, to: &mut Connection) -> Result<()> {
+    let step = Backup::new(from, to).and_then(|backup| backup.step(-1));
+    let outcome = match step.map_err(failed) {
+        Ok(StepResult::Done) => Ok(()),
+        Ok(_) => Err(busy("it stayed locked, and was not copied")),
+        Err(failure) => Err(failure),
     };
-    // Two processes that turn a new file to WAL at once do not wait for each other.
-    let opening = std::fs::File::open(path.parent().unwrap_or(path))?;
-    opening.lock()?;
-    open().map_err(Failure::internal)
+    trim_log(to, BUSY_TIME, &outcome);
+    outcome
 }
 
-fn copy(from: &Connection, to: &mut Connection) -> Result<()> {
-    match Backup::new(from, to)
-        .and_then(|backup| backup.step(-1))
-        .map_err(Failure::internal)?
-    {
-        StepResult::Done => Ok(()),
-        _ => Err(Failure::new(
-            Code::DatabaseBusy,
-            "The database stayed locked, and was not copied.",
-        )
-        .retry("A long write will end.")),
+/// Leaves the transaction open.
+fn run_statements(connection: &mut Connection, query: Query) -> Result<Buffer> {
+    let Query {
+        statements,
+        deadline,
+        mut output,
+        ..
+    } = query;
+    let version = |db: &Connection| {
+        db.query_row("PRAGMA schema_version", [], |row| row.get::<_, i64>(0))
+            .map_err(failed)
+    };
+    let before = version(connection)?;
+    guarded(connection, deadline, Running::Statement, |db| {
+        let run = |(at, each)| {
+            statement::run(db, each, &mut output).map_err(|failure| statements.blame(at, failure))
+        };
+        statements.all().iter().enumerate().try_for_each(run)
+    })?;
+    if version(connection)? != before {
+        refuse_half_working_columns(connection)?;
     }
+    output.finish()
+}
+
+fn transact(connection: &mut Connection, query: Query) -> Result<Buffer> {
+    let (begin, end) = match query.writes {
+        true => ("PRAGMA query_only = OFF; BEGIN IMMEDIATE", "COMMIT"),
+        false => ("PRAGMA query_only = ON; BEGIN", "ROLLBACK"),
+    };
+    let left = query
+        .deadline
+        .saturating_duration_since(Instant::now() + LAST_WORD);
+    connection
+        .busy_timeout(left.min(BUSY_TIME))
+        .map_err(failed)?;
+    connection.execute_batch(begin).map_err(failed)?;
+    let json = run_statements(connection, query)?;
+    connection
+        .execute_batch(end)
+        .map_err(|error| explain(error, ""))?;
+    Ok(json)
+}
+
+/// Undoes what a failure has left open, and gives back the space that the work took.
+fn settle<T>(connection: &Connection, outcome: Result<T>) -> Result<T> {
+    if !connection.is_autocommit() {
+        connection.execute_batch("ROLLBACK").map_err(failed)?;
+    }
+    trim_log(connection, BUSY_TIME, &outcome);
+    outcome
+}
+
+/// One name for each project, so that a copy which a crash has left is replaced by the next.
+fn rehearsal(project: &str) -> String {
+    format!("{project}-rehearsal")
 }
 
 fn remove(path: &Path) -> Result<()> {
@@ -113,39 +151,11 @@ impl Files {
         result
     }
 
-    pub fn query(&self, project: &str, mut query: Query) -> Result<Buffer> {
+    /// The turn lasts for as long as the thread works, even if the caller has gone.
+    pub fn query(&self, project: &str, query: Query, _turn: Share) -> Result<Buffer> {
         self.with(project, |connection| {
-            let version = |db: &Connection| {
-                db.query_row("PRAGMA schema_version", [], |row| row.get::<_, i64>(0))
-                    .map_err(sql_error)
-            };
-            let begin = if query.writes {
-                "PRAGMA query_only = OFF; BEGIN IMMEDIATE"
-            } else {
-                "PRAGMA query_only = ON; BEGIN"
-            };
-            connection.execute_batch(begin).map_err(sql_error)?;
-            let writes = query.writes;
-            let before = version(connection)?;
-            let output = guarded(connection, query.deadline, Running::Statement, |db| {
-                statement::run(db, &mut query)
-            })
-            .and_then(|(rows, count)| {
-                if version(connection)? != before {
-                    refuse_half_working_columns(connection)?;
-                }
-                query.finish(rows, count)
-            });
-            if !connection.is_autocommit() {
-                connection
-                    .execute_batch(if writes && output.is_ok() {
-                        "COMMIT"
-                    } else {
-                        "ROLLBACK"
-                    })
-                    .map_err(sql_error)?;
-            }
-            output
+            let outcome = transact(connection, query);
+            settle(connection, outcome)
         })
     }
 
@@ -161,20 +171,29 @@ impl Files {
     }
 
     pub fn columns(&self, project: &str) -> Result<Vec<Column>> {
+        if !self.path("databases", project).exists() {
+            return Ok(Vec::new());
+        }
         self.with(project, |connection| columns(connection))
     }
 
     pub fn migrate(&self, project: &str, migrations: Vec<Migration>) -> Result<()> {
-        apply(&mut connect(&self.path("databases", project))?, &migrations)
+        let mut connection = connect(&self.path("databases", project))?;
+        let outcome = apply(&mut connection, &migrations);
+        settle(&connection, outcome)
     }
 
-    pub fn rehearse(&self, project: &str, migrations: Vec<Migration>) -> Result<()> {
-        // One name for each project, so that a copy which a crash has left is replaced by the next.
-        let name = format!("{project}-rehearsal");
+    pub fn rehearse(&self, project: &str, migrations: Vec<Migration>) -> Result<Vec<String>> {
+        let name = rehearsal(project);
         self.delete_backup(&name)?;
-        let result = self
-            .back_up(project, &name)
-            .and_then(|()| apply(&mut connect(&self.path("backups", &name))?, &migrations));
+        let try_out = || {
+            self.back_up(project, &name)?;
+            let mut copy = connect(&self.path("backups", &name))?;
+            let before = census(&copy)?;
+            apply(&mut copy, &migrations)?;
+            Ok(emptied(before, &census(&copy)?))
+        };
+        let result = try_out();
         self.delete_backup(&name).and(result)
     }
 
@@ -202,12 +221,30 @@ impl Files {
         )
     }
 
+    pub fn dump(&self, project: &str, database: &str, file: &Path) -> Result<()> {
+        let source = match database == project {
+            true => connect(&self.path("databases", project))?,
+            false => self.open_backup(database)?,
+        };
+        copy(&source, &mut connect(file)?)
+    }
+
+    pub fn load(&self, project: &str, database: &str, file: &Path) -> Result<()> {
+        let folder = if database == project {
+            "databases"
+        } else {
+            "backups"
+        };
+        copy(&connect(file)?, &mut connect(&self.path(folder, database))?)
+    }
+
     pub fn delete_backup(&self, backup: &str) -> Result<()> {
         remove(&self.path("backups", backup))
     }
 
     pub fn destroy(&self, project: &str) -> Result<()> {
         lock(&self.idle).retain(|(owner, _)| owner != project);
+        self.delete_backup(&rehearsal(project))?;
         remove(&self.path("databases", project))
     }
 }
@@ -225,6 +262,6 @@ mod tests {
         let mut live = open("live.db");
         live.busy_timeout(Duration::ZERO).unwrap();
         let failure = copy(&open("backup.db"), &mut live).unwrap_err();
-        assert_eq!(failure.code, Code::DatabaseBusy);
+        assert_eq!(failure.code, runcell_sdk::Code::DatabaseBusy);
     }
 }

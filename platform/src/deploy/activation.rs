@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use runcell_sdk::{Failure, Result};
-use runcell_store::Db;
+use runcell_store::{Db, reserve};
 
+use super::checkpoint;
 use crate::data::history::{self, Draft};
 use crate::data::journal::Journal;
 use crate::data::{assets, secrets};
@@ -48,6 +49,7 @@ impl Activation {
         let release = Arc::clone(&self.to);
         let switch = move |db: Db<'_>| {
             self.switch(db, &journal)?;
+            checkpoint::reach("activating");
             journal.succeed(db, &deployed)?;
             Ok(deployed)
         };
@@ -77,6 +79,7 @@ impl Activation {
 
 /// Records the failure, and gives back what the deploy had claimed.
 pub async fn abandon(platform: &Platform, journal: Journal, failure: Failure) -> Failure {
+    reserve::spend(&platform.settings.store.home, reserve::FOR_LITTLE);
     if let Err(error) = platform
         .change(&journal.project_id, history::discard_drafts)
         .await

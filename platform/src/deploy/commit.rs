@@ -6,19 +6,20 @@
 
 use std::sync::Arc;
 
-use runcell_sdk::{Context, Failure, Result};
+use runcell_sdk::{Code, Context, Failure, Result};
 use runcell_store::Db;
 use tracing::Instrument;
 
 use super::activation::{Activation, abandon};
 use super::plan::{self, Planned};
-use super::recover;
+use super::{checkpoint, recover};
 use crate::data::history::Draft;
 use crate::data::journal::{self, Journal};
 use crate::data::{content, subdomains};
 use crate::database::Migration;
 use crate::model::plan::{Deployed, Options, Rehearsal, Rehearsed, conflict};
 use crate::model::spec::{self, Sql};
+use crate::model::warnings::{Kind, Warning};
 use crate::model::{BackupId, ProjectId};
 use crate::platform::Platform;
 
@@ -39,7 +40,9 @@ pub async fn run(
         has_migrated: false,
     };
     // A task of its own, so that a cancelled call does not stop it halfway.
-    tokio::spawn(commit.run(planned).instrument(span)).await?
+    let project = commit.project().clone();
+    let outcome = tokio::spawn(commit.run(planned).instrument(span)).await?;
+    platform.after_upload(&project, outcome).await
 }
 
 struct Commit {
@@ -61,9 +64,10 @@ impl Commit {
         let outcome = self.take_live(planned).await;
         match outcome.inspect_err(|failure| tracing::info!(code = %failure.code, "deploy failed")) {
             Err(failure) if self.has_migrated => Err(failure
-                .retry("The migrations have committed, and the next deploy finishes this one.")),
+                .retry("If the migrations have committed, the next deploy finishes this one.")),
             Err(failure) => Err(abandon(&self.platform, self.journal, failure).await),
             Ok(deployed) => {
+                checkpoint::reach("activated");
                 tracing::info!(release = %deployed.release_id, "deployed");
                 if let Err(failure) = self.tidy(&deployed).await {
                     tracing::warn!("old content or backups were not removed: {failure}");
@@ -78,7 +82,7 @@ impl Commit {
             return Ok(first);
         }
         let Planned {
-            plan,
+            mut plan,
             spec,
             from,
             to,
@@ -90,7 +94,8 @@ impl Commit {
             .into_iter()
             .map(runnable)
             .collect::<Result<Vec<_>>>()?;
-        let rehearsal = self.rehearse(&migrations).await?;
+        let rehearsal = self.rehearse(&migrations, &mut plan.warnings).await?;
+        checkpoint::reach("rehearsed");
         let draft = match plan.is_noop {
             true => None,
             false => Some(Draft::new(&plan, &to, &self.context.caller.principal)?),
@@ -158,16 +163,13 @@ impl Commit {
         }
     }
 
-    async fn rehearse(&mut self, migrations: &[Migration]) -> Result<Rehearsal> {
-        let reasons_to_skip = [
-            (migrations.is_empty(), "There are no new migrations."),
-            (
-                self.journal.base_release_id.is_none(),
-                "No release is live.",
-            ),
-            (self.options.no_rehearse, "no_rehearse was set."),
-        ];
-        if let Some((_, reason)) = reasons_to_skip.into_iter().find(|(applies, _)| *applies) {
+    /// Adds the loss that only running the migrations shows to `warnings`, and stops for it.
+    async fn rehearse(
+        &mut self,
+        migrations: &[Migration],
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Rehearsal> {
+        if let Some(reason) = self.reason_not_to_rehearse(migrations).await? {
             return Ok(Rehearsal {
                 status: Rehearsed::Skipped,
                 reason: Some(reason.to_owned()),
@@ -178,13 +180,39 @@ impl Commit {
             .platform
             .databases
             .rehearse(self.project(), migrations.to_vec());
-        rehearsed.await.map_err(failed_rehearsal)?;
+        let emptied = rehearsed.await.map_err(failed_rehearsal)?;
+        let kind = Kind::MigrationSchemaShrinking;
+        if !emptied.is_empty() && warnings.iter().all(|known| known.kind() != Some(kind)) {
+            let warning = Warning {
+                message: "In the rehearsal, these columns lost all their values.".to_owned(),
+                ..Warning::new(kind, emptied)
+            };
+            self.options
+                .review_warnings(self.project(), std::slice::from_ref(&warning))?;
+            warnings.push(warning);
+        }
         self.journal
             .note("rehearse", "the migrations passed on a copy");
         Ok(Rehearsal {
             status: Rehearsed::Passed,
             reason: None,
         })
+    }
+
+    async fn reason_not_to_rehearse(
+        &self,
+        migrations: &[Migration],
+    ) -> Result<Option<&'static str>> {
+        if migrations.is_empty() {
+            return Ok(Some("There are no new migrations."));
+        }
+        if self.options.no_rehearse {
+            return Ok(Some("no_rehearse was set."));
+        }
+        let databases = &self.platform.databases;
+        let is_first = self.journal.base_release_id.is_none()
+            && databases.table_names(self.project()).await?.is_empty();
+        Ok(is_first.then_some("No release is live."))
     }
 
     /// Returns the backup from before the migrations, if there are any.
@@ -207,9 +235,11 @@ impl Commit {
             .await?
             .backup_id;
         self.journal.note("backup", &backup);
+        checkpoint::reach("backed_up");
         let is_atomic = migrations.iter().all(|migration| migration.in_transaction);
         let migrate = async {
             self.enter_migration(activation).await?;
+            checkpoint::reach("migrating");
             self.platform
                 .databases
                 .migrate(self.project(), migrations)
@@ -223,9 +253,12 @@ impl Commit {
             {
                 self.platform.delete_backup(&backup).await?;
             }
+            // The next to take the lock reads in the ledger what became of them.
+            self.has_migrated = failure.code == Code::OutcomeUnknown;
             return Err(failure);
         }
         self.has_migrated = true;
+        checkpoint::reach("migrated");
         self.journal.note("migrate", ids.join(", "));
         Ok(Some(backup))
     }

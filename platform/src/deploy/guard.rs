@@ -1,15 +1,17 @@
-//! What new function code must pass before it goes live.
+//! What new function code, and a site's rules, must pass before it goes live.
 
 use std::collections::BTreeMap;
 
-use runcell_sdk::{Ask, Channel, Context, Result, json};
+use runcell_sdk::{Ask, Context, Result, json, text};
 use serde::Serialize;
 
 use crate::data::secrets;
 use crate::functions;
 use crate::model::ProjectId;
 use crate::model::content::{ContentHash, Sources};
+use crate::model::fault::invalid;
 use crate::model::release::Release;
+use crate::model::rules::{self, Flaw, Rules};
 use crate::platform::Platform;
 
 /// A project going from one release to another.
@@ -32,6 +34,41 @@ pub async fn check_functions(platform: &Platform, transition: &Transition<'_>) -
     for (name, function) in to.changed_functions(from) {
         if let Some(program) = functions::read(platform, project, function, sources).await? {
             platform.sandbox().check(name, function, &program).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a `_redirects` or `_headers` with a line that could not be honoured.
+pub async fn check_rules(platform: &Platform, transition: &Transition<'_>) -> Result<()> {
+    let Transition {
+        project,
+        from,
+        to,
+        sources,
+    } = transition;
+    for name in rules::FILES {
+        let Some(file) = to
+            .site
+            .get(name)
+            .filter(|&file| from.site.get(name) != Some(file))
+        else {
+            continue;
+        };
+        let path = format!("site.{name}");
+        if file.size > rules::MAX_BYTES {
+            return Err(invalid(&path, "it is over the limit of 1 MB"));
+        }
+        let Some(bytes) = platform
+            .content(project, &file.sha256, file.size, sources)
+            .await?
+        else {
+            continue;
+        };
+        let text = text::decode(bytes.into()).map_err(|cause| invalid(&path, cause))?;
+        if let Some(Flaw { line, problem }) = Rules::default().read(name, &text).first() {
+            return Err(invalid(&path, format!("line {line}: {problem}"))
+                .instead("Correct the line, or remove it."));
         }
     }
     Ok(())
@@ -63,7 +100,7 @@ pub async fn approve_functions(
         sources,
     } = transition;
     let changed: Vec<_> = to.changed_functions(from).collect();
-    let is_agent = matches!(context.caller.channel, Channel::Agent | Channel::Proxy);
+    let is_agent = context.caller.channel.is_agent();
     if changed.is_empty() || !is_agent || platform.settings.waives_function_changes {
         return Ok(());
     }

@@ -73,7 +73,12 @@ pub async fn make(
 ) -> Result<Planned> {
     check_base(project, spec)?;
     let migrations = sort_migrations(platform, &project.id, spec).await?;
+    let tables = match migrations.new.is_empty() {
+        true => Vec::new(),
+        false => platform.databases.table_names(&project.id).await?,
+    };
     let facts = Facts {
+        tables,
         new_migrations: load_new(platform, &project.id, spec, &migrations).await?,
         migrations,
         from: platform.active_release(project).await?,
@@ -157,6 +162,7 @@ struct Facts {
     origin: String,
     migrations: Migrations,
     new_migrations: Vec<Migration>,
+    tables: Vec<String>,
 }
 
 impl Facts {
@@ -168,6 +174,7 @@ impl Facts {
             origin,
             migrations,
             new_migrations,
+            tables,
         } = self;
         let id = &project.id;
         let to = from.apply(&spec, project.tier)?;
@@ -183,6 +190,7 @@ impl Facts {
             diff: &diff,
             spec: &spec,
             new_migrations: &new_migrations,
+            tables: &tables,
             set_secrets: &set_secrets,
         };
         let missing = content::missing(db, id, &spec.wanted)?.into_iter();

@@ -4,6 +4,7 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::request::Parts;
@@ -178,17 +179,15 @@ async fn held(
     tag: String,
 ) -> Result<Bytes> {
     let cache = &platform.sites.files;
-    let bytes = match cache.get(&tag) {
+    let bytes = match cache.get(&tag).await {
         Some(bytes) => bytes,
         None => {
-            let mut bytes = Box::pin(platform.blobs.read(project, &file.sha256)).await?;
-            if portion == Portion::Compressed {
-                bytes = gzip(bytes).await?;
-            }
-            cache.insert(tag, bytes.clone());
+            let load = load(platform, project, file, portion == Portion::Compressed);
+            // All who ask in the meantime wait for this one.
+            let bytes = Box::pin(cache.try_get_with(tag, load)).await;
             // It would otherwise evict after dozens of inserts, which may be 8 MB each.
-            cache.run_pending_tasks();
-            bytes
+            Box::pin(cache.run_pending_tasks()).await;
+            bytes.map_err(Arc::unwrap_or_clone)?
         }
     };
     let within = |offset: u64| bytes.len().min(offset as usize);
@@ -196,6 +195,21 @@ async fn held(
         Portion::Part(range) => bytes.slice(within(range.start)..within(range.end)),
         _ => bytes,
     })
+}
+
+async fn load(
+    platform: &Platform,
+    project: &ProjectId,
+    file: &File,
+    compresses: bool,
+) -> Result<Bytes> {
+    let _turn = platform.sites.loading.acquire().await;
+    let bytes = platform.blobs.read(project, &file.sha256).await?;
+    if compresses {
+        gzip(bytes).await
+    } else {
+        Ok(bytes)
+    }
 }
 
 /// Returns the length too.

@@ -15,7 +15,8 @@ const STORE_HEADER: &str = "x-runcell-store";
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub async fn health(platform: &Platform) -> Response {
-    if platform.store.setting("version").await.is_err() {
+    let answer = tokio::time::timeout(PATIENCE, platform.store.setting("version")).await;
+    if !matches!(answer, Ok(Ok(_))) {
         return json_response(StatusCode::SERVICE_UNAVAILABLE, r#"{"ok":false}"#);
     }
     let store = [(STORE_HEADER, platform.store.keys.fingerprint())];

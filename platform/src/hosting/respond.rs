@@ -1,22 +1,23 @@
 //! Answers a visitor: by a route if one matches, and else with a file.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use runcell_runtime::limits::HTTP_BODY_BYTES;
 use runcell_sdk::{Code, Failure, Result};
-use unicode_normalization::UnicodeNormalization;
 
-use super::{files, locale};
+use super::pages::{self, Navigation, Page};
+use super::protect::{add_own, protect};
+use super::{files, routed};
 use crate::data::assets::{self, Asset};
-use crate::functions::{self, Visit};
-use crate::http::{Host, read_body, text_of};
-use crate::model::release::{File, Release, Served};
+use crate::http::{Host, text_of};
+use crate::model::release::File;
 use crate::model::route::Target;
+use crate::model::rules::{Place, Redirect};
 use crate::model::spec::{CacheClass, Visibility};
 use crate::model::{Origins, encode_path};
 use crate::platform::{Platform, Site};
@@ -53,8 +54,12 @@ fn with(mut response: Response, name: HeaderName, value: &str) -> Response {
     response
 }
 
-pub async fn respond(platform: &Platform, address: &Address<'_>, request: Request) -> Response {
-    let (site, outcome) = match platform.site(address.label).await {
+pub async fn respond(
+    platform: &Arc<Platform>,
+    address: &Address<'_>,
+    request: Request,
+) -> Response {
+    let outcome = match platform.site(address.label).await {
         Ok(Some(site)) => {
             let (head, body) = request.into_parts();
             let visitor = Visitor {
@@ -63,17 +68,17 @@ pub async fn respond(platform: &Platform, address: &Address<'_>, request: Reques
                 address,
                 head,
             };
-            let outcome = visitor.answer(body).await;
-            (outcome.is_ok().then_some(site), outcome)
+            visitor.answer(body).await
         }
-        Ok(None) => (None, Ok(bare(StatusCode::NOT_FOUND))),
-        Err(failure) => (None, Err(failure)),
+        Ok(None) => Ok(unowned(bare(StatusCode::NOT_FOUND))),
+        Err(failure) => Err(failure),
     };
-    let mut response = outcome.unwrap_or_else(|failure| failed(address, &failure));
-    protect(
-        response.headers_mut(),
-        site.as_ref().map(|site| &*site.release),
-    );
+    outcome.unwrap_or_else(|failure| unowned(failed(address, &failure)))
+}
+
+/// For a response that is no site's own.
+fn unowned(mut response: Response) -> Response {
+    protect(response.headers_mut(), None);
     response
 }
 
@@ -89,27 +94,6 @@ fn failed(address: &Address<'_>, failure: &Failure) -> Response {
     }
 }
 
-fn protect(headers: &mut HeaderMap, release: Option<&Release>) {
-    headers.insert(
-        header::X_CONTENT_TYPE_OPTIONS,
-        HeaderValue::from_static("nosniff"),
-    );
-    let ancestors = if release.is_some_and(|release| release.framed_by_localhost) {
-        "frame-ancestors http://localhost:* http://127.0.0.1:*"
-    } else {
-        headers.insert(header::X_FRAME_OPTIONS, HeaderValue::from_static("DENY"));
-        "frame-ancestors 'none'"
-    };
-    // Added beside any policy of a function's own, and a browser enforces both.
-    headers.append(
-        header::CONTENT_SECURITY_POLICY,
-        HeaderValue::from_static(ancestors),
-    );
-    if release.is_some_and(|release| release.noindex) {
-        headers.insert("x-robots-tag", HeaderValue::from_static("noindex"));
-    }
-}
-
 /// The decoded path, unless it is one that a function would read as another.
 fn plain_path(path: &str) -> Option<String> {
     let path = percent_encoding::percent_decode_str(path)
@@ -121,88 +105,197 @@ fn plain_path(path: &str) -> Option<String> {
 }
 
 struct Visitor<'a> {
-    platform: &'a Platform,
-    site: &'a Site,
+    platform: &'a Arc<Platform>,
+    site: &'a Arc<Site>,
     address: &'a Address<'a>,
     head: Parts,
 }
 
-impl Visitor<'_> {
+impl<'a> Visitor<'a> {
     fn reads(&self) -> bool {
         matches!(self.head.method, Method::GET | Method::HEAD)
     }
 
-    fn navigates(&self) -> bool {
+    fn navigation(&self) -> Navigation {
         let header = |name| text_of(&self.head.headers, name).unwrap_or_default();
-        self.reads()
-            && (header("sec-fetch-mode") == "navigate" || header("accept").contains("text/html"))
+        match self.reads() {
+            true if header("sec-fetch-mode") == "navigate" => Navigation::Certain,
+            true if header("accept").contains("text/html") => Navigation::Likely,
+            _ => Navigation::None,
+        }
+    }
+
+    fn place<'b>(&'b self, path: &'b str) -> Place<'b> {
+        Place {
+            host: &self.address.host.name,
+            path,
+            query: self.head.uri.query().unwrap_or_default(),
+        }
+    }
+
+    fn route(&self, path: &str) -> Option<&'a Target> {
+        let mut routes = self
+            .site
+            .release
+            .routes
+            .iter()
+            .filter(|route| route.matches(path));
+        routes
+            .find(|route| route.allows(self.head.method.as_str()))
+            .map(|route| &route.target)
+    }
+
+    fn protected(&self, mut response: Response) -> Response {
+        protect(response.headers_mut(), Some(&self.site.release));
+        response
     }
 
     async fn answer(self, body: Body) -> Result<Response> {
         let Some(path) = plain_path(self.head.uri.path()) else {
-            return Ok(bare(StatusCode::BAD_REQUEST));
+            return Ok(self.protected(bare(StatusCode::BAD_REQUEST)));
         };
-        let release = &self.site.release;
-        let mut routes = release.routes.iter().filter(|route| route.matches(&path));
-        let route = routes.find(|route| route.allows(self.head.method.as_str()));
-        match route.map(|route| &route.target) {
-            Some(Target::Function { name }) => Box::pin(self.call(name, body)).await,
-            Some(Target::Static { file }) if let Some(served) = release.file(file) => {
-                self.serve(served, &path).await
+        let site = self.site;
+        match self.route(&path) {
+            Some(Target::Function { name }) => return Box::pin(self.call(name, body)).await,
+            Some(Target::Static { file }) if let Some(served) = site.release.file(file) => {
+                let page = Page {
+                    file: served.file,
+                    class: served.cache_class(&path),
+                    status: StatusCode::OK,
+                };
+                return self.own_page(page, &path).await;
             }
-            _ => self.unrouted(&path).await,
+            _ => {}
         }
-    }
-
-    async fn unrouted(&self, path: &str) -> Result<Response> {
-        let release = &self.site.release;
         if let Some(key) = path.strip_prefix(assets::PREFIX).filter(|_| self.reads()) {
-            return Box::pin(self.asset(key.to_owned())).await;
+            return Ok(self.protected(Box::pin(self.asset(key.to_owned())).await?));
         }
-        // macOS and browsers may spell one accented name in different ways.
-        let found = release
-            .direct(path)
-            .or_else(|| release.direct(&String::from_iter(path.nfc())))
-            .or_else(|| release.direct(&String::from_iter(path.nfd())));
-        let mut allowed = BTreeSet::new();
+        let found = match pages::find(&site.release, &path) {
+            None => pages::retired(self.platform, site, &path).await?,
+            found => found,
+        };
+        let canonical = found
+            .is_none()
+            .then(|| pages::canonical(&site.release, &path))
+            .flatten();
+        if let Some(rule) = site
+            .rules
+            .redirects
+            .find(&self.place(&path), found.is_some() || canonical.is_some())
+        {
+            return Box::pin(self.follow(rule, &path, body)).await;
+        }
         match found {
-            Some(served) if self.reads() => return self.serve(served, path).await,
-            Some(_) => allowed.extend(["GET", "HEAD"]),
-            None => {}
-        }
-        let routes = release.routes.iter().filter(|route| route.matches(path));
-        allowed.extend(routes.flat_map(|route| route.allowed()));
-        if !allowed.is_empty() {
-            let allowed = Vec::from_iter(allowed).join(", ");
-            return Ok(with(
-                bare(StatusCode::METHOD_NOT_ALLOWED),
-                header::ALLOW,
-                &allowed,
-            ));
-        }
-        if self.reads() && !path.ends_with('/') && release.direct(&format!("{path}/")).is_some() {
-            let query = self.head.uri.query().map(|query| format!("?{query}"));
-            let folder = format!("{}/{}", encode_path(path), query.unwrap_or_default());
-            return Ok(with(
-                bare(StatusCode::TEMPORARY_REDIRECT),
-                header::LOCATION,
-                &folder,
-            ));
-        }
-        // A single-page app has its own routes.
-        let has_extension = path
-            .rsplit('/')
-            .next()
-            .is_some_and(|name| name.contains('.'));
-        let is_page = self.navigates() && release.public_paths.is_none() && !has_extension;
-        match release.file("index.html").filter(|_| is_page) {
-            Some(index) => self.serve(index, path).await,
-            None => Ok(bare(StatusCode::NOT_FOUND)),
+            Some(page) if self.reads() => self.own_page(page, &path).await,
+            _ if let Some(refusal) = self.wrong_method(&path, found.is_some()) => {
+                Ok(self.protected(refusal))
+            }
+            _ if let Some(path) = canonical.filter(|_| self.reads()) => {
+                let query = self.head.uri.query().map(|query| format!("?{query}"));
+                let target = encode_path(&path) + &query.unwrap_or_default();
+                Ok(self.protected(with(
+                    bare(StatusCode::TEMPORARY_REDIRECT),
+                    header::LOCATION,
+                    &target,
+                )))
+            }
+            _ => {
+                let page = pages::fallback(&site.release, &path, self.navigation());
+                Box::pin(self.stand_in(page, &path)).await
+            }
         }
     }
 
-    async fn serve(&self, served: Served<'_>, path: &str) -> Result<Response> {
-        self.send(served.file, served.cache_class(path)).await
+    /// Does what a line of `_redirects` says.
+    async fn follow(
+        self,
+        Redirect { status, target }: Redirect,
+        path: &str,
+        body: Body,
+    ) -> Result<Response> {
+        if status.is_redirection() {
+            return Ok(self.protected(with(bare(status), header::LOCATION, &target)));
+        }
+        let release = &self.site.release;
+        let target = target
+            .split(['?', '#'])
+            .next()
+            .and_then(plain_path)
+            .unwrap_or_default();
+        if let Some(Target::Function { name }) = self.route(&target) {
+            return self.call(name, body).await;
+        }
+        let page =
+            pages::find(release, &target).or_else(|| pages::find(release, &format!("{target}/")));
+        match page {
+            None if !status.is_success() => Ok(self.protected(bare(status))),
+            None => {
+                let page = pages::fallback(release, path, Navigation::None);
+                self.stand_in(page, path).await
+            }
+            Some(page) => {
+                self.stand_in(Some(Page::stand_in(page.file, status)), path)
+                    .await
+            }
+        }
+    }
+
+    /// `None` unless the path takes other methods.
+    fn wrong_method(&self, path: &str, has_file: bool) -> Option<Response> {
+        let routes = self
+            .site
+            .release
+            .routes
+            .iter()
+            .filter(|route| route.matches(path));
+        let mut allowed = BTreeSet::from_iter(routes.flat_map(|route| route.allowed()));
+        if has_file {
+            allowed.extend(["GET", "HEAD"]);
+        }
+        let allowed = Some(Vec::from_iter(allowed).join(", ")).filter(|list| !list.is_empty())?;
+        Some(with(
+            bare(StatusCode::METHOD_NOT_ALLOWED),
+            header::ALLOW,
+            &allowed,
+        ))
+    }
+
+    async fn own_page(&self, page: Page<'_>, path: &str) -> Result<Response> {
+        let mut response = self.protected(self.send(page.file, page.class).await?);
+        add_own(
+            response.headers_mut(),
+            &self.site.rules.headers,
+            &self.place(path),
+            true,
+        );
+        Ok(response)
+    }
+
+    /// Answers for a path that has no file of its own.
+    async fn stand_in(mut self, page: Option<Page<'_>>, path: &str) -> Result<Response> {
+        let Some(Page {
+            file,
+            class,
+            status,
+        }) = page.filter(|_| self.reads())
+        else {
+            return Ok(self.protected(bare(StatusCode::NOT_FOUND)));
+        };
+        if !status.is_success() {
+            self.head.headers.remove(header::RANGE);
+            self.head.headers.remove(header::IF_NONE_MATCH);
+        }
+        let mut response = self.protected(self.send(file, class).await?);
+        if !status.is_success() {
+            *response.status_mut() = status;
+        }
+        add_own(
+            response.headers_mut(),
+            &self.site.rules.headers,
+            &self.place(path),
+            false,
+        );
+        Ok(response)
     }
 
     async fn send(&self, file: &File, class: CacheClass) -> Result<Response> {
@@ -252,54 +345,12 @@ impl Visitor<'_> {
     }
 
     async fn call(self, name: &str, body: Body) -> Result<Response> {
-        let release = &self.site.release;
-        let is_elsewhere = |path: &&String| self.navigates() && *path != self.head.uri.path();
-        let sign_in = release.sign_in_path.as_ref().filter(is_elsewhere);
-        let takes_gzip = files::takes_gzip(&self.head.headers);
-        let mut vouched = Vec::new();
-        if let Some(i18n) = &release.i18n {
-            vouched.push((
-                "x-run402-locale",
-                locale::negotiate(i18n, &self.head.headers),
-            ));
-            vouched.push(("x-run402-default-locale", i18n.default_locale.clone()));
-        }
-        let target = self
-            .head
-            .uri
-            .path_and_query()
-            .map_or("/", |target| target.as_str());
-        let url = format!(
-            "{}{}{target}",
-            self.address.scheme, self.address.host.authority
-        );
-        let request = Request::from_parts(self.head, read_body(body, HTTP_BODY_BYTES).await?);
-        let visit = Visit {
-            name,
-            url,
-            request,
-            vouched,
-        };
-        let (mut head, mut body) = functions::invoke(self.platform, self.site, visit)
-            .await?
-            .into_parts();
-        if let Some(path) = sign_in.filter(|_| head.status == StatusCode::UNAUTHORIZED) {
-            return Ok(with(bare(StatusCode::SEE_OTHER), header::LOCATION, path));
-        }
-        let headers = &mut head.headers;
-        headers
-            .entry(header::CACHE_CONTROL)
-            .or_insert(HeaderValue::from_static("private, no-store"));
-        let media = text_of(headers, "content-type").unwrap_or_default();
-        let is_plain =
-            head.status == StatusCode::OK && !headers.contains_key(header::CONTENT_ENCODING);
-        if is_plain && files::compresses(media, body.len() as u64) {
-            headers.append(header::VARY, HeaderValue::from_static("accept-encoding"));
-            if takes_gzip {
-                body = files::gzip(body).await?;
-                headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-            }
-        }
-        Ok(Response::from_parts(head, body.into()))
+        let navigates = self.navigation() != Navigation::None;
+        let origin = format!("{}{}", self.address.scheme, self.address.host.authority);
+        let request = Request::from_parts(self.head, body);
+        let mut response =
+            routed::call(self.platform, self.site, name, &origin, navigates, request).await?;
+        protect(response.headers_mut(), Some(&self.site.release));
+        Ok(response)
     }
 }

@@ -66,8 +66,13 @@ async fn bind_patiently(address: SocketAddr) -> std::io::Result<TcpListener> {
 /// Sees to it that the sites answer. Returns what the user must do to keep them up, if anything.
 pub async fn ensure(platform: &Arc<Platform>) -> Result<Option<String>> {
     let is_serving = platform.own_port.get().is_some();
-    if is_serving || platform.settings.has_own_host() || is_served(platform).await? {
+    if is_serving || is_served_elsewhere(platform).await? {
         return Ok(None);
+    }
+    if platform.settings.has_own_host() {
+        return Ok(Some(
+            "Nothing hosts the site yet. Run `runcell serve` on the same store.".to_owned(),
+        ));
     }
     let usual = port::choose(&platform.store, None).await?;
     let is_hosted_by_another =
@@ -108,6 +113,17 @@ async fn host_or_yield(platform: &Arc<Platform>) -> Result<()> {
         stand_in(platform, port).await;
     }
     Ok(())
+}
+
+async fn is_served_elsewhere(platform: &Platform) -> Result<bool> {
+    match (platform.store.is_shared(), &platform.settings.sites_url) {
+        (false, _) => is_served(platform).await,
+        // The replicas are on other machines.
+        (true, Some(_)) => Ok(true),
+        (true, None) => {
+            Ok(is_hosted_on(platform, port::choose(&platform.store, None).await?).await)
+        }
+    }
 }
 
 async fn is_served(platform: &Platform) -> Result<bool> {

@@ -6,29 +6,31 @@ use std::time::Duration;
 use axum::http::{Request, header};
 use jiff::Timestamp;
 use runcell_sdk::{Failure, Result};
+use runcell_store::reserve;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::data::content;
 use crate::data::projects::Deletion;
 use crate::data::schedules::{self, Schedule};
+use crate::data::{content, history};
 use crate::deploy;
 use crate::functions::{self, Visit};
 use crate::platform::Platform;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30 * 60);
+const RECOVER_EVERY: Duration = Duration::from_secs(60);
+/// How late a tick still fires, after a store that was down or a clock that jumped.
+const CATCH_UP_MINUTES: i64 = 5;
 
 /// Goes on for as long as it is polled.
 pub async fn keep_time(platform: Arc<Platform>) {
-    let each_minute = async {
+    let recoveries = async {
         loop {
-            warn("schedules were not checked", fire_due(&platform).await);
             warn(
                 "interrupted deploys were not finished",
                 deploy::recover_all(&platform).await,
             );
-            let left = 60_000 - Timestamp::now().as_millisecond() % 60_000;
-            tokio::time::sleep(Duration::from_millis(left as u64 + 20)).await;
+            tokio::time::sleep(RECOVER_EVERY).await;
         }
     };
     let sweeps = async {
@@ -38,10 +40,15 @@ pub async fn keep_time(platform: Arc<Platform>) {
                 finish_deletions(&platform).await,
             );
             warn("unused content was not removed", collect(&platform).await);
+            warn(
+                "old logs were not removed",
+                platform.store.run(history::forget_stray_logs).await,
+            );
+            reserve::refill(&platform.settings.store.home);
             tokio::time::sleep(SWEEP_EVERY).await;
         }
     };
-    tokio::join!(each_minute, sweeps);
+    tokio::join!(keep_schedules(&platform), recoveries, sweeps);
 }
 
 fn warn(what: &str, outcome: Result<()>) {
@@ -50,9 +57,27 @@ fn warn(what: &str, outcome: Result<()>) {
     }
 }
 
-async fn fire_due(platform: &Arc<Platform>) -> Result<()> {
-    let minute = Timestamp::from_second(Timestamp::now().as_second() / 60 * 60);
-    let minute = minute.map_err(Failure::internal)?;
+async fn keep_schedules(platform: &Arc<Platform>) {
+    let minute_now = || Timestamp::now().as_second() / 60;
+    let mut next = minute_now();
+    loop {
+        next = next.max(minute_now() - CATCH_UP_MINUTES);
+        while next <= minute_now() {
+            if let Err(failure) = fire_due(platform, next).await {
+                tracing::warn!("schedules were not checked: {failure}");
+                break;
+            }
+            next += 1;
+        }
+        // A clock that was set far back starts anew.
+        next = next.min(minute_now() + 1);
+        let left = 60_000 - Timestamp::now().as_millisecond() % 60_000;
+        tokio::time::sleep(Duration::from_millis(left as u64 + 20)).await;
+    }
+}
+
+async fn fire_due(platform: &Arc<Platform>, minute: i64) -> Result<()> {
+    let minute = Timestamp::from_second(minute * 60).map_err(Failure::internal)?;
     for schedule in platform
         .store
         .run(move |db| schedules::claim_due(db, minute))
@@ -87,7 +112,7 @@ async fn fire(platform: Arc<Platform>, schedule: Schedule, minute: Timestamp) ->
     let request = Request::post("/").header(header::CONTENT_TYPE, "application/json");
     let name = &schedule.function_name;
     let visit = Visit {
-        name,
+        name: name.clone(),
         url: format!(
             "{}/functions/v1/{name}",
             platform.origin_of(&site.project).await?
@@ -104,7 +129,7 @@ async fn fire(platform: Arc<Platform>, schedule: Schedule, minute: Timestamp) ->
 async fn finish_deletions(platform: &Platform) -> Result<()> {
     for deletion in platform.store.run(Deletion::unfinished).await? {
         if let Some(_alone) = platform.try_lock(&deletion.project).await? {
-            platform.clear_away(deletion).await?;
+            platform.finish_deleting(&deletion.project).await?;
         }
     }
     Ok(())

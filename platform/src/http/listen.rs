@@ -1,6 +1,7 @@
 //! Accepts connections, and serves HTTP on them until it is told to stop.
 
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,14 +10,27 @@ use axum::extract::Request;
 use axum::response::Response;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 
 use super::body::PATIENCE;
 
 const CONNECTIONS: usize = 4096;
 const SHUTDOWN_TIME: Duration = Duration::from_secs(30);
+/// A reader that takes nothing for this long is cut off.
+const STALL_TIME: Duration = Duration::from_secs(30);
+
+fn prepare(stream: TcpStream) -> std::io::Result<Pin<Box<TimeoutWriter<TcpStream>>>> {
+    stream.set_nodelay(true)?;
+    // The kernel would buffer megabytes, and a slow reader would seem to take nothing while it drains them.
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&stream).set_tcp_notsent_lowat(256 << 10)?;
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(STALL_TIME));
+    Ok(Box::pin(stream))
+}
 
 /// Serves until `stop`, then lets the requests in flight finish.
 /// `answer` also gets the address that the connection came to.
@@ -36,9 +50,8 @@ where
     while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
         let Ok((stream, local)) = accepted.and_then(|(stream, _)| {
             stream
-                .set_nodelay(true)
-                .and(stream.local_addr())
-                .map(|local| (stream, local))
+                .local_addr()
+                .and_then(|local| Ok((prepare(stream)?, local)))
         }) else {
             // Most likely out of descriptors, which a moment may cure.
             tokio::time::sleep(Duration::from_millis(20)).await;

@@ -2,12 +2,17 @@
 
 use croner::Cron;
 use croner::errors::CronError;
-use jiff::Timestamp;
+use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp, ToSpan};
+
+const MINUTE: SignedDuration = SignedDuration::from_mins(1);
 
 pub struct Schedule {
     cron: Cron,
     zone: TimeZone,
+    /// Whether it names its times of day. One with `*` for its minute or hour is an interval.
+    is_fixed: bool,
 }
 
 impl Schedule {
@@ -17,14 +22,37 @@ impl Schedule {
         }
         let zone = timezone.map_or(Ok(TimeZone::UTC), TimeZone::get);
         Ok(Self {
+            is_fixed: !cron
+                .split_whitespace()
+                .take(2)
+                .any(|field| field.starts_with('*')),
             zone: zone.map_err(|error| error.to_string())?,
             cron: cron.parse().map_err(|error: CronError| error.to_string())?,
         })
     }
 
+    /// When the clocks change, a fixed time that comes twice is due the first time, and one that is
+    /// skipped is due at the jump.
     pub fn is_due(&self, minute: Timestamp) -> bool {
-        let local = minute.to_zoned_datetime(self.zone.clone());
-        self.cron.is_time_matching(&local).unwrap_or(false)
+        let matches = |time: DateTime| self.cron.is_time_matching(&time).unwrap_or(false);
+        let now = self.zone.to_datetime(minute);
+        if !self.is_fixed {
+            return matches(now);
+        }
+        if self
+            .zone
+            .to_ambiguous_timestamp(now)
+            .earlier()
+            .is_ok_and(|first| first < minute)
+        {
+            return false;
+        }
+        let before = self.zone.to_datetime(minute - MINUTE);
+        let mut since = before
+            .series(1.minute())
+            .skip(1)
+            .take_while(|time| *time < now);
+        matches(now) || since.any(matches)
     }
 }
 
@@ -39,6 +67,38 @@ mod tests {
         assert!(is_due("2026-01-05T08:00:00Z"));
         assert!(is_due("2026-07-05T07:00:00Z"));
         assert!(!is_due("2026-07-05T08:00:00Z"));
+    }
+
+    #[test]
+    fn a_change_of_clocks_neither_repeats_nor_skips_a_fixed_time() {
+        let ticks = |cron, zone, day: &str| {
+            let schedule = Schedule::parse(cron, Some(zone)).unwrap();
+            let start: Timestamp = format!("{day}T00:00:00Z").parse().unwrap();
+            let due = start
+                .series(1.minute())
+                .take(24 * 60)
+                .filter(|minute| schedule.is_due(*minute));
+            Vec::from_iter(due.map(|minute| minute.strftime("%H:%M").to_string()))
+        };
+        assert_eq!(
+            ticks("30 2 * * *", "Europe/Berlin", "2026-10-25"),
+            ["00:30"]
+        );
+        assert_eq!(
+            ticks("30 2 * * *", "Europe/Berlin", "2026-03-29"),
+            ["01:00"]
+        );
+        assert_eq!(
+            ticks("0,30 2 * * *", "America/New_York", "2026-03-08"),
+            ["07:00"]
+        );
+        assert_eq!(
+            ticks("45 1 * * *", "Australia/Lord_Howe", "2026-04-04"),
+            ["14:45"]
+        );
+        for day in ["2026-03-29", "2026-10-25"] {
+            assert_eq!(ticks("0 * * * *", "Europe/Berlin", day).len(), 24);
+        }
     }
 
     #[test]

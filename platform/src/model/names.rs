@@ -72,3 +72,17 @@ pub fn check_content_type(media: &str, path: &str) -> Result<()> {
         "it must be a media type, such as `text/html`",
     ))
 }
+
+/// Whether a response's header is not a site's to set. The server sets the first for the connection.
+/// A proxy in front obeys the others, and would serve its own files or internal locations.
+pub fn is_servers_header(name: &str) -> bool {
+    const CONNECTION: [&str; 6] = [
+        "connection",
+        "content-length",
+        "keep-alive",
+        "transfer-encoding",
+        "upgrade",
+        "trailer",
+    ];
+    CONNECTION.contains(&name) || name.starts_with("x-accel-") || name == "x-sendfile"
+}

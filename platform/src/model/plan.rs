@@ -176,19 +176,23 @@ impl Options {
             return Err(Failure::new(Code::PlanMismatch, message)
                 .edit("Plan again, and review the new plan."));
         }
-        let is_allowed = |warning: &Warning| {
-            self.allow_warnings || self.allow_warning_codes.contains(&warning.code)
-        };
-        let stops = |warning: &&Warning| warning.requires_confirmation && !is_allowed(warning);
-        match plan
-            .warnings
-            .iter()
-            .filter(stops)
-            .collect::<Vec<_>>()
-            .as_slice()
-        {
+        self.review_warnings(&plan.project_id, &plan.warnings)
+    }
+
+    pub fn allows(&self, code: &str) -> bool {
+        self.allow_warnings
+            || self
+                .allow_warning_codes
+                .iter()
+                .any(|allowed| allowed == code)
+    }
+
+    pub fn review_warnings(&self, project: &ProjectId, warnings: &[Warning]) -> Result<()> {
+        let stops =
+            |warning: &&Warning| warning.requires_confirmation && !self.allows(&warning.code);
+        match Vec::from_iter(warnings.iter().filter(stops)).as_slice() {
             [] => Ok(()),
-            blocking => Err(unconfirmed(&plan.project_id, blocking)),
+            blocking => Err(unconfirmed(project, blocking)),
         }
     }
 }

@@ -293,16 +293,17 @@ impl Release {
         Ok(())
     }
 
+    /// Those of the site, and of each function.
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        let code = self
+            .functions
+            .values()
+            .flat_map(|function| function.files.values());
+        self.site.values().chain(code)
+    }
+
     /// The hash of every piece of content that the release uses.
     pub fn content(&self) -> HashSet<&ContentHash> {
-        self.site
-            .values()
-            .chain(
-                self.functions
-                    .values()
-                    .flat_map(|function| function.files.values()),
-            )
-            .map(|file| &file.sha256)
-            .collect()
+        self.files().map(|file| &file.sha256).collect()
     }
 }

@@ -1,7 +1,13 @@
-//! Looks at the tokens of SQL, for warnings and hints. Nothing that must hold depends on this.
+//! Looks at the tokens of SQL, for warnings, hints and rewriting. What keeps a project's SQL in its
+//! own database does not depend on this.
+
+mod losses;
+mod outline;
 
 use std::ops::Range;
 
+pub use losses::OldTables;
+pub use outline::{giving_json, verb};
 use sqlparser::dialect::Dialect;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
@@ -66,7 +72,7 @@ fn leading_tokens(sql: &str) -> Vec<(Token, usize)> {
 }
 
 /// Visits each token but spaces and comments, with its place.
-fn scan(sql: &str, mut visit: impl FnMut(Token, Range<usize>)) {
+pub fn scan(sql: &str, mut visit: impl FnMut(Token, Range<usize>)) {
     let mut start = 0;
     let mut length = PIECE_BYTES;
     loop {

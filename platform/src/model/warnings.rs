@@ -12,19 +12,11 @@ use super::diff::{Diff, MAX_LISTED, Totals};
 use super::release::Release;
 use super::route::{MAX_ROUTES, Route, Target};
 use super::spec::{Migration, Spec, Sql, ValidSpec};
-use super::sql_text::Words;
+use super::sql_text::{OldTables, Words};
 
 /// The words of a migration that raise each warning, as patterns for [`Words::find`].
-const SIGNS: [(Kind, &str); 7] = [
-    (
-        Kind::MigrationSchemaShrinking,
-        "drop table|type|column|schema",
-    ),
-    (Kind::MigrationSchemaShrinking, "truncate"),
-    (Kind::MigrationSchemaShrinking, "delete from * ;"),
-    (Kind::MigrationSchemaShrinking, "alter table * drop * ;"),
+const SIGNS: [(Kind, &str); 2] = [
     (Kind::MigrationRlsDisabled, "disable row level security"),
-    (Kind::MigrationPolicyRemoval, "drop policy"),
     (Kind::MigrationSecurityDefiner, "security definer"),
 ];
 
@@ -40,6 +32,18 @@ pub struct Warning {
 }
 
 impl Warning {
+    pub fn new(kind: Kind, mut affected: Vec<String>) -> Self {
+        let meaning = kind.meaning();
+        affected.sort();
+        Self {
+            code: meaning.code.to_owned(),
+            severity: meaning.severity.to_owned(),
+            requires_confirmation: meaning.stops,
+            message: meaning.message.to_owned(),
+            affected,
+        }
+    }
+
     /// `None` for one that only a gateway knows.
     pub fn kind(&self) -> Option<Kind> {
         Kind::of_code(&self.code)
@@ -83,17 +87,7 @@ impl Found {
     }
 
     fn into_warnings(self) -> Vec<Warning> {
-        let warning = |(kind, mut affected): (Kind, Vec<String>)| {
-            let meaning = kind.meaning();
-            affected.sort();
-            Warning {
-                code: meaning.code.to_owned(),
-                severity: meaning.severity.to_owned(),
-                requires_confirmation: meaning.stops,
-                message: meaning.message.to_owned(),
-                affected,
-            }
-        };
+        let warning = |(kind, affected)| Warning::new(kind, affected);
         self.0.into_iter().map(warning).collect()
     }
 }
@@ -105,6 +99,8 @@ pub struct Change<'a> {
     pub diff: &'a Diff,
     pub spec: &'a ValidSpec,
     pub new_migrations: &'a [Migration],
+    /// Those that the database has before them.
+    pub tables: &'a [String],
     /// The names that have a value.
     pub set_secrets: &'a [String],
 }
@@ -121,8 +117,9 @@ pub fn derive(change: &Change<'_>) -> Vec<Warning> {
     removals(&mut found, from, to, diff);
     routes(&mut found, from, to, spec.wire());
     public_paths(&mut found, from, to);
+    let mut tables = OldTables::new(change.tables);
     for new in change.new_migrations {
-        migration(&mut found, new);
+        migration(&mut found, new, &mut tables);
     }
     let required = spec.required_secrets().iter();
     found.each(
@@ -300,7 +297,7 @@ fn routes(found: &mut Found, from: &Release, to: &Release, spec: &Spec) {
     }
 }
 
-fn migration(found: &mut Found, migration: &Migration) {
+fn migration(found: &mut Found, migration: &Migration, tables: &mut OldTables) {
     let mut kinds = BTreeSet::new();
     if !migration.in_transaction {
         kinds.insert(Kind::MigrationNonTransactional);
@@ -313,6 +310,12 @@ fn migration(found: &mut Found, migration: &Migration) {
                 .filter(|(_, sign)| words.has(sign))
                 .map(|(kind, _)| *kind),
         );
+        if tables.suffer(sql) {
+            kinds.insert(Kind::MigrationSchemaShrinking);
+        }
+        if !tables.is_empty() && words.has("drop policy") {
+            kinds.insert(Kind::MigrationPolicyRemoval);
+        }
         if words.has("create index") && !words.has("concurrently") {
             kinds.insert(Kind::MigrationLockRisk);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use runcell_sdk::Effect::{Destructive, Read, Write};
 use runcell_sdk::{Channel, Code, Context, Failure, Format, Operation, Reply, Result};
 use runcell_store::lists::Paging;
-use runcell_store::{Db, page};
+use runcell_store::{Db, page, reserve};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -36,6 +36,7 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
             KEY,
             "Get an asset's content: parsed JSON, text or a Uint8Array, by its type",
         )
+        .giving_stored_data()
         .replies::<Value, _, _>(opening(local, get)),
         declare(
             Read,
@@ -129,15 +130,12 @@ async fn get(
     let content_type = asset.content_type;
     let reply = match context.caller.channel {
         Channel::Api | Channel::Proxy => {
-            Reply::new(Format::Bytes, held).within(&AssetHead { content_type })
+            Reply::verbatim(Some(&content_type), held.into()).within(&AssetHead { content_type })
         }
         _ if asset.size_bytes == 0 => Reply::new(Format::Text, held),
         _ => Reply::typed(Some(&content_type), held.into()),
     };
-    Ok(match context.caller.channel {
-        Channel::Function => reply,
-        _ => site.redactor.reply(reply),
-    })
+    Ok(site.reply_for(&context.caller, reply))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -179,5 +177,9 @@ async fn delete(
             affected: vec![key],
         })
     };
-    platform.change(&project.id, delete).await
+    let removed = platform.change(&project.id, delete).await?;
+    if removed.deleted && reserve::is_disk_full(&platform.settings.store.home) {
+        platform.make_room(&project.id).await;
+    }
+    Ok(removed)
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use runcell_sdk::Effect::{Destructive, Read, Write};
-use runcell_sdk::{Channel, Code, Context, Failure, Format, Operation, Reply, Result};
+use runcell_sdk::{Code, Context, Failure, Format, Operation, Reply, Result};
 use runcell_store::page;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,10 +12,10 @@ use serde_json::{Map, Value};
 
 use super::{InProject, ListInProject, declare, opening};
 use crate::data::backups::{self, Backup};
-use crate::database::{Query, Table, timed_out};
+use crate::database::{Output, Query, Statement, Statements, Table};
 use crate::deploy;
 use crate::model::{BackupId, ProjectId};
-use crate::platform::Platform;
+use crate::platform::{Platform, Site};
 use crate::target::Local;
 
 pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
@@ -31,7 +31,18 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
             "It runs in a read-only transaction that is rolled back, unless `allow_write` is true.",
         )
         .when("allow_write", Write)
+        .giving_stored_data()
         .replies::<Rows, _, _>(opening(local, sql)),
+        declare(
+            Read,
+            "projects.transaction",
+            &["project_id", "statements"],
+            "Run SQL statements on a project's database, all or none",
+        )
+        .describe("It returns a result for each, and may write only if `allow_write` is true.")
+        .when("allow_write", Write)
+        .giving_stored_data()
+        .replies::<Vec<Rows>, _, _>(opening(local, transaction)),
         declare(
             Read,
             "projects.getSchema",
@@ -60,10 +71,17 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
 #[derive(Deserialize, JsonSchema)]
 struct Sql {
     project_id: Option<ProjectId>,
-    /// One statement, with `$1`, `$2` and so on for its parameters.
-    #[schemars(length(max = 1_000_000))]
-    sql: String,
-    params: Option<Vec<Value>>,
+    #[serde(flatten)]
+    statement: Statement,
+    #[serde(default)]
+    allow_write: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Transaction {
+    project_id: Option<ProjectId>,
+    #[schemars(length(max = 10_000))]
+    statements: Vec<Statement>,
     #[serde(default)]
     allow_write: bool,
 }
@@ -78,25 +96,41 @@ struct Rows {
 
 async fn sql(platform: Arc<Platform>, input: Sql, context: Arc<Context>) -> Result<Reply> {
     let site = platform.site_for(&context.caller, input.project_id).await?;
-    let turn = Arc::clone(&site.queries).acquire_owned();
-    let Ok(Ok(turn)) = tokio::time::timeout_at(context.deadline(), turn).await else {
-        return Err(timed_out());
-    };
+    let statements = Statements::One(input.statement);
+    query(&platform, &context, &site, statements, input.allow_write).await
+}
+
+async fn transaction(
+    platform: Arc<Platform>,
+    input: Transaction,
+    context: Arc<Context>,
+) -> Result<Reply> {
+    let site = platform.site_for(&context.caller, input.project_id).await?;
+    let statements = Statements::List(input.statements);
+    query(&platform, &context, &site, statements, input.allow_write).await
+}
+
+async fn query(
+    platform: &Platform,
+    context: &Context,
+    site: &Site,
+    statements: Statements,
+    writes: bool,
+) -> Result<Reply> {
+    let output = Output::new(context.buffer(), platform.settings.reply_bytes, &statements)?;
     let query = Query {
-        _turn: turn,
-        sql: input.sql,
-        params: input.params.unwrap_or_default(),
-        writes: input.allow_write,
+        statements,
+        writes,
         deadline: context.deadline(),
-        output: context.buffer(),
-        output_limit: platform.settings.reply_bytes,
+        output,
     };
-    let rows = platform.databases.query(&site.project.id, query).await;
-    match rows.map(|rows| Reply::new(Format::Json, rows)) {
-        // A function may have stored a secret, and may read it back. Nobody else may.
-        result if context.caller.channel == Channel::Function => result,
-        Ok(reply) => Ok(site.redactor.reply(reply)),
-        Err(failure) => Err(site.redactor.failure(failure)),
+    match platform.databases.query(&site.project.id, query).await {
+        Ok(rows) => Ok(site.reply_for(
+            &context.caller,
+            Reply::new(Format::Json, rows).with_bytes_inside(),
+        )),
+        Err(failure) if context.caller.channel.is_agent() => Err(site.redactor.failure(failure)),
+        Err(failure) => Err(failure),
     }
 }
 

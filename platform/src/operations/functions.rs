@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, Request, StatusCode, header};
 use bytes::Bytes;
 use runcell_sdk::Effect::{Read, Write};
 use runcell_sdk::http::header_object;
-use runcell_sdk::{Channel, Context, Failure, Format, Operation, Reply, Result, schema};
+use runcell_sdk::{Channel, Context, Failure, Operation, Reply, Result, schema};
 use runcell_store::{Time, page};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,7 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
         )
         .returns(opening(local, list)),
         declare(Write, "functions.invoke", NAME, "Call a hosted function")
+            .giving_stored_data()
             .replies::<Invoked, _, _>(opening(local, invoke)),
         declare(
             Read,
@@ -181,7 +182,7 @@ async fn invoke(
         None => format!("{origin}/functions/v1/{name}"),
     };
     let visit = Visit {
-        name,
+        name: name.clone(),
         url,
         request: input.request()?,
         vouched: Vec::new(),
@@ -191,11 +192,13 @@ async fn invoke(
         .await?
         .into_parts();
     let reply = match context.caller.channel {
-        Channel::Api | Channel::Proxy => Reply::new(Format::Bytes, body),
+        Channel::Api | Channel::Proxy => {
+            Reply::verbatim(text_of(&head.headers, "content-type"), body)
+        }
         _ => Reply::typed(text_of(&head.headers, "content-type"), body),
     };
     let head = ResponseHead::new(head.status, &head.headers, started);
-    Ok(site.redactor.reply(reply.within(&head)))
+    Ok(site.reply_for(&context.caller, reply.within(&head)))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -207,6 +210,9 @@ struct ReadLogs {
     #[schemars(range(min = 1, max = 1000))]
     tail: Option<u32>,
     since: Option<Since>,
+    /// The first lines since then, in place of the latest.
+    #[serde(default)]
+    from_start: bool,
     request_id: Option<String>,
 }
 
@@ -253,6 +259,7 @@ async fn read_logs(
         request_id: input.request_id.as_deref(),
         since: input.since.as_ref().map_or(Ok(Time(0)), Since::time)?,
         tail: input.tail.unwrap_or(50),
+        is_from_start: input.from_start,
     };
     let logs = logs::latest(&platform.store, &site.project.id, filter).await?;
     match input.name {

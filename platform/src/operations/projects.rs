@@ -102,7 +102,7 @@ async fn list(platform: Arc<Platform>, paging: Paging, context: Arc<Context>) ->
 /// Makes a project, and makes it the caller's default.
 async fn make(platform: &Platform, input: Provision, context: &Context) -> Result<Project> {
     let org = context.caller.org.clone().unwrap_or_default();
-    let create = move |db: Db<'_>| projects::provision(db, &org, &input);
+    let create = move |db: Db<'_>| projects::provision(db, ProjectId::random(), &org, &input);
     let project = platform.store.transaction(create).await?;
     let choice = Choice {
         project_id: project.id.clone(),

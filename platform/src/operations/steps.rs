@@ -80,6 +80,9 @@ struct Commit {
     idempotency_key: Option<String>,
     #[serde(default)]
     no_rehearse: bool,
+    /// For a warning that only the rehearsal raises.
+    #[serde(default)]
+    allow_warning_codes: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -105,6 +108,7 @@ async fn resume(platform: &Platform, context: &Context, input: Commit) -> Result
     let options = &mut stored.options;
     options.idempotency_key = options.idempotency_key.take().or(input.idempotency_key);
     options.no_rehearse = input.no_rehearse;
+    options.allow_warning_codes = input.allow_warning_codes;
     Resumed::new(platform, stored).await
 }
 

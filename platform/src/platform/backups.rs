@@ -1,7 +1,7 @@
 //! Backups of a project's database. The caller of each of these holds the project's lock.
 
 use runcell_sdk::Result;
-use runcell_store::Time;
+use runcell_store::{Db, Time};
 
 use super::Platform;
 use crate::data::backups::{self, Backup};
@@ -17,9 +17,21 @@ impl Platform {
             reason,
             created_at: Time::now(),
         };
-        self.databases.back_up(project, &backup.backup_id).await?;
-        backups::add(&self.store, project, &backup).await?;
-        Ok(backup)
+        if let Some(cut_short) = self.change(project, backups::take_unfinished).await? {
+            self.databases.delete_backup(&cut_short).await?;
+        }
+        backups::begin(&self.store, project, &backup.backup_id).await?;
+        if let Err(failure) = self.databases.back_up(project, &backup.backup_id).await {
+            return self
+                .databases
+                .delete_backup(&backup.backup_id)
+                .await
+                .and(Err(failure));
+        }
+        let finish = move |db: Db<'_>, project: &ProjectId| {
+            backups::finish(db, project, &backup).map(|()| backup)
+        };
+        self.change(project, finish).await
     }
 
     pub(crate) async fn prune_backups(&self, project: &ProjectId) -> Result<()> {

@@ -1,28 +1,35 @@
 //! The live state of each site, kept in memory for as long as the store has not changed.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
+use moka::future;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
-use runcell_sdk::{Caller, Redactor, Result, lock};
-use runcell_store::Db;
-use tokio::sync::Semaphore;
+use runcell_sdk::{Caller, Redactor, Reply, Result, lock, text};
+use runcell_store::{Db, Time, promptly};
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::Platform;
 use crate::data::projects::{self, Project};
 use crate::data::{history, secrets, subdomains};
-use crate::model::release::Release;
+use crate::model::file_names::seems_bundled;
+use crate::model::release::{File, Release};
+use crate::model::rules::{self, Rules};
 use crate::model::{ProjectId, ReleaseId};
 
 const CACHED_SITES: u64 = 256;
 const CACHED_FILE_BYTES: u64 = 48 << 20;
 /// What an entry takes beside its bytes.
 const ENTRY_BYTES: u32 = 400;
-/// A shorter value of a secret would blank out ordinary text.
-const SHORTEST_REDACTED: usize = 4;
-const QUERIES_PER_PROJECT: usize = 8;
+const LOADS_AT_ONCE: usize = 4;
+/// How long the files of a build answer after the next has replaced it.
+const RETIRED_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// How far back that build is looked for, past deploys that left the files alone.
+const RELEASES_SEARCHED: u32 = 5;
 
 /// One project at one revision. A request that holds it sees one whole release.
 pub struct Site {
@@ -30,29 +37,57 @@ pub struct Site {
     pub release: Arc<Release>,
     pub secrets: BTreeMap<String, String>,
     pub redactor: Redactor,
-    /// The source of each function that has run, as a cell takes it.
-    pub programs: Mutex<HashMap<String, Bytes>>,
-    /// Turns at its database, so that one project cannot take every connection or thread.
-    pub queries: Arc<Semaphore>,
+    pub rules: Rules,
+    /// The source of each function, as a cell takes it, once it has run.
+    pub programs: HashMap<String, OnceCell<Bytes>>,
+    /// The bytes of its functions' responses that visitors have yet to read.
+    pub unsent: Arc<AtomicUsize>,
+    retired: OnceCell<Retired>,
+}
+
+/// The bundled files of the build before the live one, by their URLs, and until when they answer.
+#[derive(Default)]
+struct Retired {
+    files: HashMap<String, File>,
+    until: Option<Time>,
+}
+
+impl Site {
+    /// What the project has stored or answered, as `caller` may see it.
+    pub fn reply_for(&self, caller: &Caller, reply: Reply) -> Reply {
+        match caller.channel.is_agent() {
+            true => self.redactor.stored(reply),
+            false => reply,
+        }
+    }
 }
 
 pub struct Sites {
     /// By subdomain or project id, with the store's version when each was last known to be
     /// current.
     live: Cache<String, (u64, Arc<Site>)>,
+    /// By revision, so that all who ask for a new one at once share one reading.
+    read: future::Cache<(ProjectId, i64), Arc<Site>>,
     /// The release that was read or made last.
     latest: Mutex<Option<(ReleaseId, Arc<Release>)>>,
     /// Content by its ETag. Only a site that holds a hash can ask for it.
-    pub files: Cache<String, Bytes>,
+    pub files: future::Cache<String, Bytes>,
+    /// Turns at reading a file into that cache.
+    pub loading: Semaphore,
 }
 
 impl Default for Sites {
     fn default() -> Self {
         let live = Cache::builder().eviction_policy(EvictionPolicy::lru());
-        let files = Cache::builder().weigher(|_, bytes: &Bytes| bytes.len() as u32 + ENTRY_BYTES);
+        let files =
+            future::Cache::builder().weigher(|_, bytes: &Bytes| bytes.len() as u32 + ENTRY_BYTES);
         Self {
             live: live.max_capacity(CACHED_SITES).build(),
             latest: Mutex::default(),
+            read: future::Cache::builder()
+                .time_to_live(Duration::from_secs(1))
+                .build(),
+            loading: Semaphore::new(LOADS_AT_ONCE),
             files: files.max_capacity(CACHED_FILE_BYTES).build(),
         }
     }
@@ -62,6 +97,23 @@ impl Sites {
     pub fn remember(&self, id: &ReleaseId, release: &Arc<Release>) {
         *lock(&self.latest) = Some((id.clone(), Arc::clone(release)));
     }
+}
+
+fn read_retired(db: Db<'_>, project: &ProjectId, live: &Release) -> Result<Retired> {
+    for (id, replaced_at) in history::replaced(db, project, RELEASES_SEARCHED)? {
+        let earlier = history::release(db, project, Some(&id))?;
+        let is_another_build = earlier
+            .site
+            .keys()
+            .any(|path| !live.site.contains_key(path) && seems_bundled(path));
+        if is_another_build {
+            return Ok(Retired {
+                files: live.retired_from(&earlier),
+                until: Some(replaced_at + RETIRED_LIFE),
+            });
+        }
+    }
+    Ok(Retired::default())
 }
 
 impl Platform {
@@ -93,7 +145,7 @@ impl Platform {
             let owner = subdomains::owner(db, &label)?;
             Project::find(db, &owner.unwrap_or_else(|| ProjectId::from_label(&label)))
         };
-        let Some(project) = self.store.run(find).await? else {
+        let Some(project) = promptly(self.store.run(find)).await? else {
             self.sites.live.invalidate(name);
             return Ok(None);
         };
@@ -103,7 +155,11 @@ impl Platform {
             {
                 site
             }
-            _ => Arc::new(self.read_site(project).await?),
+            _ => {
+                let key = (project.id.clone(), project.revision);
+                let read = Box::pin(self.sites.read.try_get_with(key, self.read_site(project)));
+                read.await.map_err(Arc::unwrap_or_clone)?
+            }
         };
         self.sites
             .live
@@ -111,20 +167,60 @@ impl Platform {
         Ok(Some(site))
     }
 
-    async fn read_site(&self, project: Project) -> Result<Site> {
+    async fn read_site(&self, project: Project) -> Result<Arc<Site>> {
         let secrets = secrets::values(&self.store, &project.id).await?;
         let redactor = Redactor::default();
-        for value in secrets.values() {
-            redactor.add_from(SHORTEST_REDACTED, value);
+        for (name, value) in &secrets {
+            if Redactor::is_surely_credential(name, value) {
+                redactor.add(value);
+            }
         }
-        Ok(Site {
-            release: self.active_release(&project).await?,
+        let release = self.active_release(&project).await?;
+        Ok(Arc::new(Site {
+            rules: self.read_rules(&project.id, &release).await?,
+            programs: release
+                .functions
+                .keys()
+                .map(|name| (name.clone(), OnceCell::new()))
+                .collect(),
+            release,
             project,
             secrets,
             redactor,
-            programs: Mutex::default(),
-            queries: Arc::new(Semaphore::new(QUERIES_PER_PROJECT)),
-        })
+            unsent: Arc::default(),
+            retired: OnceCell::new(),
+        }))
+    }
+
+    /// A deploy refuses a line that cannot be honoured, but an older release may have one.
+    async fn read_rules(&self, project: &ProjectId, release: &Release) -> Result<Rules> {
+        let mut rules = Rules::default();
+        for name in rules::FILES {
+            if let Some(file) = release
+                .site
+                .get(name)
+                .filter(|file| file.size <= rules::MAX_BYTES)
+            {
+                let bytes = self.blobs.read(project, &file.sha256).await?;
+                rules.read(name, &text::decode(bytes.into()).unwrap_or_default());
+            }
+        }
+        Ok(rules)
+    }
+
+    pub(crate) async fn retired_file<'a>(
+        &self,
+        site: &'a Site,
+        url: &str,
+    ) -> Result<Option<&'a File>> {
+        let retired = site.retired.get_or_try_init(|| {
+            let live = Arc::clone(&site.release);
+            self.read(&site.project.id, move |db, project| {
+                read_retired(db, project, &live)
+            })
+        });
+        let Retired { files, until } = retired.await?;
+        Ok(files.get(url).filter(|_| Some(Time::now()) < *until))
     }
 
     /// As [`project`](Self::project), with what the project's functions run on.

@@ -1,5 +1,6 @@
 //! Content on its way in and out. Each piece is checked against its hash as it is stored.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -43,7 +44,7 @@ fn grant(project: &ProjectId, sha256: &ContentHash, size: u64, Time(expires): Ti
 }
 
 /// Uploads share this lock, and whoever removes content holds it alone.
-fn lock_name(project: &ProjectId) -> String {
+pub(super) fn lock_name(project: &ProjectId) -> String {
     format!("{project}.content")
 }
 
@@ -77,14 +78,29 @@ impl Platform {
         pieces: Vec<Piece>,
         context: &Context,
     ) -> Result<()> {
+        let outcome = self.store_all(project, pieces, context).await;
+        self.after_upload(project, outcome).await
+    }
+
+    async fn store_all(
+        &self,
+        project: &ProjectId,
+        pieces: Vec<Piece>,
+        context: &Context,
+    ) -> Result<()> {
         let _uploading = self.store.lock(&lock_name(project), Hold::Shared).await?;
         let total = pieces.len() as u64;
+        // After a failure, those in flight finish, so that none is written once this has returned.
+        let has_failed = &AtomicBool::new(false);
         let put = |piece: Piece| async move {
+            if has_failed.load(Ordering::Relaxed) {
+                return Ok(None);
+            }
             let chunks = blobs::chunks_of(&piece).await?;
             self.blobs
                 .put(project, &piece.sha256, piece.size, chunks)
                 .await?;
-            Ok::<_, Failure>(piece)
+            Ok::<_, Failure>(Some(piece))
         };
         // Large pieces go one at a time, so that memory stays within one piece's buffers.
         let (small, large): (Vec<_>, Vec<_>) = pieces
@@ -98,17 +114,21 @@ impl Platform {
         let mut stored = Wanted::new();
         let mut recorded = Instant::now();
         let mut done = 0;
+        let mut outcome = Ok(());
         while let Some(put) = puts.next().await {
-            if put.is_err() || recorded.elapsed() > RECORD_EVERY {
-                self.record(project, std::mem::take(&mut stored)).await?;
+            match put {
+                Ok(piece) => stored.extend(piece.map(|piece| (piece.sha256, piece.size))),
+                Err(failure) => outcome = outcome.and(Err(failure)),
+            }
+            if outcome.is_ok() && recorded.elapsed() > RECORD_EVERY {
+                outcome = self.record(project, std::mem::take(&mut stored)).await;
                 recorded = Instant::now();
             }
-            let piece = put?;
-            stored.insert(piece.sha256, piece.size);
+            has_failed.store(outcome.is_err(), Ordering::Relaxed);
             done += 1;
             context.report_every(100, "Uploading", done, total);
         }
-        self.record(project, stored).await
+        outcome.and(self.record(project, stored).await)
     }
 
     /// The path and query of a URL that allows one upload.
@@ -149,9 +169,12 @@ impl Platform {
         self.site(project)
             .await?
             .ok_or_else(|| projects::unknown(project))?;
-        let _uploading = self.store.lock(&lock_name(project), Hold::Shared).await?;
-        self.blobs.put(project, sha256, *size, chunks).await?;
-        self.record(project, [(sha256.clone(), *size)].into()).await
+        let store = async {
+            let _uploading = self.store.lock(&lock_name(project), Hold::Shared).await?;
+            self.blobs.put(project, sha256, *size, chunks).await?;
+            self.record(project, [(sha256.clone(), *size)].into()).await
+        };
+        self.after_upload(project, store.await).await
     }
 
     async fn record(&self, project: &ProjectId, stored: Wanted) -> Result<()> {
@@ -178,7 +201,7 @@ impl Platform {
         else {
             return Ok(());
         };
-        let unused = content::forget_unused(&self.store, project).await?;
+        let unused = content::forget_unused(&self.store, project, content::UPLOAD_GRACE).await?;
         self.blobs.delete_all(project, &unused).await
     }
 }

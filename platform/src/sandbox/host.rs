@@ -12,7 +12,9 @@ use runcell_bridge::{CallList, GateHost, Recorder, encode};
 use runcell_runtime::{Host, limits};
 use runcell_sdk::http::{MovedWrite, Redirects};
 use runcell_sdk::json::parse_arguments;
-use runcell_sdk::{Arguments, Call, Code, Context, Failure, Format, Gate, Reply, Result, http};
+use runcell_sdk::{
+    Arguments, Call, Code, Context, Deed, Failure, Format, Gate, Reply, Result, http,
+};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -166,9 +168,26 @@ impl<'a> FunctionHost<'a> {
     }
 
     async fn send(&self, request: Request) -> Result<Response> {
+        let host = request
+            .url()
+            .authority()
+            .rsplit('@')
+            .next()
+            .unwrap_or_default()
+            .to_owned();
+        let deed = Deed {
+            caller: &self.context.caller,
+            path: "fetch",
+            subject: Some(&host),
+        };
+        self.gate
+            .audited(deed, self.send_if_listed(request, &host))
+            .await
+    }
+
+    async fn send_if_listed(&self, request: Request, host: &str) -> Result<Response> {
         let url = request.url().clone();
         if !http::is_listed(self.fetch_hosts, &url, http::Ports::Usual) {
-            let host = url.authority().rsplit('@').next().unwrap_or_default();
             let message = format!(
                 "fetch may not reach {host}. The operator can add it to `fetch_hosts` under \
                  [functions]."

@@ -13,6 +13,9 @@ const USUAL_GROWTH: usize = 3;
 /// Every integer with fewer digits is a double.
 const DIGITS: usize = 16;
 
+/// Added to an outcome whose value has bytes to revive. As in `sdk.js`.
+const WITH_BYTES: u32 = 4;
+
 /// How `settle` reads a body. As `Outcome` in `sdk.js`.
 #[derive(Clone, Copy)]
 enum Outcome {
@@ -41,10 +44,15 @@ pub fn arguments<'s>(
         decode(scope, encoding, body)
     };
     hooks::count_reply(bytes);
+    let flags = if encoding == Encoding::JsonWithBytes {
+        WITH_BYTES
+    } else {
+        0
+    };
     let number = |number| v8::Integer::new_from_unsigned(scope, number).into();
     [
         number(header.id),
-        number(outcome as u32),
+        number(outcome as u32 | flags),
         body,
         text(scope, &envelope).into(),
     ]
@@ -59,8 +67,10 @@ fn decode<'s>(
         Encoding::Bytes => (Outcome::Value, ops::byte_array(scope, &body)),
         Encoding::Text => (Outcome::Value, text(scope, &body).into()),
         Encoding::Failure => (Outcome::Failure, text(scope, &body).into()),
-        Encoding::Json if may_have_big_integer(&body) => parse_exactly(scope, body),
-        Encoding::Json | Encoding::Doubles => parse(scope, body),
+        Encoding::Json | Encoding::JsonWithBytes if may_have_big_integer(&body) => {
+            parse_exactly(scope, body)
+        }
+        Encoding::Json | Encoding::JsonWithBytes | Encoding::Doubles => parse(scope, body),
     }
 }
 

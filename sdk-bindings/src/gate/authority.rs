@@ -2,14 +2,24 @@
 
 use serde_json::Value;
 
-use crate::{Caller, Failure, Operation};
+use crate::{Caller, Effect, Failure, Operation};
+
+/// Who does what.
+pub struct Deed<'a> {
+    pub caller: &'a Caller,
+    pub path: &'a str,
+    /// The token, address or host that it is about.
+    pub subject: Option<&'a str>,
+}
 
 pub trait Authority: Send + Sync {
     /// Refuses an operation because of who calls it.
     fn admit(&self, caller: &Caller, operation: &Operation) -> Result<(), Failure>;
 
     /// Records who called what, and the outcome: `ok` or an error code.
-    fn record(&self, caller: &Caller, path: &str, outcome: &str);
+    fn record(&self, deed: &Deed<'_>, outcome: &str);
+    /// Records a write before it is made. If this fails, it is not made.
+    fn announce(&self, deed: &Deed<'_>, effect: Effect) -> Result<(), Failure>;
 
     /// A sentence on what would let `caller` write.
     fn how_to_allow_writes(&self, caller: &Caller) -> String;
@@ -26,6 +36,7 @@ pub(super) struct Record<'a> {
     authority: &'a dyn Authority,
     caller: &'a Caller,
     pub path: String,
+    pub subject: Option<&'a str>,
     outcome: Option<String>,
 }
 
@@ -35,6 +46,7 @@ impl<'a> Record<'a> {
             authority,
             caller,
             path,
+            subject: None,
             outcome: None,
         }
     }
@@ -55,6 +67,11 @@ impl Drop for Record<'_> {
             .take()
             .unwrap_or_else(|| crate::Code::OutcomeUnknown.into());
         tracing::debug!(outcome, "call ended");
-        self.authority.record(self.caller, &self.path, &outcome);
+        let deed = Deed {
+            caller: self.caller,
+            path: &self.path,
+            subject: self.subject,
+        };
+        self.authority.record(&deed, &outcome);
     }
 }

@@ -35,7 +35,11 @@ impl Authority for Audit {
         Ok(())
     }
 
-    fn record(&self, _: &Caller, path: &str, outcome: &str) {
+    fn announce(&self, _: &Deed<'_>, _: Effect) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    fn record(&self, Deed { path, .. }: &Deed<'_>, outcome: &str) {
         lock(&self.0).push(format!("{path} {outcome}"));
     }
 

@@ -33,9 +33,16 @@ pub(super) fn lower(value: &mut Value, schemas: &Applicable<'_>, at: &str) -> Re
         Some((BIG_INTEGER, digits)) if is_number || !is_text => {
             let signed = digits.parse::<i64>().map(Value::from);
             let number = signed.or_else(|_| digits.parse::<u64>().map(Value::from));
-            *value = number.map_err(|_| {
-                Failure::invalid_argument(at, "the integer does not fit in 64 bits.")
-            })?;
+            *value = match number {
+                Ok(number) => number,
+                Err(_) if is_text => digits.into(),
+                Err(_) => {
+                    return Err(Failure::invalid_argument(
+                        at,
+                        "the integer does not fit in 64 bits.",
+                    ));
+                }
+            };
         }
         Some((_, text)) => *value = text.into(),
     }

@@ -35,6 +35,9 @@ struct DirectResult {
     /// The source has more pages. Ask for the next with its own parameters.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     source_has_more: bool,
+    /// A credential in the data was replaced by a marker.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    redacted: bool,
 }
 
 /// The operations that are tools in code mode too.
@@ -230,6 +233,7 @@ impl Tools {
                 status: Status::Ok,
                 value,
                 source_has_more,
+                redacted: context.was_redacted(),
             })?
         })
     }

@@ -7,6 +7,7 @@ use runcell_platform::deploy::Deployment;
 use runcell_platform::model::content::Piece;
 use runcell_platform::model::plan::{Deployed, Options, Plan};
 use runcell_platform::model::spec::{Spec, Sql, ValidSpec};
+use runcell_platform::model::warnings::Kind;
 use runcell_platform::model::{DeployId, PlanId, ProjectId, ReleaseId};
 use runcell_sdk::{Code, Context, Failure, Reply, Result, json, text};
 use serde::{Deserialize, Serialize};
@@ -48,6 +49,8 @@ struct Commit<'a> {
     plan_id: Option<&'a PlanId>,
     idempotency_key: Option<&'a str>,
     no_rehearse: Option<bool>,
+    /// Only runcell reads this, for a loss that its rehearsal finds.
+    allow_warning_codes: Option<[&'a str; 1]>,
 }
 
 #[derive(Serialize)]
@@ -215,7 +218,10 @@ impl Gateway {
         }
 
         context.report("Committing", 0, 1);
+        let loss = Kind::MigrationSchemaShrinking.code();
+        let may_lose = !spec.migrations.is_empty() && options.allows(loss);
         let commit = Commit {
+            allow_warning_codes: may_lose.then_some([loss]),
             plan_id: plan.plan_id.as_ref(),
             idempotency_key: options.idempotency_key.as_deref(),
             no_rehearse: options.no_rehearse.then_some(true),

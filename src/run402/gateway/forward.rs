@@ -78,6 +78,10 @@ impl Forward {
             "assets.put" if let Some(project) = project.filter(|_| !gateway.has_token()) => {
                 gateway.put_by_deploy(context, project, arguments).await
             }
+            "projects.sql" | "projects.transaction" => Ok(self
+                .by_route(context, project, arguments)
+                .await?
+                .with_bytes_inside()),
             "assets.ls" => {
                 let mut page: Fields = self.by_route(context, project, arguments).await?.parse()?;
                 if let Some(assets) = page.shift_remove("blobs") {

@@ -1,20 +1,24 @@
 //! The store in PostgreSQL, with advisory locks.
 
+mod server;
+mod tls;
+
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use deadpool::managed::{Manager, Metrics, Pool, RecycleError, RecycleResult};
-use runcell_sdk::{Failure, Result, text};
-use rustls_platform_verifier::ConfigVerifierExt;
-use secrecy::{ExposeSecret, SecretString};
+use runcell_sdk::{Code, Failure, Result};
+use secrecy::SecretString;
 use serde_json::Value;
+pub use server::{Server, failed, trouble, unavailable, within};
 use tokio::runtime::Handle;
 use tokio_postgres::types::{Format, IsNull, ToSql, Type};
-use tokio_postgres::{Client, Config, Statement};
+use tokio_postgres::{Client, Statement};
 
-use super::{Hold, Lock};
+use super::{Hold, Lock, PATIENCE};
 use crate::sql::{Connection, Param};
 
 /// How long a replica may use what it has read. A change is acknowledged only after this has
@@ -32,37 +36,11 @@ pub struct Postgres {
 pub struct Session {
     client: Client,
     statements: HashMap<String, Statement>,
+    /// Set once the server has failed to answer it.
+    is_lost: AtomicBool,
 }
 
-pub fn failed(error: tokio_postgres::Error) -> Failure {
-    Failure::internal(format!("PostgreSQL failed: {}.", text::causes(&error)))
-}
-
-/// With `sslmode=require`, the server's certificate is checked against the system's.
-pub async fn connect(config: &Config) -> Result<Client> {
-    static TLS: OnceLock<Result<rustls::ClientConfig, rustls::Error>> = OnceLock::new();
-    if config.get_ssl_mode() != tokio_postgres::config::SslMode::Require {
-        let (client, connection) = config
-            .connect(tokio_postgres::NoTls)
-            .await
-            .map_err(failed)?;
-        tokio::spawn(connection);
-        return Ok(client);
-    }
-    runcell_sdk::http::install_crypto();
-    let tls = TLS
-        .get_or_init(rustls::ClientConfig::with_platform_verifier)
-        .clone()
-        .map_err(Failure::internal)?;
-    let (client, connection) = config
-        .connect(tokio_postgres_rustls::MakeRustlsConnect::new(tls))
-        .await
-        .map_err(failed)?;
-    tokio::spawn(connection);
-    Ok(client)
-}
-
-pub struct Opener(Config);
+pub struct Opener(Server);
 
 impl Manager for Opener {
     type Type = Session;
@@ -70,13 +48,14 @@ impl Manager for Opener {
 
     async fn create(&self) -> Result<Session> {
         Ok(Session {
-            client: connect(&self.0).await?,
+            client: self.0.connect().await?,
             statements: HashMap::new(),
+            is_lost: AtomicBool::new(false),
         })
     }
 
     async fn recycle(&self, session: &mut Session, _: &Metrics) -> RecycleResult<Failure> {
-        match session.client.is_closed() {
+        match session.client.is_closed() || *session.is_lost.get_mut() {
             true => Err(RecycleError::message("it is closed")),
             false => Ok(()),
         }
@@ -85,54 +64,48 @@ impl Manager for Opener {
 
 impl Postgres {
     pub fn new(url: &SecretString) -> Result<Self> {
-        let invalid = |_| {
-            Failure::invalid_config(
-                "The database must be a URL such as postgres://user:password@host/name.",
-            )
-        };
-        let mut config: Config = url.expose_secret().parse().map_err(invalid)?;
-        config
-            .connect_timeout(Duration::from_secs(10))
-            .application_name("runcell");
         Ok(Self {
-            pool: super::pool(Opener(config), CONNECTIONS)?,
+            pool: super::pool(Opener(Server::new(url)?), CONNECTIONS)?,
             opened: Instant::now(),
             shared: Default::default(),
         })
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn server(&self) -> &Server {
         &self.pool.manager().0
     }
 
-    /// The lock is a connection of its own, and ends with it.
-    pub async fn try_lock(&self, name: &str, hold: Hold) -> Result<Option<Lock>> {
-        let take = async |function: &str| {
-            let client = connect(self.config()).await?;
-            let row = client
-                .query_one(
-                    &format!("SELECT {function}(hashtextextended($1, 0))"),
-                    &[&name],
-                )
-                .await
-                .map_err(failed)?;
-            Ok::<_, Failure>(
-                row.try_get::<_, bool>(0)
-                    .map_err(failed)?
-                    .then(|| Arc::new(client)),
-            )
+    /// The lock is a connection of its own, and ends with it. It is held by a transaction, so that a
+    /// pooler keeps that connection for it.
+    async fn take(&self, function: &str, name: &str) -> Result<Option<Arc<Client>>> {
+        let client = self.server().connect().await?;
+        let take = async {
+            client
+                .batch_execute("BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0")
+                .await?;
+            let sql = format!("SELECT {function}(hashtextextended($1, 0))");
+            client
+                .query_one(&sql, &[&name])
+                .await?
+                .try_get::<_, bool>(0)
         };
+        let is_taken = within(PATIENCE, take).await?;
+        Ok(is_taken.then(|| Arc::new(client)))
+    }
+
+    pub async fn try_lock(&self, name: &str, hold: Hold) -> Result<Option<Lock>> {
         let client = if hold == Hold::Shared {
             let mut shared = self.shared.lock().await;
             shared.retain(|_, client| client.upgrade().is_some_and(|client| !client.is_closed()));
             match shared.get(name).and_then(Weak::upgrade) {
                 Some(held) => Some(held),
-                None => take("pg_try_advisory_lock_shared")
+                None => self
+                    .take("pg_try_advisory_xact_lock_shared", name)
                     .await?
                     .inspect(|client| drop(shared.insert(name.to_owned(), Arc::downgrade(client)))),
             }
         } else {
-            take("pg_try_advisory_lock").await?
+            self.take("pg_try_advisory_xact_lock", name).await?
         };
         Ok(client.map(|client| Box::new(client) as Lock))
     }
@@ -172,17 +145,25 @@ impl ToSql for Text {
 }
 
 impl Session {
+    fn wait<T>(&self, work: impl Future<Output = Result<T, tokio_postgres::Error>>) -> Result<T> {
+        if self.is_lost.load(Ordering::Relaxed) {
+            return Err(unavailable("the connection is lost"));
+        }
+        let outcome = Handle::current().block_on(within(PATIENCE, work));
+        let is_lost = outcome
+            .as_ref()
+            .is_err_and(|failure| failure.code == Code::DatabaseUnavailable);
+        self.is_lost.store(is_lost, Ordering::Relaxed);
+        outcome
+    }
+
     fn prepare(&mut self, sql: &str, params: Vec<Param>) -> Result<(Statement, Vec<Text>)> {
         if !self.statements.contains_key(sql) {
             if self.statements.len() > 200 {
                 self.statements.clear();
             }
-            self.statements.insert(
-                sql.to_owned(),
-                Handle::current()
-                    .block_on(self.client.prepare(sql))
-                    .map_err(failed)?,
-            );
+            let statement = self.wait(self.client.prepare(sql))?;
+            self.statements.insert(sql.to_owned(), statement);
         }
         let text = |param: Param| match param {
             Param::Null => Text(None),
@@ -221,21 +202,16 @@ impl Connection for Session {
                 .map(field)
                 .collect::<Result<Value, _>>()
         };
-        let rows = Handle::current().block_on(self.client.query(&statement, &params));
-        rows.and_then(|rows| rows.iter().map(object).collect())
-            .map_err(failed)
+        let rows = self.wait(self.client.query(&statement, &params))?;
+        rows.iter().map(|row| object(row).map_err(failed)).collect()
     }
 
     fn execute(&mut self, sql: &str, params: Vec<Param>) -> Result<u64> {
         let (statement, params) = self.prepare(sql, params)?;
-        Handle::current()
-            .block_on(self.client.execute_raw(&statement, params))
-            .map_err(failed)
+        self.wait(self.client.execute_raw(&statement, params))
     }
 
     fn batch(&mut self, sql: &str) -> Result<()> {
-        Handle::current()
-            .block_on(self.client.batch_execute(sql))
-            .map_err(failed)
+        self.wait(self.client.batch_execute(sql))
     }
 }

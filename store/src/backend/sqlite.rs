@@ -10,9 +10,10 @@ use runcell_sdk::{Failure, Result, lock};
 use rusqlite::types::{Value as Sql, ValueRef};
 use serde_json::Value;
 
-use super::{Hold, Lock};
+use super::{Hold, Lock, PATIENCE};
 use crate::id::random;
 use crate::sql::{Connection, Param};
+use crate::sqlite::{failed, trim_log};
 
 pub const FILE: &str = "platform.db";
 const CONNECTIONS: usize = 16;
@@ -24,15 +25,9 @@ pub struct Sqlite {
     watcher: Mutex<rusqlite::Connection>,
 }
 
-fn failed(error: rusqlite::Error) -> Failure {
-    Failure::internal(format!("The store ({FILE}) failed: {error}."))
-}
-
 fn connect(home: &Path) -> Result<rusqlite::Connection> {
     let connection = rusqlite::Connection::open(home.join(FILE)).map_err(failed)?;
-    connection
-        .busy_timeout(Duration::from_secs(30))
-        .map_err(failed)?;
+    connection.busy_timeout(PATIENCE).map_err(failed)?;
     connection.set_prepared_statement_cache_capacity(64);
     connection
         .execute_batch(
@@ -69,6 +64,9 @@ impl Sqlite {
         // Two processes that turn a new file to WAL at once do not wait for each other.
         let opening = File::create(home.join("locks/open"))?;
         opening.lock()?;
+        let watcher = connect(home)?;
+        // It is asked on the thread that answers requests.
+        watcher.busy_timeout(Duration::ZERO).map_err(failed)?;
         Ok(Self {
             home: home.to_owned(),
             pool: super::pool(
@@ -77,7 +75,7 @@ impl Sqlite {
                 },
                 CONNECTIONS,
             )?,
-            watcher: Mutex::new(connect(home)?),
+            watcher: Mutex::new(watcher),
         })
     }
 
@@ -140,5 +138,9 @@ impl Connection for rusqlite::Connection {
 
     fn batch(&mut self, sql: &str) -> Result<()> {
         self.execute_batch(sql).map_err(failed)
+    }
+
+    fn tidy(&mut self, outcome: &Result<()>) {
+        trim_log(self, PATIENCE, outcome);
     }
 }

@@ -1,204 +1,255 @@
-//! Runs a project's own SQL in a session: one statement, or its migrations.
+//! Runs a project's own SQL in a session: its statements, or its migrations.
+
+use std::pin::pin;
 
 use futures_util::TryStreamExt;
-use indexmap::IndexMap;
-use runcell_sdk::{Buffer, Failure, Result, schema};
+use runcell_sdk::{Buffer, Code, Failure, Result};
 use runcell_store::id::new_id;
-use runcell_store::postgres::{Text, failed};
-use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
+use runcell_store::postgres::{Text, failed, trouble};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::types::{Kind, Type};
-use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_postgres::types::{FromSql, Type};
+use tokio_postgres::{Client, Column, SimpleQueryMessage};
 
-use crate::database::{Migration, Query, migration_failed, read_only, refuse_twins, sql_error};
+use super::values::{mend_row, needs_mending, parameter, row_of_texts};
+use crate::database::Migration;
+use crate::database::census::Counted;
+use crate::database::faults::{migration_failed, read_only, refuse_twins, sql_error, timed_out};
+use crate::database::query::{Output, Query, Statement};
 use crate::model::sql_text;
 
-fn explain(error: tokio_postgres::Error, writes: bool) -> Failure {
+/// How values are read and written, whatever the server's own settings are. They are set in each
+/// transaction, since a pooler may give that another connection.
+const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; \
+    SET LOCAL bytea_output = 'hex'; SET LOCAL extra_float_digits = 1";
+/// Fails if a statement has ended the transaction. Inside a savepoint, none can make it writable.
+const STILL_OURS: &str = "RELEASE runcell; SAVEPOINT runcell";
+/// The next call may get this session, and must find nothing in it.
+const TIDY: &str = "RESET ALL; CLOSE ALL; DISCARD TEMP; SELECT pg_advisory_unlock_all()";
+
+fn explain(error: tokio_postgres::Error) -> Failure {
+    if let Some(failure) = trouble(&error) {
+        return failure;
+    }
     let Some(refusal) = error.as_db_error() else {
         return sql_error(runcell_sdk::text::causes(&error));
     };
     match *refusal.code() {
         SqlState::READ_ONLY_SQL_TRANSACTION => read_only(),
-        SqlState::INSUFFICIENT_PRIVILEGE if !writes && refusal.message().contains("for table") => {
-            read_only()
+        SqlState::QUERY_CANCELED => timed_out(),
+        _ => {
+            let parts = [Some(refusal.message()), refusal.detail(), refusal.hint()];
+            sql_error(Vec::from_iter(parts.into_iter().flatten()).join(". "))
         }
-        _ => sql_error(
-            [Some(refusal.message()), refusal.detail(), refusal.hint()]
-                .into_iter()
-                .flatten()
-                .collect::<Vec<_>>()
-                .join(". "),
-        ),
     }
 }
 
-fn parameter(value: &Value, wanted: &Type) -> Option<String> {
-    Some(match (value, schema::tagged_bytes(value)) {
-        (Value::Null, _) => return None,
-        (_, Some(bytes)) => format!("\\x{}", hex::encode(bytes)),
-        (Value::String(text), _) => text.clone(),
-        (Value::Array(items), _) if matches!(wanted.kind(), Kind::Array(_)) => {
-            let quoted = |item| {
-                parameter(item, &Type::TEXT)
-                    .map(|text| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
-            };
-            format!(
-                "{{{}}}",
-                items
-                    .iter()
-                    .map(|item| quoted(item).unwrap_or("NULL".into()))
-                    .collect::<Vec<_>>()
-                    .join(",")
-            )
+/// Without its answer, nobody can say whether a commit was carried out.
+fn failed_commit(error: tokio_postgres::Error) -> Failure {
+    match explain(error) {
+        lost if lost.code == Code::DatabaseUnavailable => {
+            let message = format!("{lost} The commit was sent, and may have taken effect.");
+            Failure::new(Code::OutcomeUnknown, message).retry("Check first whether it did.")
         }
-        (other, _) => other.to_string(),
-    })
+        refusal => refusal,
+    }
 }
 
-/// A value that came as text, as `to_json` writes numbers, booleans and JSON.
-fn typed(text: &str, kind: &Type) -> Box<RawValue> {
-    let json = match *kind {
-        Type::BOOL => Some((text == "t").to_string()),
-        Type::INT2
-        | Type::INT4
-        | Type::INT8
-        | Type::FLOAT4
-        | Type::FLOAT8
-        | Type::NUMERIC
-        | Type::JSON
-        | Type::JSONB => Some(text.to_owned()),
-        _ => None,
-    };
-    json.and_then(|json| RawValue::from_string(json).ok())
-        .or_else(|| to_raw_value(text).ok())
-        .unwrap_or_default()
-}
-
-pub async fn run(client: &Client, mut query: Query) -> Result<Buffer> {
-    let sql = std::mem::take(&mut query.sql);
-    let writes = query.writes;
-    let failed = |error| explain(error, writes);
-    // Preparing refuses a second statement.
-    let statement = client.prepare(&sql).await.map_err(failed)?;
-    query.expect_params(statement.params().len())?;
-    let params: Vec<_> = query
-        .params
-        .iter()
-        .zip(statement.params())
-        .map(|(value, wanted)| Text(parameter(value, wanted)))
-        .collect();
-    let names: Vec<_> = statement
-        .columns()
-        .iter()
-        .map(|column| column.name().to_owned())
-        .collect();
-    refuse_twins(&names)?;
-    // The server writes each row as JSON, so every type that it has comes out right.
-    let as_json = format!(
-        "WITH result AS ({}\n) SELECT to_json(result.*)::text FROM result",
-        sql.trim_end().trim_end_matches(';')
-    );
-    let as_json = if names.is_empty() {
-        None
+pub async fn run(client: &Client, query: Query) -> Result<Buffer> {
+    let Query {
+        statements,
+        writes,
+        mut output,
+        ..
+    } = query;
+    let mode = if writes {
+        ""
     } else {
-        client.prepare(&as_json).await.ok()
+        "READ ONLY, ISOLATION LEVEL REPEATABLE READ"
     };
-
+    let is_guarded = !writes || statements.all().len() > 1;
+    let guard = if is_guarded { "SAVEPOINT runcell" } else { "" };
     client
-        .batch_execute(if writes { "BEGIN" } else { "BEGIN READ ONLY" })
+        .batch_execute(&format!("BEGIN {mode}; {SETTINGS}; {guard}"))
         .await
-        .map_err(failed)?;
-    let mut rows = 0;
-    let mut changed = None;
-    if let Some(as_json) = as_json {
-        let mut stream = std::pin::pin!(client.query_raw(&as_json, params).await.map_err(failed)?);
-        while let Some(row) = stream.try_next().await.map_err(failed)? {
-            query.push_row(rows, row.try_get::<_, &str>(0).map_err(failed)?.as_bytes())?;
-            rows += 1;
-        }
-    } else if names.is_empty() {
-        changed = Some(
-            client
-                .execute_raw(&statement, params)
-                .await
-                .map_err(failed)?,
-        );
-    } else if params.is_empty() {
-        // EXPLAIN, SHOW and a WITH that writes cannot go inside a query, so their rows come as
-        // text.
-        let mut stream = std::pin::pin!(client.simple_query_raw(&sql).await.map_err(failed)?);
-        while let Some(message) = stream.try_next().await.map_err(failed)? {
-            if let SimpleQueryMessage::Row(row) = message {
-                let columns = statement.columns().iter().enumerate();
-                let fields: IndexMap<_, _> = columns
-                    .map(|(at, column)| {
-                        (
-                            column.name(),
-                            row.get(at).map(|text| typed(text, column.type_())),
-                        )
-                    })
-                    .collect();
-                query.push_row(rows, &serde_json::to_vec(&fields)?)?;
-                rows += 1;
+        .map_err(explain)?;
+    for (at, statement) in statements.all().iter().enumerate() {
+        let step = async {
+            if at > 0 {
+                client.batch_execute(STILL_OURS).await.map_err(explain)?;
             }
+            run_one(client, statement, &mut output).await
+        };
+        step.await
+            .map_err(|failure| statements.blame(at, failure))?;
+    }
+    let json = output.finish()?;
+    match writes {
+        true => client
+            .batch_execute(&format!("COMMIT; {TIDY}"))
+            .await
+            .map_err(failed_commit)?,
+        false => client
+            .batch_execute(&format!("ROLLBACK; {TIDY}"))
+            .await
+            .map_err(explain)?,
+    }
+    Ok(json)
+}
+
+async fn run_one(client: &Client, statement: &Statement, output: &mut Output) -> Result<()> {
+    // Preparing refuses a second statement.
+    let prepared = client.prepare(&statement.sql).await.map_err(explain)?;
+    statement.expect_params(prepared.params().len())?;
+    let params = statement.params().iter().zip(prepared.params());
+    let params = Vec::from_iter(params.map(|(value, wanted)| Text(parameter(value, wanted))));
+    let columns = prepared.columns();
+    refuse_twins(&Vec::from_iter(columns.iter().map(Column::name)))?;
+    output.begin_result()?;
+    if columns.is_empty() {
+        let changed = client
+            .execute_raw(&prepared, params)
+            .await
+            .map_err(explain)?;
+        return output.end_result(Some(changed));
+    }
+    match sql_text::giving_json(&statement.sql) {
+        Some(sql) => json_rows(client, &sql, params, columns, output).await?,
+        None if params.is_empty() => text_rows(client, &statement.sql, columns, output).await?,
+        None => plan_rows(client, &prepared, params, output).await?,
+    }
+    output.end_result(None)
+}
+
+/// The server writes each row as JSON, so every type that it has comes out right.
+async fn json_rows(
+    client: &Client,
+    sql: &str,
+    params: Vec<Text>,
+    columns: &[Column],
+    output: &mut Output,
+) -> Result<()> {
+    let mends = columns.iter().any(|column| needs_mending(column.type_()));
+    let mut rows = pin!(client.query_raw(sql, params).await.map_err(explain)?);
+    while let Some(row) = rows.try_next().await.map_err(explain)? {
+        let json: &str = row.try_get(0).map_err(explain)?;
+        match mends {
+            true => output.add_row(&mend_row(json, columns)?)?,
+            false => output.add_row(json.as_bytes())?,
         }
-    } else {
+    }
+    Ok(())
+}
+
+/// For what cannot go inside a query, such as `SHOW`.
+async fn text_rows(
+    client: &Client,
+    sql: &str,
+    columns: &[Column],
+    output: &mut Output,
+) -> Result<()> {
+    let mut messages = pin!(client.simple_query_raw(sql).await.map_err(explain)?);
+    while let Some(message) = messages.try_next().await.map_err(explain)? {
+        if let SimpleQueryMessage::Row(row) = message {
+            output.add_row(&row_of_texts(|at| row.get(at), columns)?)?;
+        }
+    }
+    Ok(())
+}
+
+/// A value of a type whose binary form is its text.
+struct Plain<'a>(&'a str);
+
+impl<'a> FromSql<'a> for Plain<'a> {
+    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(Self(str::from_utf8(raw)?))
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        matches!(*kind, Type::TEXT | Type::JSON | Type::XML)
+    }
+}
+
+/// For an `EXPLAIN` with parameters, whose rows come only in binary.
+async fn plan_rows(
+    client: &Client,
+    prepared: &tokio_postgres::Statement,
+    params: Vec<Text>,
+    output: &mut Output,
+) -> Result<()> {
+    let columns = prepared.columns();
+    if !columns.iter().all(|column| Plain::accepts(column.type_())) {
         return Err(sql_error(
             "A statement that both takes parameters and returns rows must be valid inside WITH.",
         ));
     }
-    let output = query.finish(rows, changed.unwrap_or(rows))?;
-    client
-        .batch_execute(if writes {
-            "COMMIT; RESET ALL"
-        } else {
-            "ROLLBACK"
-        })
-        .await
-        .map_err(failed)?;
-    Ok(output)
+    let mut rows = pin!(client.query_raw(prepared, params).await.map_err(explain)?);
+    while let Some(row) = rows.try_next().await.map_err(explain)? {
+        let text_at = |at| row.try_get(at).ok().map(|Plain(text)| text);
+        output.add_row(&row_of_texts(text_at, columns)?)?;
+    }
+    Ok(())
 }
 
 pub async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
     for group in migrations.chunk_by(|a, b| a.in_transaction && b.in_transaction) {
         let in_transaction = group[0].in_transaction;
-        if in_transaction {
-            client.batch_execute("BEGIN").await.map_err(failed)?;
-        }
+        let begin = match in_transaction {
+            true => format!("BEGIN; {SETTINGS}"),
+            false => SETTINGS.replace(" LOCAL", ""),
+        };
+        client.batch_execute(&begin).await.map_err(failed)?;
         for migration in group {
-            // Inside EXECUTE, a COMMIT in the middle is an error and not the end of our
-            // transaction.
-            let outer = new_id("quote");
-            let inner = new_id("quote");
-            let enclosed = format!(
-                "DO ${outer}$ BEGIN EXECUTE ${inner}${}\n${inner}$; END ${outer}$",
-                sql_text::without_transaction(&migration.sql)
-            );
-            let step = async {
-                client
-                    .batch_execute(if in_transaction {
-                        &enclosed
-                    } else {
-                        &migration.sql
-                    })
-                    .await?;
-                client
-                    .execute(
-                        "INSERT INTO _runcell.migrations (id, checksum) VALUES ($1, $2)",
-                        &[&migration.id, &migration.checksum],
-                    )
-                    .await
-            };
-            step.await
-                .map_err(|error| migration_failed(migration, explain(error, true)))?;
+            let applied = apply_one(client, migration).await;
+            applied.map_err(|error| migration_failed(migration, explain(error)))?;
         }
-        if in_transaction {
-            client
-                .batch_execute("COMMIT")
-                .await
-                .map_err(|error| migration_failed(&group[group.len() - 1], explain(error, true)))?;
+        if in_transaction && let Some(last) = group.last() {
+            let committed = client.batch_execute("COMMIT").await;
+            committed.map_err(|error| migration_failed(last, failed_commit(error)))?;
         }
     }
     Ok(())
+}
+
+async fn apply_one(client: &Client, migration: &Migration) -> Result<(), tokio_postgres::Error> {
+    if migration.in_transaction {
+        // Inside EXECUTE, a COMMIT in the middle is an error and not the end of our transaction.
+        let outer = new_id("quote");
+        let inner = new_id("quote");
+        let sql = sql_text::without_transaction(&migration.sql);
+        let enclosed =
+            format!("DO ${outer}$ BEGIN EXECUTE ${inner}${sql}\n${inner}$; END ${outer}$");
+        client.batch_execute(&enclosed).await?;
+    } else {
+        client.batch_execute(&migration.sql).await?;
+    }
+    let record = "INSERT INTO _runcell.migrations (id, checksum) VALUES ($1, $2)";
+    client
+        .execute(record, &[&migration.id, &migration.checksum])
+        .await
+        .map(drop)
+}
+
+/// The columns that hold a value.
+pub async fn census(client: &Client) -> Result<Vec<Counted>> {
+    let mut filled = Vec::new();
+    for row in client
+        .query(include_str!("census.sql"), &[])
+        .await
+        .map_err(failed)?
+    {
+        let column = Counted {
+            id: row.get(0),
+            name: row.get(1),
+            probe: row.get(2),
+        };
+        if client
+            .query_one(&column.probe, &[])
+            .await
+            .map_err(failed)?
+            .get(0)
+        {
+            filled.push(column);
+        }
+    }
+    Ok(filled)
 }

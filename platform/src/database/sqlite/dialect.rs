@@ -1,13 +1,18 @@
 //! Explains SQLite's errors, above all to those who wrote for PostgreSQL.
 
 use runcell_sdk::{Failure, Result};
+use runcell_store::sqlite::trouble;
 use rusqlite::{Connection, ErrorCode};
 
 use super::tables::columns;
-use crate::database::{Column, read_only, sql_error, timed_out};
+use crate::database::Column;
+use crate::database::faults::{read_only, sql_error, timed_out};
 use crate::model::sql_text;
 
 pub fn explain(error: rusqlite::Error, sql: &str) -> Failure {
+    if let Some(failure) = trouble(&error) {
+        return failure;
+    }
     let cause = match &error {
         // Its full text would quote all of the SQL.
         rusqlite::Error::SqlInputError {

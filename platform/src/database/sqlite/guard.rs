@@ -29,7 +29,7 @@ pub fn guarded<T>(
     connection: &mut Connection,
     deadline: Instant,
     running: Running,
-    work: impl FnOnce(&Connection) -> Result<T>,
+    work: impl FnOnce(&mut Connection) -> Result<T>,
 ) -> Result<T> {
     let migrating = running != Running::Statement;
     let judge = move |context: AuthContext<'_>| match context.action {

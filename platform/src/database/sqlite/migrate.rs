@@ -7,11 +7,16 @@ use tokio::time::Instant;
 use super::dialect::{explain, refuse_half_working_columns};
 use super::guard::{Running, guarded};
 use super::tables::LEDGER;
-use crate::database::{MIGRATION_TIME, Migration, migration_failed, sql_error};
+use crate::database::faults::{migration_failed, sql_error};
+use crate::database::{MIGRATION_TIME, Migration};
 
 pub fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()> {
     let deadline = Instant::now() + MIGRATION_TIME;
-    let own = |connection: &Connection, sql: &str| connection.execute_batch(sql).map_err(sql_error);
+    let own = |connection: &Connection, sql: &str| {
+        connection
+            .execute_batch(sql)
+            .map_err(|error| explain(error, ""))
+    };
     // Rebuilding a table with the keys on would delete the rows that refer to it. They are checked
     // at the end instead.
     own(connection, "PRAGMA foreign_keys = OFF")?;
@@ -20,6 +25,8 @@ pub fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()
             own(connection, "BEGIN IMMEDIATE")?;
         }
         for (at, migration) in group.iter().enumerate() {
+            // Unless the text ends in NUL, SQLite copies all the rest of it for each statement.
+            let sql = format!("{}\0", migration.sql);
             let mut step = || {
                 guarded(
                     connection,
@@ -27,10 +34,7 @@ pub fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()
                     Running::Migration {
                         in_transaction: migration.in_transaction,
                     },
-                    |db| {
-                        db.execute_batch(&migration.sql)
-                            .map_err(|error| explain(error, &migration.sql))
-                    },
+                    |db| db.execute_batch(&sql).map_err(|error| explain(error, &sql)),
                 )?;
                 // Each check reads the whole database. A column that numbers itself must not wait
                 // for the last.
@@ -45,7 +49,7 @@ pub fn apply(connection: &mut Connection, migrations: &[Migration]) -> Result<()
                 let record = format!("INSERT INTO main.{LEDGER} (id, checksum) VALUES (?1, ?2)");
                 connection
                     .execute(&record, [&migration.id, &migration.checksum])
-                    .map_err(sql_error)
+                    .map_err(|error| explain(error, ""))
             };
             step().map_err(|cause| migration_failed(migration, cause))?;
         }
@@ -62,7 +66,7 @@ fn refuse_orphans(connection: &Connection) -> Result<()> {
             row.get::<_, String>(0)
         })
         .optional()
-        .map_err(sql_error)?
+        .map_err(|error| explain(error, ""))?
     {
         Some(table) => Err(sql_error(format!(
             "the new migrations leave rows of {table} that refer to nothing. Deletes do not \

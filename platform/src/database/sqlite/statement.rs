@@ -1,84 +1,141 @@
 //! Runs one statement, and writes its rows as JSON.
 
-use runcell_sdk::{Result, json, schema};
-use rusqlite::Connection;
+use std::sync::{Arc, Mutex};
+
+use runcell_sdk::{Failure, Result, json, lock};
+use rusqlite::hooks::Action;
 use rusqlite::types::{Value as Sql, ValueRef};
+use rusqlite::{Connection, OptionalExtension};
 use serde_json::{Map, Value};
 
 use super::dialect::{explain, not_sqlite};
-use crate::database::{Query, refuse_twins, sql_error};
+use super::times;
+use crate::database::faults::{refuse_twins, sql_error};
+use crate::database::query::{Output, Statement};
+use crate::database::values::{bytes_of, rounded};
 
 fn parameter(value: &Value) -> Sql {
     match value {
         Value::Null => Sql::Null,
         Value::Bool(flag) => Sql::Integer((*flag).into()),
-        Value::Number(number) => number.as_i64().map_or_else(
-            || Sql::Real(number.as_f64().unwrap_or_default()),
-            Sql::Integer,
-        ),
+        Value::Number(number) if let Some(integer) = number.as_i64() => Sql::Integer(integer),
+        Value::Number(number) if number.is_f64() => Sql::Real(number.as_f64().unwrap_or_default()),
         Value::String(text) => Sql::Text(text.clone()),
-        other => {
-            schema::tagged_bytes(other).map_or_else(|| Sql::Text(other.to_string()), Sql::Blob)
-        }
+        other => bytes_of(other).map_or_else(|| Sql::Text(other.to_string()), Sql::Blob),
     }
 }
 
-/// Returns how many rows it gave, and how many it changed or gave.
-pub fn run(connection: &Connection, query: &mut Query) -> Result<(u64, u64)> {
-    let sql = std::mem::take(&mut query.sql);
-    let failed = |error| explain(error, &sql);
-    let mut statement = connection.prepare(&sql).map_err(failed)?;
-    query.expect_params(statement.parameter_count())?;
-    for index in 1..=query.params.len() {
+fn field(value: ValueRef<'_>) -> Value {
+    match value {
+        ValueRef::Null => Value::Null,
+        ValueRef::Integer(number) => number.into(),
+        // JSON has no such numbers, and this is how PostgreSQL writes them.
+        ValueRef::Real(f64::INFINITY) => "Infinity".into(),
+        ValueRef::Real(f64::NEG_INFINITY) => "-Infinity".into(),
+        ValueRef::Real(number) => number.into(),
+        ValueRef::Text(text) if let Ok(text) = str::from_utf8(text) => text.into(),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => json::of_bytes(bytes),
+    }
+}
+
+pub fn run(connection: &mut Connection, statement: &Statement, output: &mut Output) -> Result<()> {
+    let fragile = Vec::from_iter(statement.params().iter().filter_map(fragile_number));
+    if fragile.is_empty() {
+        return execute(connection, statement, output);
+    }
+    let written = Arc::new(Mutex::new(Vec::new()));
+    let rows = Arc::clone(&written);
+    let note =
+        move |_: Action, _: &str, table: &str, row: i64| lock(&rows).push((table.to_owned(), row));
+    connection
+        .update_hook(Some(note))
+        .map_err(Failure::internal)?;
+    let outcome = execute(connection, statement, output);
+    connection
+        .update_hook(None::<fn(Action, &str, &str, i64)>)
+        .map_err(Failure::internal)?;
+    outcome?;
+    let written = lock(&written);
+    written
+        .iter()
+        .try_for_each(|(table, row)| refuse_rounding(connection, table, *row, &fragile))
+}
+
+/// What a parameter would be rounded to in a column for numbers, if that is another number.
+fn fragile_number(value: &Value) -> Option<f64> {
+    match parameter(value) {
+        Sql::Text(text) if text.parse::<i64>().is_err() => rounded(&text),
+        _ => None,
+    }
+}
+
+fn refuse_rounding(connection: &Connection, table: &str, row: i64, fragile: &[f64]) -> Result<()> {
+    let sql = format!(
+        "SELECT * FROM \"{}\" WHERE _rowid_ = ?",
+        table.replace('"', "\"\"")
+    );
+    let find = |row: &rusqlite::Row<'_>| {
+        // SQLite's own conversion may end a step away from the nearest double.
+        let is_rounded = |stored: f64| {
+            fragile
+                .iter()
+                .any(|number| number.to_bits().abs_diff(stored.to_bits()) <= 1)
+        };
+        let mut names = row.as_ref().column_names().into_iter();
+        let found = names.find(
+            |name| matches!(row.get_ref(*name), Ok(ValueRef::Real(stored)) if is_rounded(stored)),
+        );
+        Ok(found.map(str::to_owned))
+    };
+    match connection.query_row(&sql, [row], find).optional() {
+        Ok(Some(Some(column))) => Err(sql_error(format!(
+            "SQLite would round the value for {table}.{column} to about 15 digits. Keep it in a TEXT column, or pass a number."
+        ))),
+        outcome => outcome.map(drop).map_err(|error| explain(error, &sql)),
+    }
+}
+
+fn bind(prepared: &mut rusqlite::Statement<'_>, params: &[Value]) -> Result<()> {
+    for index in 1..=params.len() {
         // SQLite would number `$2` and `$1` in the order that they appear, and takes `$2::text` for
         // one name.
-        let name = statement
+        let name = prepared
             .parameter_name(index)
             .and_then(|name| name.strip_prefix('$'));
         if name.is_some_and(|name| name.contains("::")) {
             return Err(not_sqlite("`::`", "write CAST($1 AS TEXT)"));
         }
         let number = name.and_then(|name| name.parse().ok()).unwrap_or(index);
-        let value = query
-            .params
-            .get(number.wrapping_sub(1))
-            .ok_or_else(|| sql_error(format!("There is no parameter ${number}.")))?;
-        statement
+        let unknown = || sql_error(format!("There is no parameter ${number}."));
+        let value = params.get(number.wrapping_sub(1)).ok_or_else(unknown)?;
+        prepared
             .raw_bind_parameter(index, parameter(value))
-            .map_err(failed)?;
+            .map_err(|error| explain(error, ""))?;
     }
-    let names: Vec<String> = statement.column_names().map(str::to_owned).collect();
+    Ok(())
+}
+
+fn execute(connection: &Connection, statement: &Statement, output: &mut Output) -> Result<()> {
+    let sql = times::comparing(&statement.sql, statement.params());
+    let failed = |error| explain(error, &sql);
+    let mut prepared = connection.prepare(&sql).map_err(failed)?;
+    statement.expect_params(prepared.parameter_count())?;
+    bind(&mut prepared, statement.params())?;
+    let names: Vec<String> = prepared.column_names().map(str::to_owned).collect();
     refuse_twins(&names)?;
     let changes = connection.total_changes();
-    let mut count = 0;
-    let mut rows = statement.raw_query();
+    output.begin_result()?;
+    let mut rows = prepared.raw_query();
     while let Some(row) = rows.next().map_err(failed)? {
+        let values = (0..names.len()).map(|at| row.get_ref(at).unwrap_or(ValueRef::Null));
         // Before any copy, since one row can hold hundreds of megabytes.
-        let lengths =
-            (0..names.len()).filter_map(|at| Some(row.get_ref(at).ok()?.as_bytes().ok()?.len()));
-        query.output.check(lengths.sum(), query.output_limit)?;
-        let field = |(at, name): (usize, &String)| {
-            let value = match row.get_ref(at).unwrap_or(ValueRef::Null) {
-                ValueRef::Null => Value::Null,
-                ValueRef::Integer(number) => number.into(),
-                ValueRef::Real(number) => number.into(),
-                ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
-                ValueRef::Blob(bytes) => json::of_bytes(bytes),
-            };
-            (name.clone(), value)
-        };
-        query.push_row(
-            count,
-            &serde_json::to_vec(&names.iter().enumerate().map(field).collect::<Map<_, _>>())?,
-        )?;
-        count += 1;
+        let lengths = values
+            .clone()
+            .filter_map(|value| Some(value.as_bytes().ok()?.len()));
+        output.check(lengths.sum())?;
+        let fields: Map<_, _> = names.iter().cloned().zip(values.map(field)).collect();
+        output.add_row(&serde_json::to_vec(&fields)?)?;
     }
-    Ok((
-        count,
-        if connection.total_changes() == changes {
-            count
-        } else {
-            connection.changes()
-        },
-    ))
+    let has_changed = connection.total_changes() != changes;
+    output.end_result(has_changed.then(|| connection.changes()))
 }

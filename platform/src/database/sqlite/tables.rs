@@ -1,9 +1,12 @@
 //! What a database holds: its columns, and its ledger of migrations.
 
-use runcell_sdk::{Failure, Result};
+use runcell_sdk::Result;
+use runcell_store::sqlite::{failed, trouble};
 use rusqlite::Connection;
 
-use crate::database::{Applied, Column, sql_error};
+use crate::database::census::Counted;
+use crate::database::faults::sql_error;
+use crate::database::{Applied, Column};
 
 pub const LEDGER: &str = "_runcell_migrations";
 
@@ -17,7 +20,7 @@ pub fn ledger(connection: &Connection) -> Result<Vec<Applied>> {
     let query = connection.prepare(&format!("SELECT id, checksum FROM {LEDGER}"));
     query
         .and_then(|mut query| query.query_map([], applied)?.collect())
-        .map_err(Failure::internal)
+        .map_err(failed)
 }
 
 pub fn columns(connection: &Connection) -> Result<Vec<Column>> {
@@ -45,5 +48,29 @@ pub fn columns(connection: &Connection) -> Result<Vec<Column>> {
     connection
         .prepare(&sql)
         .and_then(|mut query| query.query_map([], column)?.collect())
-        .map_err(sql_error)
+        .map_err(|error| trouble(&error).unwrap_or_else(|| sql_error(error)))
+}
+
+/// The columns that hold a value.
+pub fn census(connection: &Connection) -> Result<Vec<Counted>> {
+    let sql = format!(
+        r#"SELECT s.rootpage || '.' || c.cid, t.name || '.' || c.name,
+            format('SELECT EXISTS (SELECT 1 FROM "%w" WHERE "%w" IS NOT NULL)', t.name, c.name)
+        FROM pragma_table_list t, sqlite_schema s, pragma_table_info(t.name) c
+        WHERE t.schema = 'main' AND t.type = 'table' AND s.type = 'table' AND s.name = t.name
+            AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\' AND t.name != '{LEDGER}'"#
+    );
+    let count = || {
+        let mut filled = Vec::new();
+        let mut columns = connection.prepare(&sql)?;
+        for row in columns.query_map([], |row| row.try_into())? {
+            let (id, name, probe) = row?;
+            let column = Counted { id, name, probe };
+            if connection.query_row(&column.probe, [], |row| row.get(0))? {
+                filled.push(column);
+            }
+        }
+        Ok(filled)
+    };
+    count().map_err(failed)
 }

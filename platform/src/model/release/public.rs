@@ -1,12 +1,13 @@
 //! Which file a URL serves, and for how long it may be cached.
 
-use std::sync::LazyLock;
+use std::collections::HashMap;
 
-use regex::Regex;
 use runcell_sdk::{Code, Failure, Result};
 
 use super::{File, Release};
+use crate::model::file_names::{has_hash, seems_bundled};
 use crate::model::route::Target;
+use crate::model::rules;
 use crate::model::spec::CacheClass;
 
 pub struct Served<'a> {
@@ -18,10 +19,6 @@ pub struct Served<'a> {
 impl Served<'_> {
     /// Only a name that holds a hash is immutable, whatever is declared.
     pub fn cache_class(&self, url: &str) -> CacheClass {
-        static HASHED: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new("(?i-u)(^|[._-])([0-9a-f]{8,}[._-]|[0-9a-f]{12,}$)")
-                .expect("it is a constant")
-        });
         match self.declared {
             _ if url.ends_with(".html")
                 || self
@@ -32,9 +29,7 @@ impl Served<'_> {
             {
                 CacheClass::Html
             }
-            None | Some(CacheClass::ImmutableVersioned)
-                if HASHED.is_match(url.rsplit('/').next().unwrap_or(url)) =>
-            {
+            None | Some(CacheClass::ImmutableVersioned) if has_hash(url) => {
                 CacheClass::ImmutableVersioned
             }
             Some(CacheClass::Html) => CacheClass::Html,
@@ -72,8 +67,38 @@ impl Release {
             None if url.ends_with('/') => self
                 .file(&format!("{}index.html", &url[1..]))
                 .filter(|_| self.alias(url).is_none()),
-            None => self.file(url.strip_prefix('/')?),
+            None => self.file(
+                url.strip_prefix('/')
+                    .filter(|name| !rules::FILES.contains(name))?,
+            ),
         }
+    }
+
+    /// The page that `url` names without its `.html`. Explicit paths are all that there are.
+    pub fn without_ending(&self, url: &str) -> Option<Served<'_>> {
+        self.public_paths
+            .is_none()
+            .then(|| self.direct(&format!("{url}.html")))?
+    }
+
+    /// The bundled files of `earlier` that a new build has replaced, by their URLs. One that was just
+    /// deleted, or that either release kept private, is not among them.
+    pub fn retired_from(&self, earlier: &Self) -> HashMap<String, File> {
+        fn only_in<'a>(
+            one: &'a Release,
+            other: &'a Release,
+        ) -> impl Iterator<Item = (&'a String, &'a File)> {
+            one.site
+                .iter()
+                .filter(|(path, _)| !other.site.contains_key(*path) && seems_bundled(path))
+        }
+        let is_public = self.public_paths.is_none() && earlier.public_paths.is_none();
+        if !is_public || only_in(self, earlier).next().is_none() {
+            return HashMap::new();
+        }
+        only_in(earlier, self)
+            .map(|(path, file)| (format!("/{path}"), file.clone()))
+            .collect()
     }
 
     /// Whether any file is public under `prefix` without a route.

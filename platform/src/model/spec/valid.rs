@@ -2,6 +2,7 @@
 
 use runcell_sdk::Result;
 use runcell_store::id::sha256;
+use serde::{Deserialize, Serialize};
 
 use super::files::{Files, NoFiles, Unresolved};
 use super::{Asset, AssetSync, Spec, Transaction, Visibility, content, validate};
@@ -37,7 +38,7 @@ pub enum Sql {
     },
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct NewAsset {
     pub key: String,
     pub sha256: ContentHash,

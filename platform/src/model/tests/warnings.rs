@@ -13,6 +13,7 @@ fn warnings(from: &Release, spec: Value) -> Vec<Warning> {
         diff: &diff(from, &to),
         spec: &spec,
         new_migrations: &spec.migrations,
+        tables: &["notes".to_owned(), "t".to_owned()],
         set_secrets: &["KEY".to_owned()],
     })
 }

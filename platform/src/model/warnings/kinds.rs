@@ -27,6 +27,10 @@ macro_rules! kinds {
                 }
             }
 
+            pub fn code(self) -> &'static str {
+                self.meaning().code
+            }
+
             pub(super) fn meaning(self) -> Meaning {
                 match self {
                     $(Self::$kind => Meaning {
@@ -63,7 +67,7 @@ kinds! {
     MigrationRlsDisabled = "MIGRATION_RLS_DISABLED", "high", STOPS,
         "These seem to turn row security off.";
     MigrationSchemaShrinking = "MIGRATION_SCHEMA_SHRINKING", "high", STOPS,
-        "These seem to drop a table, a column or a type, or to empty a table.";
+        "These seem to destroy data: a table, a column or a type is dropped, emptied or narrowed.";
     MigrationSecurityDefiner = "MIGRATION_SECURITY_DEFINER", "warn", STOPS,
         "These seem to make a function that runs with its owner's rights.";
     MissingRequiredSecret = "MISSING_REQUIRED_SECRET", "high", STOPS,

@@ -1,0 +1,68 @@
+//! The failures of a project's own SQL.
+
+use std::collections::HashSet;
+
+use runcell_sdk::{Code, Failure, Result};
+
+use super::Migration;
+
+pub fn sql_error(cause: impl std::fmt::Display) -> Failure {
+    Failure::new(Code::SqlError, cause.to_string())
+        .edit("Correct the SQL. r.projects.getSchema(project_id) shows the tables and the dialect.")
+}
+
+pub fn read_only() -> Failure {
+    Failure::new(
+        Code::SqlReadOnly,
+        "The statement writes, and SQL is read-only unless the call passes { allow_write: true }.",
+    )
+    .edit(
+        "Make sure that the user wants the change, then pass that, or --allow-write to `runcell \
+         sql`.",
+    )
+}
+
+/// A row is an object, in which the second of two columns with one name would hide the first.
+pub fn refuse_twins(names: &[impl AsRef<str>]) -> Result<()> {
+    let mut seen = HashSet::new();
+    match names
+        .iter()
+        .map(AsRef::as_ref)
+        .find(|name| !seen.insert(*name))
+    {
+        Some(name) => Err(sql_error(format!(
+            "Two columns are named `{name}`. Name them apart with AS."
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub fn timed_out() -> Failure {
+    Failure::new(
+        Code::SqlTimeout,
+        "The statement was stopped at the deadline, and changed nothing.",
+    )
+    .edit("If it is slow, narrow it or add an index. If the database was busy, try again.")
+}
+
+pub fn migration_failed(migration: &Migration, cause: Failure) -> Failure {
+    let undone = if migration.in_transaction {
+        ""
+    } else {
+        " It ran outside a transaction, so part of it may have taken effect."
+    };
+    let message = format!(
+        "Migration `{}` failed: {}.{undone}",
+        migration.id,
+        cause.message.trim_end_matches('.')
+    );
+    if !matches!(
+        cause.code,
+        Code::SqlError | Code::SqlTimeout | Code::SqlReadOnly
+    ) {
+        return Failure { message, ..cause };
+    }
+    Failure::new(Code::MigrationFailed, message)
+        .with("migration_id", &migration.id)
+        .edit("Correct its SQL and deploy again. The live release has not changed.")
+}

@@ -1,0 +1,113 @@
+//! Passes a visitor's request to a function, and its response back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use axum::extract::Request;
+use axum::http::response::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Redirect, Response};
+use bytes::Bytes;
+use runcell_runtime::limits::HTTP_BODY_BYTES;
+use runcell_sdk::{Code, Failure, Result};
+
+use super::{files, locale};
+use crate::functions::{self, Visit};
+use crate::http::{read_body, text_of};
+use crate::platform::{Platform, Site};
+
+/// The most that one project's responses may hold while they wait to be read.
+const UNSENT_BYTES: usize = 1 << 30;
+
+/// A body that counts as unsent until it is dropped.
+struct Unsent {
+    body: Bytes,
+    count: Arc<AtomicUsize>,
+}
+
+impl Unsent {
+    fn new(body: Bytes, site: &Site) -> Self {
+        site.unsent.fetch_add(body.len(), Ordering::Relaxed);
+        Self {
+            body,
+            count: Arc::clone(&site.unsent),
+        }
+    }
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.count.fetch_sub(self.body.len(), Ordering::Relaxed);
+    }
+}
+
+pub async fn call(
+    platform: &Arc<Platform>,
+    site: &Arc<Site>,
+    name: &str,
+    origin: &str,
+    navigates: bool,
+    request: Request,
+) -> Result<Response> {
+    if site.unsent.load(Ordering::Relaxed) > UNSENT_BYTES {
+        return Err(Failure::new(
+            Code::RunBusy,
+            "Too many responses wait to be read.",
+        ));
+    }
+    let release = &site.release;
+    let (head, body) = request.into_parts();
+    let sign_in = release
+        .sign_in_path
+        .as_ref()
+        .filter(|path| navigates && *path != head.uri.path());
+    let takes_gzip = files::takes_gzip(&head.headers);
+    let mut vouched = Vec::new();
+    if let Some(i18n) = &release.i18n {
+        vouched.push(("x-run402-locale", locale::negotiate(i18n, &head.headers)));
+        vouched.push(("x-run402-default-locale", i18n.default_locale.clone()));
+    }
+    let target = head
+        .uri
+        .path_and_query()
+        .map_or("/", |target| target.as_str());
+    let visit = Visit {
+        name: name.to_owned(),
+        url: format!("{origin}{target}"),
+        request: Request::from_parts(head, read_body(body, HTTP_BODY_BYTES).await?),
+        vouched,
+    };
+    let (mut head, body) = functions::invoke(platform, site, visit).await?.into_parts();
+    if let Some(path) = sign_in.filter(|_| head.status == StatusCode::UNAUTHORIZED) {
+        return Ok(Redirect::to(path).into_response());
+    }
+    head.headers
+        .entry(header::CACHE_CONTROL)
+        .or_insert(HeaderValue::from_static("private, no-store"));
+    let body = compress(&mut head, body, takes_gzip).await?;
+    Ok(Response::from_parts(
+        head,
+        Bytes::from_owner(Unsent::new(body, site)).into(),
+    ))
+}
+
+async fn compress(head: &mut Parts, body: Bytes, takes_gzip: bool) -> Result<Bytes> {
+    let headers = &mut head.headers;
+    let media = text_of(headers, "content-type").unwrap_or_default();
+    let is_plain = head.status == StatusCode::OK && !headers.contains_key(header::CONTENT_ENCODING);
+    if !is_plain || !files::compresses(media, body.len() as u64) {
+        return Ok(body);
+    }
+    headers.append(header::VARY, HeaderValue::from_static("accept-encoding"));
+    if !takes_gzip {
+        return Ok(body);
+    }
+    headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    files::gzip(body).await
+}
