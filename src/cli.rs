@@ -191,6 +191,9 @@ fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
 pub fn main() -> ExitCode {
     let Cli { command, global } = Cli::parse();
     let _exact = runcell_runtime::pages::map_code_exactly();
+    if let Err(failure) = process::check_threads() {
+        return print::failure(&failure, global.json);
+    }
     let serves_many = matches!(command, Command::Serve { .. });
     let _log = logging::start(serves_many);
     // A run is a chain of short hops between processes, and for one client a second thread would

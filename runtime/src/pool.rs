@@ -109,7 +109,7 @@ impl Cells {
             }
         }
         failed(Fault::unavailable(
-            "it exits as it starts. Run with RUNCELL_LOG=debug to see why",
+            "it exits as it starts, or the limit on processes is reached. RUNCELL_LOG=debug shows which",
         ))
     }
 

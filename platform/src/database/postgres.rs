@@ -105,36 +105,24 @@ impl Cluster {
         let session = self.connect(project, &draft).await?;
         session.client.batch_execute(setup).await.map_err(failed)?;
         drop(session);
-        self.alone_in(
+        self.alone(
             project,
-            &draft,
             format!("ALTER DATABASE {draft} RENAME TO {project}"),
         )
         .await
     }
 
-    /// Runs a statement that needs `database` to have no sessions. It waits five seconds for them, but a
-    /// pooler keeps its idle ones for minutes.
-    async fn alone_in(&self, project: &str, database: &str, statement: String) -> Result<()> {
+    /// Runs a statement that needs a database of the project's to have no sessions.
+    async fn alone(&self, project: &str, statement: String) -> Result<()> {
         lock(&self.idle).retain(|session| session.project != project);
-        let end_idle = format!(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-            WHERE datname = '{database}' AND usename = '{project}' AND state = 'idle'"
-        );
-        let statements = [end_idle, statement];
-        match self.administer(&statements[1..]).await {
-            Err(failure) if failure.code == Code::DatabaseBusy => {
-                self.administer(&statements).await
-            }
-            outcome => outcome,
-        }
+        self.administer(&[statement]).await
     }
 
     async fn copy(&self, project: &str, from: &str, to: &str) -> Result<()> {
         self.delete_backup(to).await?;
         let create =
             format!("CREATE DATABASE {to} TEMPLATE {from} OWNER {project} ALLOW_CONNECTIONS false");
-        self.alone_in(project, from, create).await?;
+        self.alone(project, create).await?;
         let open = format!(
             "REVOKE ALL ON DATABASE {to} FROM PUBLIC; ALTER DATABASE {to} ALLOW_CONNECTIONS true"
         );
@@ -321,7 +309,7 @@ impl Cluster {
         let swap = format!(
             "ALTER DATABASE {project} RENAME TO {old}; ALTER DATABASE {draft} RENAME TO {project}"
         );
-        self.alone_in(project, project, swap).await?;
+        self.alone(project, swap).await?;
         self.delete_backup(&old).await
     }
 

@@ -75,8 +75,8 @@ impl Postgres {
         &self.pool.manager().0
     }
 
-    /// The lock is a connection of its own, and ends with it. It is held by a transaction, so that a
-    /// pooler keeps that connection for it.
+    /// The lock is a connection of its own, and ends with it. It is held by a transaction, so that
+    /// no pooler can hand it on with the connection.
     async fn take(&self, function: &str, name: &str) -> Result<Option<Arc<Client>>> {
         let client = self.server().connect().await?;
         let take = async {

@@ -37,6 +37,9 @@ pub fn trouble(error: &Error) -> Option<Failure> {
     match (state, state.code().get(..2)?) {
         (&SqlState::DISK_FULL, _) => Some(Failure::storage_full("PostgreSQL's disk is full.")),
         (&SqlState::QUERY_CANCELED, _) => None,
+        (&SqlState::DUPLICATE_PSTATEMENT, _) => Some(Failure::invalid_config(
+            "The database seems to be behind a pooler in transaction mode, which runcell cannot use. Connect directly, or in session mode.",
+        )),
         // A deadlock, a lock that is held, a database that is in use.
         (_, "40") | (&SqlState::LOCK_NOT_AVAILABLE | &SqlState::OBJECT_IN_USE, _) => {
             Some(busy(&cause))
