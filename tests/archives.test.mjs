@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, test } from "node:test";
-import { cli, eventually, folder, like, start } from "./support/runcell.mjs";
+import { cli, eventually, folder, like, start, write } from "./support/runcell.mjs";
 import { postgres, request, serve } from "./support/team.mjs";
 
 const source = `export default async (request) => {
@@ -37,6 +37,12 @@ for (const [store, prepare] of Object.entries({ embedded: () => ({}), PostgreSQL
     const { server, id, url } = await shop((await prepare()).env);
     const elsewhere = async (file) => {
       const [home, { env }] = [folder(), await prepare()];
+      if (!file.endsWith("shop.tar")) {
+        const wrongKey = { ...env, RUNCELL_MASTER_KEY: "w".repeat(32) };
+        like(await cli(["restore", file], { home, env: wrongKey }), {
+          stderr: /another master key/,
+        });
+      }
       const restored = (await cli(["restore", file, "--json"], { home, env })).json;
       const other = await serve({ home, env });
       const get = (path) => request(`http://shop.localhost:${other.port}${path}`);
@@ -45,6 +51,15 @@ for (const [store, prepare] of Object.entries({ embedded: () => ({}), PostgreSQL
 
     test("a backup that is taken during writes restores everything", async () => {
       const { token } = await server.token("admin", "local");
+      write(server.home, { "content-api.yaml": "own" });
+      if (store === "PostgreSQL") {
+        const hidden = "CREATE TABLE hidden AS SELECT 1 AS x";
+        for (const sql of [
+          hidden,
+          "ALTER TABLE hidden ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY",
+        ])
+          like(await server.command(["sql", sql, "--allow-write"]), { status: 0 });
+      }
       let isDone = false;
       const writing = (async () => {
         while (!isDone) like(await request(`${url}/f`, { method: "POST" }), { status: 200 });
@@ -55,10 +70,22 @@ for (const [store, prepare] of Object.entries({ embedded: () => ({}), PostgreSQL
       assert.equal(statSync(file).mode & 0o777, 0o600);
 
       const { other, get } = await elsewhere(file);
+      assert.equal(readFileSync(join(other.home, "content-api.yaml"), "utf8"), "own");
       like(
         [await get("/"), (await get("/f")).json],
         [{ text: "page" }, { n: (n) => n >= 2, sum: 0, secret: 15 }],
       );
+      if (store === "PostgreSQL") {
+        const count = async () =>
+          (await other.command(["sql", "SELECT x FROM hidden", "--json"])).json.rows.length;
+        const before = await count();
+        await other.command([
+          "sql",
+          "ALTER TABLE hidden NO FORCE ROW LEVEL SECURITY",
+          "--allow-write",
+        ]);
+        assert.deepEqual([before, await count()], [0, 1]);
+      }
       const agent = await other.connect(token);
       like(
         await agent.value(

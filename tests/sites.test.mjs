@@ -1,5 +1,7 @@
 // A site serves the right page, and only what was meant.
 import assert from "node:assert/strict";
+import { rmSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { execute, folder, like, write } from "./support/runcell.mjs";
 import { request, serve } from "./support/team.mjs";
@@ -55,10 +57,11 @@ test("_redirects and _headers are honoured, and not published", async () => {
   const { get, cwd } = await site({
     "index.html": "home",
     "gone.html": "gone",
+    "draft.html": "draft",
     "kept.txt": "kept",
     "assets/a.css": "a {}",
     _redirects:
-      "\uFEFF/old/* /new/:splat\r\n/kept.txt /elsewhere 302\r\n/shop/* /gone 410\r\n/* /index.html 200\r\n",
+      "\uFEFF/old/* /new/:splat\r\n/kept.txt /elsewhere 302\r\n/shop/* /gone 410\r\n/draft.html /gone 404!\r\n/* /index.html 200\r\n",
     _headers: "/*\n  X-Frame-Options: SAMEORIGIN\n/assets/*\n  Cache-Control: max-age=31536000\n",
   });
   for (const [path, expected] of [
@@ -71,6 +74,7 @@ test("_redirects and _headers are honoured, and not published", async () => {
       },
     ],
     ["/shop/hat", { status: 410, text: "gone" }],
+    ["/draft", { status: 404, text: "gone" }],
     ["/assets/a.css", { headers: { "cache-control": "max-age=31536000" } }],
     ["/assets/b.css", { text: "home", headers: { "cache-control": /max-age=0/ } }],
     ["/_redirects", { text: "home" }],
@@ -83,12 +87,14 @@ test("_redirects and _headers are honoured, and not published", async () => {
   });
 });
 
-test("an open tab gets the last build's files, and a dated file can change", async () => {
+test("an open tab gets earlier builds' files, and a dated file can change", async () => {
   const { get, id } = await site({
     "index.html": "1",
     "assets/page-B3xk9QzA.js": "one",
     "assets/logo-Zq81kkLm.png": "logo",
     "old.js": "old",
+    "IMG_1234.jpg": "own",
+    "photos/trip-IMG51234.jpg": "own",
     "menu-20250301.txt": "soup",
   });
   const deploy = async (files) =>
@@ -108,13 +114,16 @@ test("an open tab gets the last build's files, and a dated file can change", asy
     replace: { "index.html": "2", "assets/page-Cq7Lm2Wd.js": "two", "menu-20250301.txt": "salad" },
   });
   await deploy({ noindex: true });
+  like(await texts("/IMG_1234.jpg", "/photos/trip-IMG51234.jpg"), [/404/, /404/]);
   like(await texts("/assets/page-B3xk9QzA.js", "/old.js", "/menu-20250301.txt"), [
     "one",
     /404/,
     "salad",
   ]);
   await deploy({ replace: { "index.html": "3", "assets/page-Dd41pPqr.js": "three" } });
-  like(await texts("/assets/page-B3xk9QzA.js", "/assets/page-Cq7Lm2Wd.js"), [/404/, "two"]);
+  like(await texts("/assets/page-B3xk9QzA.js", "/assets/page-Cq7Lm2Wd.js"), ["one", "two"]);
+  await deploy({ replace: { "index.html": "closed" } });
+  like(await texts("/assets/page-Cq7Lm2Wd.js", "/assets/page-Dd41pPqr.js"), [/404/, /404/]);
 });
 
 test("a plain site leaves out what Git would", async () => {
@@ -165,4 +174,12 @@ test("an app that must be built is refused with a manifest that builds it", asyn
   like(error, { code: "APP_NOT_FOUND", message: /build script/ });
   const { get } = await site({}, write(cwd, { "run402.json": error.manifest }));
   like([await get("/"), await get("/package.json", {})], [{ text: "built\n" }, { status: 404 }]);
+});
+
+test("a build's output keeps its project when the build has emptied it", async () => {
+  const dist = join(folder(), "dist");
+  const first = await site(undefined, write(dist, { "index.html": "1" }));
+  rmSync(dist, { recursive: true });
+  const second = await site(undefined, write(dist, { "index.html": "2" }));
+  like([second.id, await first.get("/")], [first.id, { text: "2" }]);
 });

@@ -110,7 +110,7 @@ pub(super) async fn restore(file: &Path, is_plan: bool, global: &Global) -> Resu
         return Ok(ExitCode::SUCCESS);
     }
     if unpacked.label.kind == Kind::Backup {
-        unpacked.furnish(&app.local).await?;
+        unpacked.furnish(&app.local)?;
     }
     let platform = app.local.open().await?;
     let restore = async {

@@ -213,7 +213,8 @@ impl Up {
             self.report.project.name = Some(name);
             return Ok(None);
         }
-        let key = clone_key.map_or_else(|| link::pending_key(folder), Ok)?;
+        let lasting = clone_key.or_else(|| link::key_of_output(folder, &self.shipper.home, &name));
+        let key = lasting.map_or_else(|| link::pending_key(folder), Ok)?;
         let call = Call::to("projects.provision")
             .with("name", name)
             .with("idempotency_key", key);

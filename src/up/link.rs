@@ -67,6 +67,14 @@ pub fn find(folder: &Path, target: &str) -> Result<Option<ProjectId>> {
         .map_or(Ok(None), |app| read(app, target))
 }
 
+/// A build empties its output, link and all. With this key, the next `up` gets the same project.
+pub fn key_of_output(folder: &Path, home: &Path, name: &str) -> Option<String> {
+    let is_output = ["dist", "build", "out", "_site"]
+        .iter()
+        .any(|usual| folder.ends_with(usual));
+    is_output.then(|| sha256(format!("{}\0{}\0{name}", home.display(), folder.display())))
+}
+
 /// The key with which to create the folder's project. If the process dies before it has written the
 /// link, the next one finds this, and gets the same project.
 pub fn pending_key(folder: &Path) -> Result<String> {

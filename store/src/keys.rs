@@ -63,11 +63,6 @@ impl Keys {
         self.sign("fingerprint", "")[..16].to_owned()
     }
 
-    /// That of the key which an embedded store in `home` would have.
-    pub fn fingerprint_in(home: &Path) -> Result<String> {
-        Ok(Self::load(home, false)?.fingerprint())
-    }
-
     fn mac(&self, purpose: &str, message: &str) -> Hmac<Sha256> {
         let mac = <Hmac<Sha256> as hmac::KeyInit>::new_from_slice(&self.0)
             .expect("HMAC takes a key of any length");

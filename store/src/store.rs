@@ -50,6 +50,12 @@ impl LazyStore {
         self.database.is_some()
     }
 
+    /// That of its master key, which a store that is yet to be made takes from the folder `keys`.
+    pub fn key_fingerprint(&self, keys: &Path) -> Result<String> {
+        let folder = if self.exists() { &self.home } else { keys };
+        Ok(Keys::load(folder, self.is_shared())?.fingerprint())
+    }
+
     /// Whether there is one to look at, without making one.
     pub fn exists(&self) -> bool {
         self.is_shared() || self.home.join(FILE).exists()

@@ -111,8 +111,9 @@ export function dataCases({ store, server, agent, project }) {
       const counts = await app.value(`
         const around = [-60e3, 60e3].map((shift) => new Date(Date.now() + shift));
         const count = async (where, values) => (await p.sql("SELECT floor(count(*)) AS n FROM t WHERE " + where, values)).rows[0].n;
-        Promise.all([count("at > $1", [around[0]]), count("at > $1", [around[1]]), count("$1 > at", [around[0].toISOString()]), count("at BETWEEN $1 AND $2", around)])`);
-      assert.deepEqual(counts, [1, 0, 0, 1]);
+        Promise.all([count("at > $1", [around[0]]), count("at > $1", [around[1]]), count("$1 > at", [around[0].toISOString()]), count("at BETWEEN $1 AND $2", around),
+          count("at < ($1)", [around[0]]), count("at < coalesce($1, at)", [around[0]]), count("(at, email) > ($1, '')", [around[0]])])`);
+      assert.deepEqual(counts, [1, 0, 0, 1, 0, 0, 1]);
       like(await app.error(`p.sql('DELETE FROM t WHERE "emial" IS NOT NULL', [], ${WRITE})`), {
         code: "SQL_ERROR",
         message: /emial/,
@@ -123,6 +124,85 @@ export function dataCases({ store, server, agent, project }) {
         isSqlite ? { error: { message: /round.*t\.price/ } } : { value: { rows: [{ price }] } },
       );
     });
+
+    test("a decimal is never rounded on its way in", async () => {
+      const table = `CREATE TABLE k (id integer PRIMARY KEY, n numeric) ${isSqlite ? "WITHOUT ROWID" : ""}`;
+      const app = await project(migration(`${table}; CREATE TABLE t (id integer, n numeric)`));
+      for (const name of ["t", "k"]) {
+        for (const [id, n] of [
+          "2.000000000000000001",
+          "12345678901234567.89",
+          "1234.567890123456789012",
+        ].entries()) {
+          like(
+            await app.run(
+              `p.sql("INSERT INTO ${name} VALUES (${id + 5}, $1) RETURNING n", ["${n}"], ${WRITE})`,
+            ),
+            isSqlite ? { error: { message: /would round/ } } : { value: { rows: [{ n }] } },
+          );
+        }
+      }
+    });
+
+    test("a migration that converts or copies values stops only if it loses some", async () => {
+      const first =
+        "CREATE TABLE t (price numeric(10, 2), name text, big bigint); INSERT INTO t VALUES (19.99, 'Ada Lovelace', 9007199254740993), (1, 'b', 2)";
+      const app = await project(migration(first));
+      const rebuilt = (query) =>
+        `CREATE TABLE n (price numeric, name text, big bigint); INSERT INTO n ${query}; DROP TABLE t; ALTER TABLE n RENAME TO t`;
+      const losses = [
+        rebuilt("SELECT * FROM t WHERE big = 2"),
+        rebuilt("SELECT price, NULL, big FROM t"),
+      ];
+      const harmless = [rebuilt("SELECT * FROM t")];
+      if (!isSqlite) {
+        losses.push(
+          ...[
+            "price TYPE bigint",
+            "price TYPE numeric(10, 1)",
+            "name TYPE varchar(3) USING name::varchar(3)",
+            "big TYPE double precision",
+          ].map((change) => `ALTER TABLE t ALTER ${change}`),
+        );
+        harmless.push(
+          "ALTER TABLE t ALTER price TYPE numeric(14, 4), ALTER name TYPE varchar(50), ALTER big TYPE numeric",
+        );
+      }
+      for (const sql of losses)
+        like(
+          await app.attempt(migration(sql, "2")),
+          { error: { message: /MIGRATION_SCHEMA_SHRINKING/ } },
+          sql,
+        );
+      for (const [at, sql] of harmless.entries())
+        like(await app.attempt(migration(sql, `3-${at}`)), { warnings: [] }, sql);
+    });
+
+    if (!isSqlite) {
+      test("SQL runs as pg_dump, Alembic and people write it", async () => {
+        const dump =
+          "\\restrict k1\nSELECT set_config('search_path', '', false);\nCREATE TABLE public.t (a text);\n\\unrestrict k1\n";
+        const index =
+          "BEGIN; COMMIT; CREATE INDEX CONCURRENTLY i ON t (a); BEGIN; INSERT INTO t VALUES ('é;'); COMMIT;";
+        const app = await project({
+          database: {
+            migrations: [
+              { id: "1", sql: dump },
+              { id: "2", sql: "ALTER TABLE t ADD b integer" },
+            ],
+          },
+        });
+        like(await app.attempt(migration(index, "3")), {
+          error: { message: /transaction: "none"/ },
+        });
+        const outside = {
+          database: { migrations: [{ id: "3", sql: index, transaction: "none" }] },
+        };
+        like(await app.attempt(outside, { allow_warnings: true }), { error: undefined });
+        const sql = String.raw`SELECT a /* a /* b */ it's */ FROM t WHERE a = E'\xc3\251;'`;
+        like(await app.value(`p.sql(${json(sql)})`), { rows: [{ a: "é;" }] });
+      });
+    }
 
     if (!isSqlite) {
       test("a read sees what a write sees, and no call finds another's session", async () => {

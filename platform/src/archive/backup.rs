@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use runcell_sdk::{Code, Failure, Result};
-use runcell_store::{Keys, params};
+use runcell_store::params;
 
 use super::read::{Unpacked, conclude, damaged, is_id};
 use super::write::Writer;
@@ -15,8 +15,8 @@ use crate::model::{BackupId, ProjectId};
 use crate::platform::Platform;
 use crate::target::Local;
 
-/// How the names start of what a home holds that is in the backup in another form, or is made anew.
-const NOT_COPIED: [&str; 8] = [
+/// What a home holds that is in the backup in another form, or is made anew.
+const NOT_COPIED: [&str; 7] = [
     "platform.db",
     "databases",
     "backups",
@@ -24,14 +24,14 @@ const NOT_COPIED: [&str; 8] = [
     "locks",
     "cache",
     "reserve",
-    ".tmp",
 ];
 
 /// The home's own files, by their paths from it.
 fn files_of(home: &Path) -> Result<Vec<PathBuf>> {
     let is_copied = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        let is_state = entry.depth() == 1 && NOT_COPIED.iter().any(|start| name.starts_with(start));
+        let is_passing = name.starts_with(".tmp") || name.starts_with("platform.db-");
+        let is_state = entry.depth() == 1 && (is_passing || NOT_COPIED.contains(&&*name));
         !is_state && !name.ends_with(".tar")
     };
     let mut files = Vec::new();
@@ -119,12 +119,11 @@ fn restore_files(archive: &Unpacked, home: &Path) -> Result<()> {
 impl Unpacked {
     /// The first step of restoring a backup: gives the home its key and its own files, unless it is
     /// another store's.
-    pub async fn furnish(&self, local: &Local) -> Result<()> {
+    pub fn furnish(&self, local: &Local) -> Result<()> {
         let store = local.store();
-        let fingerprint = match store.exists() {
-            true => store.open().await?.keys.fingerprint(),
-            false => Keys::fingerprint_in(&self.path("home"))?,
-        };
+        // Opening a new store would mark it as this key's, right or wrong.
+        let copies = self.path("home");
+        let fingerprint = store.key_fingerprint(&copies)?;
         if fingerprint != self.label.key {
             return Err(another_key());
         }

@@ -13,7 +13,7 @@ use runcell_store::postgres::{Server, failed, unavailable, within};
 use tokio::time::Instant;
 use tokio_postgres::Client;
 
-use super::census::emptied;
+use super::census::{Depth, losses};
 use super::faults::timed_out;
 use super::{Applied, Column, MIGRATION_TIME, Migration, Query};
 use crate::shares::Share;
@@ -288,9 +288,10 @@ impl Cluster {
         let copy = format!("{project}_rehearsal");
         self.back_up(project, &copy).await?;
         let try_out = async move |client: &Client| {
-            let before = statement::census(client).await?;
+            let depth = Depth::for_migrations(&migrations);
+            let before = statement::census(client, depth).await?;
             statement::apply(client, &migrations).await?;
-            Ok(emptied(before, &statement::census(client).await?))
+            Ok(losses(&before, &statement::census(client, depth).await?))
         };
         let result = self.at_length(project, &copy, try_out).await;
         self.delete_backup(&copy).await.and(result)

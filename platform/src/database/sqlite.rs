@@ -4,6 +4,7 @@ mod dialect;
 mod guard;
 mod migrate;
 mod open;
+mod rounding;
 mod statement;
 mod tables;
 mod times;
@@ -25,7 +26,7 @@ use rusqlite::backup::{Backup, StepResult};
 use tables::{census, columns, ledger};
 use tokio::time::Instant;
 
-use super::census::emptied;
+use super::census::{Depth, losses};
 use super::{Applied, Column, Migration, Query};
 use crate::shares::Share;
 
@@ -189,9 +190,10 @@ impl Files {
         let try_out = || {
             self.back_up(project, &name)?;
             let mut copy = connect(&self.path("backups", &name))?;
-            let before = census(&copy)?;
+            let depth = Depth::for_migrations(&migrations);
+            let before = census(&copy, depth)?;
             apply(&mut copy, &migrations)?;
-            Ok(emptied(before, &census(&copy)?))
+            Ok(losses(&before, &census(&copy, depth)?))
         };
         let result = try_out();
         self.delete_backup(&name).and(result)

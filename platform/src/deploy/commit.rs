@@ -180,12 +180,13 @@ impl Commit {
             .platform
             .databases
             .rehearse(self.project(), migrations.to_vec());
-        let emptied = rehearsed.await.map_err(failed_rehearsal)?;
+        let reduced = rehearsed.await.map_err(failed_rehearsal)?;
         let kind = Kind::MigrationSchemaShrinking;
-        if !emptied.is_empty() && warnings.iter().all(|known| known.kind() != Some(kind)) {
+        if !reduced.is_empty() && warnings.iter().all(|known| known.kind() != Some(kind)) {
             let warning = Warning {
-                message: "In the rehearsal, these columns lost all their values.".to_owned(),
-                ..Warning::new(kind, emptied)
+                message: "In the rehearsal, these columns lost values, or parts of them."
+                    .to_owned(),
+                ..Warning::new(kind, reduced)
             };
             self.options
                 .review_warnings(self.project(), std::slice::from_ref(&warning))?;

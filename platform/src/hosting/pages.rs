@@ -23,6 +23,8 @@ pub struct Page<'a> {
     pub file: &'a File,
     pub class: CacheClass,
     pub status: StatusCode,
+    /// Its path in the release, if it was found there.
+    pub asset: Option<&'a str>,
 }
 
 impl<'a> Page<'a> {
@@ -32,6 +34,7 @@ impl<'a> Page<'a> {
             file,
             class: CacheClass::RevalidatingAsset,
             status,
+            asset: None,
         }
     }
 }
@@ -51,10 +54,11 @@ pub fn find<'a>(release: &'a Release, path: &str) -> Option<Page<'a>> {
         file: served.file,
         class: served.cache_class(path),
         status: StatusCode::OK,
+        asset: Some(served.asset),
     })
 }
 
-/// A bundled file of the build before, which a tab that is still open may load.
+/// A bundled file of an earlier build, which a tab that is still open may load.
 pub async fn retired<'a>(
     platform: &Platform,
     site: &'a Site,

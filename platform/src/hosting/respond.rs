@@ -162,6 +162,7 @@ impl<'a> Visitor<'a> {
                     file: served.file,
                     class: served.cache_class(&path),
                     status: StatusCode::OK,
+                    asset: None,
                 };
                 return self.own_page(page, &path).await;
             }
@@ -178,11 +179,9 @@ impl<'a> Visitor<'a> {
             .is_none()
             .then(|| pages::canonical(&site.release, &path))
             .flatten();
-        if let Some(rule) = site
-            .rules
-            .redirects
-            .find(&self.place(&path), found.is_some() || canonical.is_some())
-        {
+        let has_file = found.is_some() || canonical.is_some();
+        let rule = site.rules.redirects.find(&self.place(&path), has_file);
+        if let Some(rule) = rule.or_else(|| self.bar(found.as_ref()?.asset?, &path)) {
             return Box::pin(self.follow(rule, &path, body)).await;
         }
         match found {
@@ -204,6 +203,13 @@ impl<'a> Visitor<'a> {
                 Box::pin(self.stand_in(page, &path)).await
             }
         }
+    }
+
+    /// The rule that refuses a file by its own name, when `path` is another way to it.
+    fn bar(&self, asset: &str, path: &str) -> Option<Redirect> {
+        let own = (path[1..] != *asset).then(|| format!("/{asset}"))?;
+        let rule = self.site.rules.redirects.find(&self.place(&own), true)?;
+        rule.status.is_client_error().then_some(rule)
     }
 
     /// Does what a line of `_redirects` says.
@@ -277,6 +283,7 @@ impl<'a> Visitor<'a> {
             file,
             class,
             status,
+            ..
         }) = page.filter(|_| self.reads())
         else {
             return Ok(self.protected(bare(StatusCode::NOT_FOUND)));

@@ -66,14 +66,20 @@ pub fn has_hash(path: &str) -> bool {
         .windows(5)
         .any(|run| run.iter().map(|word| word.len()).eq([8, 4, 4, 4, 12]));
     let is_hash = |word: &&str| {
-        let letters = word.bytes().filter(u8::is_ascii_alphabetic).count();
+        let letters = word.replace(char::is_numeric, "").to_lowercase();
         let is_hex = word.bytes().all(|byte| byte.is_ascii_hexdigit());
         word.len() >= SHORTEST_HASH
             && is_hex
-            && (2..word.len()).contains(&letters)
+            && (2..word.len()).contains(&letters.len())
+            && !["feb", "dec"].contains(&&*letters)
             && !starts_with_date(word)
     };
     !is_uuid && words.iter().any(is_hash)
+}
+
+/// Whether a bundler seems to have written it, and it is a script or a style.
+pub fn is_chunk(path: &str) -> bool {
+    has_ending(path, &["js", "mjs", "css"]) && seems_bundled(path)
 }
 
 /// Whether a bundler seems to have named it after its content, in any alphabet.
@@ -84,11 +90,10 @@ pub fn seems_bundled(path: &str) -> bool {
     let has_token = || {
         let mut tails = stem
             .match_indices(['.', '-', '_'])
-            .map(|(at, _)| &stem[at + 1..])
-            .chain([stem]);
+            .map(|(at, _)| &stem[at + 1..]);
         tails.any(|tail| {
             let token = tail.split('.').next().unwrap_or(tail);
-            let is_mixed = token.contains(char::is_uppercase)
+            let is_mixed = token.chars().skip(1).any(char::is_uppercase)
                 || (token.contains(char::is_numeric) && token.contains(char::is_alphabetic));
             token.len() == SHORTEST_HASH
                 && (is_mixed
@@ -119,6 +124,7 @@ mod tests {
             "invoice-00012345a.pdf",
             "photo_1735689600000.jpg",
             "deadbeef.txt",
+            "menu-15Dec2025.txt",
             "550e8400-e29b-41d4-a716-446655440abc.png",
             "0123abcd/logo.png",
         ] {
@@ -140,6 +146,8 @@ mod tests {
         for name in [
             "app.js",
             "settings.json",
+            "IMG_1234.jpg",
+            "my-Passport.jpg",
             "data-20250301.json",
             "invoice-3f9c2b7a.pdf",
             "app-B3xk9QzA.js.map",

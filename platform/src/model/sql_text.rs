@@ -7,7 +7,7 @@ mod outline;
 use std::ops::Range;
 
 pub use losses::OldTables;
-pub use outline::{giving_json, verb};
+pub use outline::{giving_json, statements, verb};
 use sqlparser::dialect::Dialect;
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
@@ -32,8 +32,11 @@ const POSTGRES_ONLY: [&str; 13] = [
 ];
 
 /// What SQLite and PostgreSQL share.
-#[derive(Debug)]
-struct Either;
+#[derive(Debug, Clone, Copy)]
+struct Either {
+    /// Only PostgreSQL does.
+    nests_comments: bool,
+}
 
 impl Dialect for Either {
     fn is_identifier_start(&self, c: char) -> bool {
@@ -44,6 +47,10 @@ impl Dialect for Either {
         c.is_alphanumeric() || matches!(c, '_' | '$')
     }
 
+    fn supports_nested_comments(&self) -> bool {
+        self.nests_comments
+    }
+
     fn supports_string_escape_constant(&self) -> bool {
         true
     }
@@ -51,9 +58,13 @@ impl Dialect for Either {
 
 /// The tokens at the start of `sql`, each with the offset of its end. They stop at one that is
 /// never closed.
-fn leading_tokens(sql: &str) -> Vec<(Token, usize)> {
+fn leading_tokens(dialect: Either, sql: &str) -> Vec<(Token, usize)> {
     let mut tokens = Vec::new();
-    let mut tokenizer = Tokenizer::new(&Either, sql).with_unescape(false);
+    // The tokenizer refuses an escape for part of a character, such as `\xc3`.
+    let readable = ["\\x", "\\u", "\\U", "\\0", "\\2", "\\3"]
+        .iter()
+        .fold(sql.to_owned(), |sql, escape| sql.replace(escape, "\\_"));
+    let mut tokenizer = Tokenizer::new(&dialect, &readable).with_unescape(false);
     let _ = tokenizer.tokenize_with_location_into_buf(&mut tokens);
     let mut rest = sql.chars();
     let mut at = Location::new(1, 1);
@@ -72,12 +83,32 @@ fn leading_tokens(sql: &str) -> Vec<(Token, usize)> {
 }
 
 /// Visits each token but spaces and comments, with its place.
-pub fn scan(sql: &str, mut visit: impl FnMut(Token, Range<usize>)) {
+pub fn scan(sql: &str, visit: impl FnMut(Token, Range<usize>)) {
+    scan_as(
+        Either {
+            nests_comments: false,
+        },
+        sql,
+        visit,
+    );
+}
+
+fn scan_postgres(sql: &str, visit: impl FnMut(Token, Range<usize>)) {
+    scan_as(
+        Either {
+            nests_comments: true,
+        },
+        sql,
+        visit,
+    );
+}
+
+fn scan_as(dialect: Either, sql: &str, mut visit: impl FnMut(Token, Range<usize>)) {
     let mut start = 0;
     let mut length = PIECE_BYTES;
     loop {
         let end = sql.floor_char_boundary(start + length);
-        let mut tokens = leading_tokens(&sql[start..end]);
+        let mut tokens = leading_tokens(dialect, &sql[start..end]);
         if end < sql.len() {
             // What follows the last of these may be cut short, and is read again.
             let is_break =

@@ -16,7 +16,6 @@ use tokio::sync::{OnceCell, Semaphore};
 use super::Platform;
 use crate::data::projects::{self, Project};
 use crate::data::{history, secrets, subdomains};
-use crate::model::file_names::seems_bundled;
 use crate::model::release::{File, Release};
 use crate::model::rules::{self, Rules};
 use crate::model::{ProjectId, ReleaseId};
@@ -28,8 +27,8 @@ const ENTRY_BYTES: u32 = 400;
 const LOADS_AT_ONCE: usize = 4;
 /// How long the files of a build answer after the next has replaced it.
 const RETIRED_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
-/// How far back that build is looked for, past deploys that left the files alone.
-const RELEASES_SEARCHED: u32 = 5;
+/// How far back such builds are looked for.
+const RELEASES_SEARCHED: u32 = 10;
 
 /// One project at one revision. A request that holds it sees one whole release.
 pub struct Site {
@@ -45,12 +44,8 @@ pub struct Site {
     retired: OnceCell<Retired>,
 }
 
-/// The bundled files of the build before the live one, by their URLs, and until when they answer.
-#[derive(Default)]
-struct Retired {
-    files: HashMap<String, File>,
-    until: Option<Time>,
-}
+/// The bundled files of earlier builds, by their URLs, each with the time until which it answers.
+type Retired = HashMap<String, (File, Time)>;
 
 impl Site {
     /// What the project has stored or answered, as `caller` may see it.
@@ -99,21 +94,22 @@ impl Sites {
     }
 }
 
-fn read_retired(db: Db<'_>, project: &ProjectId, live: &Release) -> Result<Retired> {
+fn read_retired(db: Db<'_>, project: &ProjectId, live: Arc<Release>) -> Result<Retired> {
+    let mut retired = Retired::new();
+    let mut later = live;
     for (id, replaced_at) in history::replaced(db, project, RELEASES_SEARCHED)? {
         let earlier = history::release(db, project, Some(&id))?;
-        let is_another_build = earlier
-            .site
-            .keys()
-            .any(|path| !live.site.contains_key(path) && seems_bundled(path));
-        if is_another_build {
-            return Ok(Retired {
-                files: live.retired_from(&earlier),
-                until: Some(replaced_at + RETIRED_LIFE),
-            });
+        let Some(files) = later.retired_from(&earlier) else {
+            break;
+        };
+        for (url, file) in files {
+            retired
+                .entry(url)
+                .or_insert((file, replaced_at + RETIRED_LIFE));
         }
+        later = Arc::new(earlier);
     }
-    Ok(Retired::default())
+    Ok(retired)
 }
 
 impl Platform {
@@ -216,11 +212,14 @@ impl Platform {
         let retired = site.retired.get_or_try_init(|| {
             let live = Arc::clone(&site.release);
             self.read(&site.project.id, move |db, project| {
-                read_retired(db, project, &live)
+                read_retired(db, project, live)
             })
         });
-        let Retired { files, until } = retired.await?;
-        Ok(files.get(url).filter(|_| Some(Time::now()) < *until))
+        let found = retired
+            .await?
+            .get(url)
+            .filter(|(_, until)| Time::now() < *until);
+        Ok(found.map(|(file, _)| file))
     }
 
     /// As [`project`](Self::project), with what the project's functions run on.

@@ -3,12 +3,27 @@
 use std::path::Path;
 
 use runcell_sdk::{Failure, Result, text};
+use runcell_store::postgres::failed;
 use tokio::process::Command;
 
 use super::Cluster;
 
 /// Roles have other names on another server.
 const PORTABLE: [&str; 3] = ["--format=custom", "--no-owner", "--no-privileges"];
+
+/// Forced row security hides rows from their owner, and so from pg_dump. A copy goes without it, and
+/// lists the tables that had it.
+const LIFT_FORCE: &str = "
+    CREATE TABLE _runcell.forced AS SELECT oid::regclass AS name FROM pg_class WHERE relforcerowsecurity;
+    DO $$ DECLARE name regclass; BEGIN FOR name IN TABLE _runcell.forced LOOP
+        EXECUTE format('ALTER TABLE %s NO FORCE ROW LEVEL SECURITY', name);
+    END LOOP; END $$";
+const FORCE_AGAIN: &str = "
+    CREATE TABLE IF NOT EXISTS _runcell.forced (name regclass);
+    DO $$ DECLARE name regclass; BEGIN FOR name IN TABLE _runcell.forced LOOP
+        EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', name);
+    END LOOP; END $$;
+    DROP TABLE _runcell.forced";
 
 async fn run(command: &mut Command) -> Result<()> {
     let program = command.as_std().get_program().display().to_string();
@@ -32,8 +47,31 @@ async fn run(command: &mut Command) -> Result<()> {
 
 impl Cluster {
     pub async fn dump(&self, project: &str, database: &str, file: &Path) -> Result<()> {
-        let mut dump = self.as_owner(project, database).command("pg_dump");
-        run(dump.arg("--file").arg(file)).await
+        let dump = async |database: &str| {
+            let mut dump = self.as_owner(project, database).command("pg_dump");
+            run(dump.arg("--file").arg(file)).await
+        };
+        let owner = self.as_owner(project, database).connect().await?;
+        let forces = "SELECT EXISTS (SELECT FROM pg_class WHERE relforcerowsecurity)";
+        if !owner
+            .query_one(forces, &[])
+            .await
+            .map_err(failed)?
+            .get::<_, bool>(0)
+        {
+            return dump(database).await;
+        }
+        drop(owner);
+        let copy = format!("{project}_draft");
+        self.copy(project, database, &copy).await?;
+        self.execute(project, &copy, LIFT_FORCE).await?;
+        let outcome = dump(&copy).await;
+        self.delete_backup(&copy).await.and(outcome)
+    }
+
+    async fn execute(&self, project: &str, database: &str, sql: &str) -> Result<()> {
+        let owner = self.as_owner(project, database).connect().await?;
+        owner.batch_execute(sql).await.map_err(failed)
     }
 
     pub async fn load(&self, project: &str, database: &str, file: &Path) -> Result<()> {
@@ -43,6 +81,7 @@ impl Cluster {
         run(restore
             .args(["--single-transaction", "--dbname", database])
             .arg(file))
-        .await
+        .await?;
+        self.execute(project, database, FORCE_AGAIN).await
     }
 }

@@ -1,5 +1,6 @@
 //! Runs a project's own SQL in a session: its statements, or its migrations.
 
+use std::borrow::Cow;
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
@@ -12,7 +13,7 @@ use tokio_postgres::{Client, Column, SimpleQueryMessage};
 
 use super::values::{mend_row, needs_mending, parameter, row_of_texts};
 use crate::database::Migration;
-use crate::database::census::Counted;
+use crate::database::census::{Depth, Filled};
 use crate::database::faults::{migration_failed, read_only, refuse_twins, sql_error, timed_out};
 use crate::database::query::{Output, Query, Statement};
 use crate::model::sql_text;
@@ -36,6 +37,11 @@ fn explain(error: tokio_postgres::Error) -> Failure {
     match *refusal.code() {
         SqlState::READ_ONLY_SQL_TRANSACTION => read_only(),
         SqlState::QUERY_CANCELED => timed_out(),
+        SqlState::FEATURE_NOT_SUPPORTED
+            if refusal.message().contains("of transaction commands") =>
+        {
+            sql_error("It ends the transaction that it runs in. Give it `transaction: \"none\"`")
+        }
         _ => {
             let parts = [Some(refusal.message()), refusal.detail(), refusal.hint()];
             sql_error(Vec::from_iter(parts.into_iter().flatten()).join(". "))
@@ -193,11 +199,9 @@ async fn plan_rows(
 pub async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
     for group in migrations.chunk_by(|a, b| a.in_transaction && b.in_transaction) {
         let in_transaction = group[0].in_transaction;
-        let begin = match in_transaction {
-            true => format!("BEGIN; {SETTINGS}"),
-            false => SETTINGS.replace(" LOCAL", ""),
-        };
-        client.batch_execute(&begin).await.map_err(failed)?;
+        if in_transaction {
+            client.batch_execute("BEGIN").await.map_err(failed)?;
+        }
         for migration in group {
             let applied = apply_one(client, migration).await;
             applied.map_err(|error| migration_failed(migration, explain(error)))?;
@@ -210,17 +214,40 @@ pub async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
     Ok(())
 }
 
+/// pg_dump puts its SQL between `\restrict KEY` and `\unrestrict KEY`, which only psql knows.
+fn without_psql_guard(sql: &str) -> Cow<'_, str> {
+    match sql
+        .lines()
+        .find_map(|line| line.strip_prefix("\\restrict "))
+    {
+        Some(key) => sql
+            .replacen(&format!("\\restrict {key}"), "", 1)
+            .replacen(&format!("\\unrestrict {key}"), "", 1)
+            .into(),
+        None => sql.into(),
+    }
+}
+
 async fn apply_one(client: &Client, migration: &Migration) -> Result<(), tokio_postgres::Error> {
+    // What the one before has set, as pg_dump does the search path, must not reach this one.
+    let settings = SETTINGS.replace(" LOCAL", "");
+    client
+        .batch_execute(&format!("RESET ALL; {settings}"))
+        .await?;
+    let sql = without_psql_guard(&migration.sql);
     if migration.in_transaction {
         // Inside EXECUTE, a COMMIT in the middle is an error and not the end of our transaction.
         let outer = new_id("quote");
         let inner = new_id("quote");
-        let sql = sql_text::without_transaction(&migration.sql);
+        let sql = sql_text::without_transaction(&sql);
         let enclosed =
             format!("DO ${outer}$ BEGIN EXECUTE ${inner}${sql}\n${inner}$; END ${outer}$");
         client.batch_execute(&enclosed).await?;
     } else {
-        client.batch_execute(&migration.sql).await?;
+        // Several statements in one message would be a transaction.
+        for statement in sql_text::statements(&sql) {
+            client.batch_execute(statement).await?;
+        }
     }
     let record = "INSERT INTO _runcell.migrations (id, checksum) VALUES ($1, $2)";
     client
@@ -229,27 +256,26 @@ async fn apply_one(client: &Client, migration: &Migration) -> Result<(), tokio_p
         .map(drop)
 }
 
-/// The columns that hold a value.
-pub async fn census(client: &Client) -> Result<Vec<Counted>> {
+pub async fn census(client: &Client, depth: Depth) -> Result<Vec<Filled>> {
+    let settings = SETTINGS.replace(" LOCAL", "");
+    client.batch_execute(&settings).await.map_err(failed)?;
+    let reads_all = depth == Depth::EveryValue;
+    let columns = client
+        .query(include_str!("census.sql"), &[&reads_all])
+        .await;
     let mut filled = Vec::new();
-    for row in client
-        .query(include_str!("census.sql"), &[])
-        .await
-        .map_err(failed)?
-    {
-        let column = Counted {
+    for row in columns.map_err(failed)? {
+        let probe: &str = row.get(4);
+        let found = client.query_one(probe, &[]).await.map_err(failed)?;
+        filled.push(Filled {
             id: row.get(0),
-            name: row.get(1),
-            probe: row.get(2),
-        };
-        if client
-            .query_one(&column.probe, &[])
-            .await
-            .map_err(failed)?
-            .get(0)
-        {
-            filled.push(column);
-        }
+            table: row.get(1),
+            column: row.get(2),
+            kind: row.get(3),
+            values: found.get(0),
+            digest: found.get(1),
+        });
     }
+    filled.retain(|column| column.values > 0);
     Ok(filled)
 }

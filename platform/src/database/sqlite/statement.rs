@@ -1,18 +1,15 @@
 //! Runs one statement, and writes its rows as JSON.
 
-use std::sync::{Arc, Mutex};
-
-use runcell_sdk::{Failure, Result, json, lock};
-use rusqlite::hooks::Action;
+use runcell_sdk::{Result, json};
+use rusqlite::Connection;
 use rusqlite::types::{Value as Sql, ValueRef};
-use rusqlite::{Connection, OptionalExtension};
 use serde_json::{Map, Value};
 
 use super::dialect::{explain, not_sqlite};
-use super::times;
+use super::{rounding, times};
 use crate::database::faults::{refuse_twins, sql_error};
 use crate::database::query::{Output, Statement};
-use crate::database::values::{bytes_of, rounded};
+use crate::database::values::bytes_of;
 
 fn parameter(value: &Value) -> Sql {
     match value {
@@ -39,60 +36,9 @@ fn field(value: ValueRef<'_>) -> Value {
 }
 
 pub fn run(connection: &mut Connection, statement: &Statement, output: &mut Output) -> Result<()> {
-    let fragile = Vec::from_iter(statement.params().iter().filter_map(fragile_number));
-    if fragile.is_empty() {
-        return execute(connection, statement, output);
-    }
-    let written = Arc::new(Mutex::new(Vec::new()));
-    let rows = Arc::clone(&written);
-    let note =
-        move |_: Action, _: &str, table: &str, row: i64| lock(&rows).push((table.to_owned(), row));
-    connection
-        .update_hook(Some(note))
-        .map_err(Failure::internal)?;
-    let outcome = execute(connection, statement, output);
-    connection
-        .update_hook(None::<fn(Action, &str, &str, i64)>)
-        .map_err(Failure::internal)?;
-    outcome?;
-    let written = lock(&written);
-    written
-        .iter()
-        .try_for_each(|(table, row)| refuse_rounding(connection, table, *row, &fragile))
-}
-
-/// What a parameter would be rounded to in a column for numbers, if that is another number.
-fn fragile_number(value: &Value) -> Option<f64> {
-    match parameter(value) {
-        Sql::Text(text) if text.parse::<i64>().is_err() => rounded(&text),
-        _ => None,
-    }
-}
-
-fn refuse_rounding(connection: &Connection, table: &str, row: i64, fragile: &[f64]) -> Result<()> {
-    let sql = format!(
-        "SELECT * FROM \"{}\" WHERE _rowid_ = ?",
-        table.replace('"', "\"\"")
-    );
-    let find = |row: &rusqlite::Row<'_>| {
-        // SQLite's own conversion may end a step away from the nearest double.
-        let is_rounded = |stored: f64| {
-            fragile
-                .iter()
-                .any(|number| number.to_bits().abs_diff(stored.to_bits()) <= 1)
-        };
-        let mut names = row.as_ref().column_names().into_iter();
-        let found = names.find(
-            |name| matches!(row.get_ref(*name), Ok(ValueRef::Real(stored)) if is_rounded(stored)),
-        );
-        Ok(found.map(str::to_owned))
-    };
-    match connection.query_row(&sql, [row], find).optional() {
-        Ok(Some(Some(column))) => Err(sql_error(format!(
-            "SQLite would round the value for {table}.{column} to about 15 digits. Keep it in a TEXT column, or pass a number."
-        ))),
-        outcome => outcome.map(drop).map_err(|error| explain(error, &sql)),
-    }
+    rounding::refusing(connection, statement, |connection| {
+        execute(connection, statement, output)
+    })
 }
 
 fn bind(prepared: &mut rusqlite::Statement<'_>, params: &[Value]) -> Result<()> {
@@ -121,7 +67,19 @@ fn execute(connection: &Connection, statement: &Statement, output: &mut Output) 
     let mut prepared = connection.prepare(&sql).map_err(failed)?;
     statement.expect_params(prepared.parameter_count())?;
     bind(&mut prepared, statement.params())?;
-    let names: Vec<String> = prepared.column_names().map(str::to_owned).collect();
+    // A column without a name is called by its text, as that was given.
+    let as_given = (sql != statement.sql)
+        .then(|| connection.prepare(&statement.sql))
+        .transpose()
+        .map_err(failed)?;
+    let names = Vec::from_iter(
+        as_given
+            .as_ref()
+            .unwrap_or(&prepared)
+            .column_names()
+            .into_iter()
+            .map(str::to_owned),
+    );
     refuse_twins(&names)?;
     let changes = connection.total_changes();
     output.begin_result()?;

@@ -4,7 +4,7 @@ use runcell_sdk::Result;
 use runcell_store::sqlite::{failed, trouble};
 use rusqlite::Connection;
 
-use crate::database::census::Counted;
+use crate::database::census::{Depth, Filled};
 use crate::database::faults::sql_error;
 use crate::database::{Applied, Column};
 
@@ -51,11 +51,11 @@ pub fn columns(connection: &Connection) -> Result<Vec<Column>> {
         .map_err(|error| trouble(&error).unwrap_or_else(|| sql_error(error)))
 }
 
-/// The columns that hold a value.
-pub fn census(connection: &Connection) -> Result<Vec<Counted>> {
+pub fn census(connection: &Connection, depth: Depth) -> Result<Vec<Filled>> {
+    let limit = if depth == Depth::Glance { 1 } else { -1 };
     let sql = format!(
-        r#"SELECT s.rootpage || '.' || c.cid, t.name || '.' || c.name,
-            format('SELECT EXISTS (SELECT 1 FROM "%w" WHERE "%w" IS NOT NULL)', t.name, c.name)
+        r#"SELECT s.rootpage || '.' || c.cid, t.name, c.name, c.type, format(
+            'SELECT count(*) FROM (SELECT 1 FROM "%w" WHERE "%w" IS NOT NULL LIMIT {limit})', t.name, c.name)
         FROM pragma_table_list t, sqlite_schema s, pragma_table_info(t.name) c
         WHERE t.schema = 'main' AND t.type = 'table' AND s.type = 'table' AND s.name = t.name
             AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\' AND t.name != '{LEDGER}'"#
@@ -64,12 +64,18 @@ pub fn census(connection: &Connection) -> Result<Vec<Counted>> {
         let mut filled = Vec::new();
         let mut columns = connection.prepare(&sql)?;
         for row in columns.query_map([], |row| row.try_into())? {
-            let (id, name, probe) = row?;
-            let column = Counted { id, name, probe };
-            if connection.query_row(&column.probe, [], |row| row.get(0))? {
-                filled.push(column);
-            }
+            let (id, table, column, kind, probe): (_, _, _, _, String) = row?;
+            let values = connection.query_row(&probe, [], |row| row.get(0))?;
+            filled.push(Filled {
+                id,
+                table,
+                column,
+                kind,
+                values,
+                digest: None,
+            });
         }
+        filled.retain(|column| column.values > 0);
         Ok(filled)
     };
     count().map_err(failed)

@@ -71,10 +71,6 @@ fn parts_of(sql: &str, params: &[Value]) -> Vec<Part> {
     parts
 }
 
-fn is_comparison(word: &str) -> bool {
-    matches!(word, "<" | "<=" | ">" | ">=" | "=" | "<>" | "between")
-}
-
 /// Where the column starts, if `words` end in one that begins a condition.
 fn column_start(words: &[&str]) -> Option<usize> {
     let is_name = |word: &str| word.starts_with(|c: char| c.is_alphabetic() || "_\"`".contains(c));
@@ -84,6 +80,17 @@ fn column_start(words: &[&str]) -> Option<usize> {
         _ => return None,
     };
     is_name(name).then_some(start)
+}
+
+/// The last token of `x`, if `words` end where the list starts of `x IN (…)`. SQLite takes the collation
+/// from `x` alone.
+fn subject_of_list(words: &[&str]) -> Option<usize> {
+    match words {
+        [lead @ .., "not", "in", "("] | [lead @ .., "in", "("] if lead.last() != Some(&")") => {
+            lead.len().checked_sub(1)
+        }
+        _ => None,
+    }
 }
 
 /// An index cannot serve a comparison of times, so this narrows it to some days in plain text.
@@ -116,13 +123,10 @@ pub fn comparing<'a>(sql: &'a str, params: &[Value]) -> Cow<'a, str> {
     for (at, part) in parts.iter().enumerate() {
         let Some(time) = part.time else { continue };
         let (before, after) = (&words[..at], &words[at + 1..]);
-        let is_compared = matches!(before, [.., "between", _, "and"])
-            || before.last().is_some_and(|word| is_comparison(word))
-            || after.first().is_some_and(|word| is_comparison(word));
-        if !is_compared {
-            continue;
-        }
         insertions.push((part.place.end, format!(" COLLATE {COLLATION}")));
+        if let Some(subject) = subject_of_list(before) {
+            insertions.push((parts[subject].place.end, format!(" COLLATE {COLLATION}")));
+        }
         if let [lead @ .., comparison] = before
             && let Some(start) = column_start(lead)
             && let Some(last) = if *comparison == "between" {
@@ -142,6 +146,7 @@ pub fn comparing<'a>(sql: &'a str, params: &[Value]) -> Cow<'a, str> {
         }
     }
     insertions.sort();
+    insertions.dedup();
     let mut changed = String::new();
     let mut copied = 0;
     for (at, text) in insertions {
@@ -175,7 +180,7 @@ mod tests {
     fn a_compared_time_is_collated_and_bounded_for_an_index() {
         assert_eq!(
             rewritten("SELECT $1 FROM t WHERE t.at > $1 OR $2 < max(at) AND n = $3"),
-            "SELECT $1 FROM t WHERE t.at >= '2027-01-01' AND t.at > $1! OR $2! < max(at) AND n = $3"
+            "SELECT $1! FROM t WHERE t.at >= '2027-01-01' AND t.at > $1! OR $2! < max(at) AND n = $3"
         );
         assert_eq!(
             rewritten("DELETE FROM t WHERE at BETWEEN ? AND ?"),
@@ -189,6 +194,7 @@ mod tests {
             "SELECT 1 WHERE NOT at > $1",
             "SELECT 1 WHERE at > $1 IS NULL",
             "UPDATE t SET at = $1",
+            "SELECT 1 WHERE at < coalesce($1, at)",
         ] {
             assert_eq!(rewritten(sql), sql.replace("$1", "$1!"));
         }

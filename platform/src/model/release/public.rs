@@ -1,11 +1,11 @@
 //! Which file a URL serves, and for how long it may be cached.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use runcell_sdk::{Code, Failure, Result};
 
 use super::{File, Release};
-use crate::model::file_names::{has_hash, seems_bundled};
+use crate::model::file_names::{has_hash, is_chunk, seems_bundled};
 use crate::model::route::Target;
 use crate::model::rules;
 use crate::model::spec::CacheClass;
@@ -81,24 +81,39 @@ impl Release {
             .then(|| self.direct(&format!("{url}.html")))?
     }
 
-    /// The bundled files of `earlier` that a new build has replaced, by their URLs. One that was just
-    /// deleted, or that either release kept private, is not among them.
-    pub fn retired_from(&self, earlier: &Self) -> HashMap<String, File> {
-        fn only_in<'a>(
-            one: &'a Release,
-            other: &'a Release,
-        ) -> impl Iterator<Item = (&'a String, &'a File)> {
-            one.site
-                .iter()
-                .filter(|(path, _)| !other.site.contains_key(*path) && seems_bundled(path))
+    /// The bundled files of `earlier` that this build has replaced, by their URLs. `None` if a build
+    /// was just deleted, or either release kept files private.
+    pub fn retired_from(&self, earlier: &Self) -> Option<HashMap<String, File>> {
+        if self.public_paths.is_some() || earlier.public_paths.is_some() {
+            return None;
         }
-        let is_public = self.public_paths.is_none() && earlier.public_paths.is_none();
-        if !is_public || only_in(self, earlier).next().is_none() {
-            return HashMap::new();
+        let gone = Vec::from_iter(
+            earlier
+                .only_here(self)
+                .filter(|(path, _)| seems_bundled(path)),
+        );
+        if !self.only_here(earlier).any(|(path, _)| is_chunk(path)) {
+            return (!gone.iter().any(|(path, _)| is_chunk(path))).then(HashMap::new);
         }
-        only_in(earlier, self)
-            .map(|(path, file)| (format!("/{path}"), file.clone()))
-            .collect()
+        // A picture is the bundler's if it lies with the chunks, and not with the site's own files.
+        let top_folder = |path: &str| Some(path.split_once('/')?.0.to_owned());
+        let chunks = earlier.site.keys().filter(|path| is_chunk(path));
+        let folders: HashSet<_> = chunks.filter_map(|path| top_folder(path)).collect();
+        let is_built = |path: &str| {
+            is_chunk(path) || top_folder(path).is_some_and(|folder| folders.contains(&folder))
+        };
+        let retired = gone.into_iter().filter(|(path, _)| is_built(path));
+        Some(
+            retired
+                .map(|(path, file)| (format!("/{path}"), file.clone()))
+                .collect(),
+        )
+    }
+
+    fn only_here<'a>(&'a self, other: &Self) -> impl Iterator<Item = (&'a String, &'a File)> {
+        self.site
+            .iter()
+            .filter(|(path, _)| !other.site.contains_key(*path))
     }
 
     /// Whether any file is public under `prefix` without a route.

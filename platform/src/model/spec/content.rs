@@ -358,6 +358,7 @@ impl Resolver<'_> {
         migration: &mut WrittenMigration,
         path: &str,
     ) -> Resolved<(ContentHash, u64)> {
+        let is_file = migration.sql_path.is_some();
         let sql = match (
             &mut migration.sql,
             &mut migration.sql_ref,
@@ -376,7 +377,9 @@ impl Resolver<'_> {
             }
             _ => return refuse(path, "give one of `sql`, `sql_path` and `sql_ref`"),
         };
-        if sql.trim().is_empty() || sql.contains('\0') {
+        // A generator writes an empty file for a change that needs no SQL.
+        let is_missing = sql.trim().is_empty() && !is_file;
+        if is_missing || sql.contains('\0') {
             return refuse(&format!("{path}.sql"), "it is empty, or holds a NUL");
         }
         Ok((ContentHash::of(&sql), sql.len() as u64))

@@ -9,8 +9,8 @@ use super::scan;
 
 /// What `ALTER TABLE … DROP` can remove without removing a column.
 const NOT_COLUMNS: [&str; 5] = ["constraint", "default", "not", "identity", "expression"];
-/// The types that a column can be changed to without losing part of a value: the change fails
-/// instead. Any other may round or cut.
+/// The types that a column is mostly widened to. Whether a value is rounded or cut on its way to one
+/// of them, the rehearsal finds.
 const WIDE_TYPES: [&str; 12] = [
     "text",
     "citext",
@@ -45,7 +45,8 @@ fn word(token: Token) -> String {
     }
 }
 
-/// Visits the words of each statement. Inserts are left out, since a seed may have millions.
+/// Visits the words of each statement. The values of an insert are left out, since a seed may have
+/// millions.
 fn each_statement(sql: &str, mut visit: impl FnMut(&[&str])) {
     let mut words = Vec::new();
     let mut end = |words: &mut Vec<String>| {
@@ -54,7 +55,8 @@ fn each_statement(sql: &str, mut visit: impl FnMut(&[&str])) {
     };
     scan(sql, |token, _| match token {
         Token::SemiColon => end(&mut words),
-        _ if words.first().is_some_and(|verb| verb == "insert") => {}
+        _ if words.first().is_some_and(|verb| verb == "insert")
+            && words.last().is_some_and(|last| last == "values") => {}
         token => words.push(word(token)),
     });
     end(&mut words);
@@ -94,7 +96,7 @@ fn is_wide(kind: &[&str]) -> bool {
     match kind {
         // `ALTER COLUMN type SET …` is about a column of that name.
         ["set" | "drop" | "add" | "type", ..] => true,
-        ["numeric", "(", ..] => false,
+
         ["timestamp", "with", ..] | ["double", "precision", ..] => true,
         [name, ..] => WIDE_TYPES.contains(name),
         [] => false,
@@ -102,7 +104,10 @@ fn is_wide(kind: &[&str]) -> bool {
 }
 
 /// The tables that a database had before some migrations, under every name that those give them.
-pub struct OldTables(HashSet<String>);
+pub struct OldTables {
+    names: HashSet<String>,
+    copied: HashSet<String>,
+}
 
 impl OldTables {
     /// A name may have its schema, and quotes.
@@ -114,11 +119,14 @@ impl OldTables {
                 .trim_matches('"')
                 .to_lowercase()
         };
-        Self(names.iter().map(plain).collect())
+        Self {
+            names: names.iter().map(plain).collect(),
+            copied: HashSet::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.names.is_empty()
     }
 
     /// Call it for each migration in order.
@@ -132,6 +140,12 @@ impl OldTables {
         let mut is_in_trigger = false;
         each_statement(sql, |words| match words {
             _ if is_in_trigger => is_in_trigger = words != ["end"],
+            // That is how SQLite alters a table. Whether the copy is whole, the rehearsal finds.
+            ["insert", ..] => {
+                let sources = (0..words.len()).filter(|at| words[*at] == "from");
+                let names = sources.filter_map(|at| leading_name(&words[at + 1..]).0);
+                self.copied.extend(names.map(str::to_owned));
+            }
             ["create", ..] => {
                 is_in_trigger = words.contains(&"begin")
                     && (words.contains(&"trigger") || words.contains(&"atomic"))
@@ -150,6 +164,7 @@ impl OldTables {
 
     fn suffer_from(&mut self, words: &[&str]) -> bool {
         match words {
+            ["drop", "table", names @ ..] if self.take_copied(names) => false,
             ["drop", "table", names @ ..] | ["truncate", names @ ..] => self.has_any(names),
             ["delete", "from", rest @ ..] => {
                 !rest.contains(&"where") && self.has(leading_name(rest).0)
@@ -162,7 +177,7 @@ impl OldTables {
                     return false;
                 }
                 if let ["rename", "to", new @ ..] = actions {
-                    self.0.extend(leading_name(new).0.map(str::to_owned));
+                    self.names.extend(leading_name(new).0.map(str::to_owned));
                 }
                 shrinks(actions)
             }
@@ -170,8 +185,12 @@ impl OldTables {
         }
     }
 
+    fn take_copied(&mut self, list: &[&str]) -> bool {
+        matches!(leading_name(list), (Some(name), []) if self.copied.remove(name))
+    }
+
     fn has(&self, name: Option<&str>) -> bool {
-        name.is_none_or(|name| self.0.contains(name))
+        name.is_none_or(|name| self.names.contains(name))
     }
 
     /// For names with commas between them.
@@ -200,7 +219,7 @@ mod tests {
             "ALTER TABLE IF EXISTS ONLY public.t DROP IF EXISTS d",
             "ALTER TABLE t ADD x numeric(3, 1), DROP \"default\"",
             "ALTER TABLE t ALTER c TYPE integer",
-            "ALTER TABLE t ALTER COLUMN c SET DATA TYPE numeric(5, 1)",
+            "ALTER TABLE t ALTER COLUMN c SET DATA TYPE real",
             "ALTER TABLE t ALTER COLUMN c TYPE text USING NULL",
             "ALTER TABLE t RENAME TO old; DROP TABLE old",
             "TRUNCATE TABLE ONLY t RESTART IDENTITY",
@@ -227,6 +246,7 @@ mod tests {
             "ALTER TABLE t ALTER COLUMN type SET NOT NULL, ALTER COLUMN a TYPE bigint",
             "ALTER TABLE t ADD COLUMN type integer REFERENCES u ON DELETE CASCADE",
             "DELETE FROM t WHERE id = 1",
+            "INSERT INTO new SELECT a FROM t; DROP TABLE t; ALTER TABLE new RENAME TO t",
             "GRANT SELECT, TRUNCATE ON t TO someone",
             "DROP INDEX i; DROP VIEW v",
             "CREATE FUNCTION f() RETURNS void AS $$ DELETE FROM t $$ LANGUAGE sql",

@@ -2,7 +2,7 @@
 
 use sqlparser::tokenizer::Token;
 
-use super::scan;
+use super::{scan, scan_postgres};
 
 /// The verbs of a statement that can give rows from inside a `WITH`.
 const QUERIES: [&str; 8] = [
@@ -40,7 +40,7 @@ pub fn giving_json(sql: &str) -> Option<String> {
     let mut end = 0;
     let mut depth = 0;
     let mut follows_part = false;
-    scan(sql, |token, place| {
+    scan_postgres(sql, |token, place| {
         if start.is_none()
             && follows_part
             && QUERIES.contains(&token.to_string().to_lowercase().as_str())
@@ -65,6 +65,30 @@ pub fn giving_json(sql: &str) -> Option<String> {
     Some(format!(
         "{parts} _runcell_row AS ({query}\n) SELECT to_json(_runcell_row.*)::text FROM _runcell_row"
     ))
+}
+
+/// The statements of a PostgreSQL script.
+pub fn statements(sql: &str) -> Vec<&str> {
+    let mut all = Vec::new();
+    let mut start = 0;
+    // Of parentheses, and of what `END` closes in a function's body.
+    let mut depth = 0_usize;
+    let mut previous = String::new();
+    scan_postgres(sql, |token, place| {
+        let word = token.to_string().to_lowercase();
+        match (previous.as_str(), word.as_str()) {
+            (_, "(" | "case") | ("begin", "atomic") => depth += 1,
+            (_, ")" | "end") => depth = depth.saturating_sub(1),
+            (_, ";") if depth == 0 => {
+                all.push(&sql[start..place.end]);
+                start = place.end;
+            }
+            _ => {}
+        }
+        previous = word;
+    });
+    all.push(&sql[start..]);
+    all
 }
 
 #[cfg(test)]
