@@ -81,6 +81,7 @@ impl Named {
             Proof::Token => "token",
             Proof::Wallet => "wallet",
             Proof::Key => "key",
+            Proof::Oidc => "oidc",
         };
         Self {
             id: id.clone(),

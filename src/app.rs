@@ -11,19 +11,19 @@ use runcell_platform::target::{Local, Target};
 use runcell_runtime::{Cells, Launch, Profile};
 use runcell_sdk::config::Shared;
 use runcell_sdk::{
-    Caller, Catalog, Channel, Deed, Gate, GateHandle, Operation, Redactor, Result, Writes, sources,
+    Caller, Catalog, Channel, Deed, Gate, GateHandle, Operation, Redactor, Result, Writes,
 };
-use runcell_store::LazyStore;
 use runcell_store::approvals::Approvals;
+use runcell_store::{LazyStore, Vault};
 
 use crate::agent::{self, Agent, Places, Refs, Snippets, guides, refs};
 use crate::authority::Authority;
-use crate::config::Config;
+use crate::config::{Config, Origin};
 use crate::health::Health;
 use crate::run402::gateway::{self, Gateway};
 use crate::run402::wallet;
 use crate::up::{self, Shipper};
-use crate::{account, health, shortcuts};
+use crate::{account, health, shortcuts, sign_in, sources};
 
 /// The principal and the org of whoever runs runcell on this machine.
 const LOCAL: &str = "local";
@@ -32,12 +32,15 @@ const SPARE_CELLS: usize = 2;
 pub struct Settings {
     pub home: PathBuf,
     pub config: Config,
+    pub origin: Origin,
     pub redactor: Redactor,
     pub writes: Writes,
     pub org: Option<String>,
     pub project: Option<String>,
     /// Set when the platform is on another machine.
     pub remote: Option<gateway::Settings>,
+    /// Whether the sources are a team server's.
+    pub has_remote_sources: bool,
     /// Whether the process serves many runs, and so keeps cells ready.
     pub is_long_lived: bool,
     /// Whether it is one command, and no server or proxy.
@@ -118,20 +121,16 @@ impl Settings {
         })
     }
 
-    fn gate(&mut self, built_in: Vec<Operation>) -> Result<Gate> {
+    fn gate(&mut self, store: &Arc<LazyStore>, built_in: Vec<Operation>) -> Result<Gate> {
         let config = &self.config;
         let shared = Shared {
             redactor: std::mem::take(&mut self.redactor),
             cache: self.home.join("cache"),
+            vault: Some(Arc::new(Vault::new(store))),
             reply_bytes: config.limits.reply_bytes(),
         };
-        let mut catalog = Catalog::new(built_in, Arc::new(shared));
-        for (name, api) in &config.api {
-            sources::add_api(&mut catalog, name, api)?;
-        }
-        for (name, server) in &config.mcp {
-            sources::add_mcp(&mut catalog, name, server)?;
-        }
+        let catalog = Catalog::new(built_in, Arc::new(shared));
+        sources::add(&catalog, config, |_| true)?;
         Gate::new(catalog, &config.policy, Authority::new(&self.home))
     }
 }
@@ -187,6 +186,10 @@ impl App {
         let on_store = operations::on_store(&local)
             .into_iter()
             .chain(account::operations(&approvals));
+        let where_sources_are = |operation| match settings.has_remote_sources {
+            true => Arc::clone(&target).adopt(operation),
+            false => operation,
+        };
         let built_in = [
             up::operations(shipper),
             health::operations(health),
@@ -196,8 +199,12 @@ impl App {
                 .collect(),
             refs::operations(&refs),
             guides::operations(&docs),
+            sign_in::operations(&handle)
+                .into_iter()
+                .map(where_sources_are)
+                .collect(),
         ];
-        let gate = Arc::new(settings.gate(built_in.into_iter().flatten().collect())?);
+        let gate = Arc::new(settings.gate(&store, built_in.into_iter().flatten().collect())?);
         handle.attach(&gate);
 
         let config = &settings.config;
@@ -225,6 +232,16 @@ impl App {
             defaults,
             store,
         })
+    }
+
+    /// Takes up changes to the config for as long as the process runs.
+    pub fn follow_config(&self) {
+        let Settings { origin, config, .. } = &self.settings;
+        tokio::spawn(sources::follow(
+            Arc::clone(&self.gate),
+            origin.clone(),
+            config.text.clone(),
+        ));
     }
 
     pub fn home(&self) -> &Path {

@@ -11,6 +11,7 @@ mod platform;
 mod print;
 mod process;
 mod prompt;
+mod sources;
 mod team;
 mod terminal;
 mod views;
@@ -128,6 +129,8 @@ enum Command {
     },
     /// Print TypeScript declarations for r
     Types,
+    #[command(flatten)]
+    Sources(sources::Command),
     #[command(flatten)]
     Platform(platform::Command),
     #[command(flatten)]

@@ -1,24 +1,36 @@
 //! `runcell.toml`. It can start programs, so it is never picked up from the working directory.
 
+pub mod edit;
+pub mod oidc;
+mod variables;
+
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use runcell_platform::model::Origins;
+use runcell_platform::sql_source::{self, sqlite_file};
 use runcell_runtime::Launch;
-use runcell_sdk::config::{Api, Mcp, Policy};
+use runcell_sdk::config::{Api, Graphql, Mcp, Policy};
 use runcell_sdk::{Failure, Redactor, Result, text};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
+use variables::{expand_all, may_hold_credentials};
+pub use variables::{variables, variables_in};
 
 use crate::up;
 
 const MAX_BYTES: usize = 4 << 20;
+pub const SOURCE_TABLES: [&str; 4] = ["api", "mcp", "graphql", "sql"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Config {
     pub api: IndexMap<String, Api>,
     pub mcp: IndexMap<String, Mcp>,
+    pub graphql: IndexMap<String, Graphql>,
+    pub sql: IndexMap<String, sql_source::Config>,
     pub policy: Policy,
     pub limits: Limits,
     pub tools: Tools,
@@ -30,6 +42,8 @@ pub struct Config {
     /// The file that this was read from.
     #[serde(skip)]
     pub path: Option<PathBuf>,
+    #[serde(skip)]
+    pub text: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -65,6 +79,7 @@ pub struct Server {
     pub sites_url: Option<Origins>,
     pub database: Option<secrecy::SecretString>,
     pub blobs: Option<String>,
+    pub oidc: Option<oidc::Config>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -150,53 +165,54 @@ pub struct Skills {
     pub paths: Vec<PathBuf>,
 }
 
-impl Config {
-    pub fn usual_path(home: &Path) -> PathBuf {
-        home.join("runcell.toml")
+/// Where a process has its config from: a file, and the flags that add to it.
+#[derive(Clone)]
+pub struct Origin {
+    pub named: Option<PathBuf>,
+    pub home: PathBuf,
+    pub api: Vec<(String, String)>,
+    pub mcp: Vec<(String, String)>,
+}
+
+/// The line itself is not quoted, since it may hold a credential.
+fn invalid(path: &Path, text: &str, offset: usize, problem: &str) -> Failure {
+    let line = memchr::memchr_iter(b'\n', &text.as_bytes()[..offset.min(text.len())]).count() + 1;
+    let problem = problem.trim().trim_end_matches('.');
+    Failure::invalid_config(format!("{}, line {line}: {problem}.", path.display()))
+}
+
+impl Origin {
+    pub fn path(&self) -> PathBuf {
+        self.named
+            .clone()
+            .unwrap_or_else(|| Config::usual_path(&self.home))
     }
 
-    /// Which file it was read from, in a sentence.
-    pub fn describe(&self, home: &Path) -> String {
-        match &self.path {
-            Some(path) => format!("Read {}.", path.display()),
-            None => format!(
-                "There is no {}, and --config names no other.",
-                Self::usual_path(home).display()
-            ),
+    pub fn read(&self) -> Result<String> {
+        let path = self.path();
+        text::read(&path, MAX_BYTES).map_err(|cause| {
+            Failure::invalid_config(format!("{} cannot be read: {cause}.", path.display()))
+        })
+    }
+
+    /// `redactor` learns the credentials in it.
+    pub fn load(&self, redactor: &Redactor) -> Result<Config> {
+        match self.named.is_some() || self.path().exists() {
+            true => self.parse(&self.read()?, redactor),
+            false => self.with_flags(Config::default()),
         }
     }
 
-    /// Reads `named`, or else the one in `home` if there is one. `redactor` learns the credentials
-    /// in it.
-    pub fn load(named: Option<&Path>, home: &Path, redactor: &Redactor) -> Result<Self> {
-        let usual = Self::usual_path(home);
-        let Some(path) = named.or(Some(usual.as_path()).filter(|usual| usual.exists())) else {
-            return Ok(Self::default());
-        };
-        let unreadable =
-            |cause| Failure::invalid_config(format!("{} cannot be read: {cause}.", path.display()));
-        let source = text::read(path, MAX_BYTES).map_err(unreadable)?;
-        // The line itself is not quoted, since it may hold a credential.
+    pub fn parse(&self, text: &str, redactor: &Redactor) -> Result<Config> {
+        let path = self.path();
         let invalid = |(offset, problem): (usize, String)| {
-            let line = source.as_bytes()[..offset.min(source.len())]
-                .iter()
-                .filter(|&&byte| byte == b'\n')
-                .count()
-                + 1;
-            let problem = problem.trim().trim_end_matches('.');
-            redactor.failure(Failure::invalid_config(format!(
-                "{}, line {line}: {problem}.",
-                path.display()
-            )))
+            redactor.failure(invalid(&path, text, offset, &problem))
         };
         let place = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
-
-        let mut table = DeTable::parse(&source)
+        let mut table = DeTable::parse(text)
             .map_err(|error| invalid((place(&error), error.message().to_owned())))?;
-        for (_, section) in table.get_mut().iter_mut() {
-            expand(section, false, redactor).map_err(invalid)?;
-        }
-        let mut config: Self = serde_path_to_error::deserialize(toml::de::Deserializer::from(
+        expand_all(table.get_mut(), redactor).map_err(invalid)?;
+        let mut config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(
             table,
         ))
         .map_err(|error| {
@@ -212,12 +228,51 @@ impl Config {
             invalid((place(error.inner()), format!("{}: {problem}", error.path())))
         })?;
         config.anchor(
-            std::path::absolute(path)?
+            std::path::absolute(&path)?
                 .parent()
                 .unwrap_or(Path::new("/")),
         );
-        config.path = Some(path.to_owned());
+        config.path = Some(path);
+        config.text = text.to_owned();
+        self.with_flags(config)
+    }
+
+    fn with_flags(&self, mut config: Config) -> Result<Config> {
+        let mut names = HashSet::new();
+        if let Some((name, _)) = self
+            .api
+            .iter()
+            .chain(&self.mcp)
+            .find(|(name, _)| !names.insert(name))
+        {
+            return Err(Failure::invalid_config(format!(
+                "The source name `{name}` is used twice. Choose another."
+            )));
+        }
+        for (name, spec) in &self.api {
+            config.add_api(name, spec);
+        }
+        for (name, target) in &self.mcp {
+            config.add_mcp(name, target)?;
+        }
         Ok(config)
+    }
+}
+
+impl Config {
+    pub fn usual_path(home: &Path) -> PathBuf {
+        home.join("runcell.toml")
+    }
+
+    /// Which file it was read from, in a sentence.
+    pub fn describe(&self, home: &Path) -> String {
+        match &self.path {
+            Some(path) => format!("Read {}.", path.display()),
+            None => format!(
+                "There is no {}, and --config names no other.",
+                Self::usual_path(home).display()
+            ),
+        }
     }
 
     /// Makes relative paths start at `folder`.
@@ -239,22 +294,29 @@ impl Config {
                 *program = folder.join(&program).display().to_string();
             }
         }
-        let paths = self
-            .skills
-            .paths
-            .iter_mut()
+        for database in self.sql.values_mut() {
+            if let Some(file) = sqlite_file(database.url.expose_secret()) {
+                database.url = format!("sqlite:{}", folder.join(file).display()).into();
+            }
+        }
+        let schemas = self
+            .graphql
+            .values_mut()
+            .filter_map(|api| api.schema.as_mut());
+        let paths = schemas
+            .chain(&mut self.skills.paths)
             .chain(&mut self.up.source_dirs)
             .chain(&mut self.up.build_reads);
         paths.for_each(|path| *path = folder.join(&path));
     }
 
     /// Adds `--api NAME=URL|FILE`. A section of the same name keeps its other settings.
-    pub fn add_api(&mut self, name: &str, spec: &str) {
+    fn add_api(&mut self, name: &str, spec: &str) {
         spec.clone_into(&mut self.api.entry(name.to_owned()).or_default().spec);
     }
 
     /// Adds `--mcp NAME=COMMAND|URL`.
-    pub fn add_mcp(&mut self, name: &str, target: &str) -> Result<()> {
+    fn add_mcp(&mut self, name: &str, target: &str) -> Result<()> {
         let invalid =
             |problem: String| Failure::invalid_config(format!("--mcp {name}: {problem}."));
         let server = self.mcp.entry(name.to_owned()).or_default();
@@ -284,86 +346,4 @@ impl Config {
 pub fn is_url(text: &str) -> bool {
     text.split_once("://")
         .is_some_and(|(scheme, _)| ["http", "https"].contains(&scheme.to_lowercase().as_str()))
-}
-
-/// The environment variables that a config names, outside its comment lines.
-pub fn variables(path: &Path) -> Vec<String> {
-    let source = text::read(path, MAX_BYTES)
-        .unwrap_or_default()
-        .replace("$${", "");
-    let lines = source
-        .lines()
-        .filter(|line| !line.trim_start().starts_with('#'));
-    let names = lines
-        .flat_map(|line| line.split("${").skip(1))
-        .filter_map(|rest| Some(rest.split_once('}')?.0.to_owned()));
-    std::collections::BTreeSet::from_iter(names)
-        .into_iter()
-        .collect()
-}
-
-/// The tables in which any value may be a credential. `auth` also holds names and URLs, and the
-/// source itself marks its secret parts.
-const VALUE_TABLES: [&str; 3] = ["headers", "env", "query"];
-
-fn may_hold_credentials(table: &str) -> bool {
-    table == "auth" || VALUE_TABLES.contains(&table)
-}
-
-/// Replaces `${VAR}` in every string. `$${` stands for `${`.
-fn expand(
-    value: &mut toml::Spanned<DeValue<'_>>,
-    is_credential: bool,
-    redactor: &Redactor,
-) -> Result<(), (usize, String)> {
-    let offset = value.span().start;
-    match value.get_mut() {
-        DeValue::String(text) if text.contains("${") => {
-            let mut expanded = String::new();
-            let mut rest = &**text;
-            while let Some((before, after)) = rest.split_once("${") {
-                if let Some(before) = before.strip_suffix('$') {
-                    expanded = expanded + before + "${";
-                    rest = after;
-                    continue;
-                }
-                let (name, after) = after
-                    .split_once('}')
-                    .ok_or((offset, "`${` has no closing `}`".to_owned()))?;
-                let unset = |_| {
-                    (
-                        offset,
-                        format!(
-                            "the environment variable {name} is not set. Set it where runcell \
-                             starts"
-                        ),
-                    )
-                };
-                let found = std::env::var(name).map_err(unset)?;
-                if is_credential {
-                    redactor.add_possible(name, &found);
-                }
-                expanded = expanded + before + &found;
-                rest = after;
-            }
-            *text = (expanded + rest).into();
-        }
-        DeValue::Array(items) => items
-            .iter_mut()
-            .try_for_each(|item| expand(item, is_credential, redactor))?,
-        DeValue::Table(table) => {
-            for (key, field) in table.iter_mut() {
-                let key: &str = key.get_ref();
-
-                let holds_values = field
-                    .get_ref()
-                    .as_table()
-                    .is_some_and(|inner| inner.values().all(|v| v.get_ref().is_str()));
-                let opens = VALUE_TABLES.contains(&key) && holds_values;
-                expand(field, is_credential || opens, redactor)?;
-            }
-        }
-        _ => {}
-    }
-    Ok(())
 }

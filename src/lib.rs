@@ -15,5 +15,7 @@ mod proxy;
 mod run402;
 mod server;
 mod shortcuts;
+mod sign_in;
 mod signal;
+mod sources;
 mod up;

@@ -5,6 +5,7 @@ mod access;
 mod document;
 mod mcp;
 mod metrics;
+mod oidc;
 mod rest;
 mod run402;
 
@@ -17,7 +18,7 @@ use axum::Router;
 use axum::extract::{FromRequest, Request, State};
 use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::Response;
-use axum::routing::{any, put};
+use axum::routing::{any, get, put};
 use bytes::Bytes;
 use metrics::Metrics;
 use runcell_platform::hosting::{self, Address, HEALTH_PATH};
@@ -42,6 +43,7 @@ pub struct Settings {
     pub listen: Option<SocketAddr>,
     /// The public address of the API.
     pub url: Option<Url>,
+    pub oidc: Option<crate::config::oidc::Config>,
     pub sites_url: Option<Origins>,
     pub mode: Mode,
     /// The most that any caller may do.
@@ -54,6 +56,7 @@ struct Server {
     agent: Arc<Agent>,
     platform: Arc<Platform>,
     identities: Identities,
+    provider: Option<oidc::Provider>,
     /// The requests that each principal may have in flight.
     places: Places,
     metrics: Metrics,
@@ -74,7 +77,18 @@ pub async fn serve(agent: Arc<Agent>, platform: Arc<Platform>, settings: Setting
         listener.local_addr()?
     );
 
+    let own_url = format!("http://{}", listener.local_addr()?).parse();
+    let resource = settings
+        .url
+        .clone()
+        .map_or(own_url, Ok)
+        .and_then(|url| url.join(MCP_PATH))
+        .map_err(Failure::internal)?;
     let server = Arc::new(Server {
+        provider: settings
+            .oidc
+            .clone()
+            .map(|config| oidc::Provider::new(config, resource)),
         settings,
         agent,
         identities: Identities::new(&platform.store),
@@ -97,7 +111,7 @@ pub async fn serve(agent: Arc<Agent>, platform: Arc<Platform>, settings: Setting
 }
 
 async fn check_sources(gate: &Gate, platform: &Platform) -> Result<()> {
-    let unassigned = Vec::from_iter(gate.catalog.unassigned()).join(", ");
+    let unassigned = gate.catalog.unassigned().join(", ");
     if unassigned.is_empty() || platform.store.run(identity::count_orgs).await? <= 1 {
         return Ok(());
     }
@@ -123,6 +137,11 @@ fn router(server: &Arc<Server>) -> Router {
         .route(
             HEALTH_PATH,
             any(async |State(server): Shared| hosting::health(&server.platform).await),
+        )
+        .route(oidc::METADATA_PATH, get(access::describe))
+        .route(
+            &format!("{}{MCP_PATH}", oidc::METADATA_PATH),
+            get(access::describe),
         )
         .with_state(Arc::clone(server))
 }

@@ -2,6 +2,7 @@
 
 mod census;
 mod faults;
+mod outside;
 mod postgres;
 mod query;
 mod sqlite;
@@ -11,7 +12,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use faults::timed_out;
-pub use query::{Output, Query, Statement, Statements};
+pub use outside::{Outside, sqlite_file};
+pub use query::{Output, Query, Rows, Sql, Statements, Transaction};
 use runcell_sdk::{Buffer, Result};
 use runcell_store::Store;
 use schemars::JsonSchema;
@@ -21,6 +23,8 @@ use crate::model::{BackupId, ProjectId};
 use crate::shares::Shares;
 
 pub const MIGRATION_TIME: std::time::Duration = std::time::Duration::from_secs(240);
+const SQLITE: &str = "sqlite";
+const POSTGRESQL: &str = "postgresql";
 const QUERIES_PER_PROJECT: usize = 8;
 /// Each has a thread on SQLite, and a connection on PostgreSQL.
 const SQLITE_QUERIES: usize = 64;
@@ -51,6 +55,8 @@ pub struct Table {
 pub struct Column {
     #[serde(skip_serializing)]
     table_name: String,
+    #[serde(skip_serializing)]
+    is_view: bool,
     name: String,
     #[serde(rename = "type")]
     kind: String,
@@ -59,6 +65,39 @@ pub struct Column {
     primary_key: bool,
     /// The table that it refers to.
     references: Option<String>,
+}
+
+impl std::fmt::Display for Column {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{} {}", self.name, self.kind.to_lowercase())?;
+        self.references
+            .iter()
+            .try_for_each(|table| write!(out, " references {table}"))
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Schema {
+    /// `sqlite` or `postgresql`.
+    pub dialect: &'static str,
+    pub tables: Vec<Table>,
+}
+
+fn tables_of(columns: impl IntoIterator<Item = Column>) -> Vec<Table> {
+    let mut tables: Vec<Table> = Vec::new();
+    for column in columns {
+        match tables
+            .last_mut()
+            .filter(|table| table.name == column.table_name)
+        {
+            Some(table) => table.columns.push(column),
+            None => tables.push(Table {
+                name: column.table_name.clone(),
+                columns: vec![column],
+            }),
+        }
+    }
+    tables
 }
 
 pub struct Databases {
@@ -105,8 +144,8 @@ impl Databases {
 
     pub fn dialect(&self) -> &'static str {
         match self.backend {
-            Backend::Sqlite(_) => "sqlite",
-            Backend::Postgres(_) => "postgresql",
+            Backend::Sqlite(_) => SQLITE,
+            Backend::Postgres(_) => POSTGRESQL,
         }
     }
 
@@ -136,7 +175,7 @@ impl Databases {
     }
 
     /// Applies the migrations to a copy, which is then thrown away. Returns the columns that lost
-    /// all their values.
+    /// values.
     pub async fn rehearse(
         &self,
         project: &ProjectId,
@@ -182,19 +221,8 @@ impl Databases {
 
     pub async fn tables(&self, project: &ProjectId) -> Result<Vec<Table>> {
         let columns: Result<Vec<Column>> = either!(self.columns(project));
-        let mut tables: Vec<Table> = Vec::new();
-        for column in columns? {
-            match tables
-                .last_mut()
-                .filter(|table| table.name == column.table_name)
-            {
-                Some(table) => table.columns.push(column),
-                None => tables.push(Table {
-                    name: column.table_name.clone(),
-                    columns: vec![column],
-                }),
-            }
-        }
-        Ok(tables)
+        Ok(tables_of(
+            columns?.into_iter().filter(|column| !column.is_view),
+        ))
     }
 }

@@ -32,6 +32,7 @@ pub mod operations;
 mod platform;
 pub mod sandbox;
 mod shares;
+pub mod sql_source;
 pub mod target;
 
 pub use data::projects::Project;

@@ -1,18 +1,19 @@
 //! The sources, each loaded apart from the others and loaded again after it fails or changes.
 
+mod entry;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared as SharedFuture};
+pub use entry::Entry;
+use entry::{Instance, Loaded};
 use indexmap::IndexMap;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use crate::config::Shared;
-use crate::source::{Source, SourceKind};
+use crate::source::SourceKind;
 use crate::text::is_identifier;
-use crate::{Caller, Failure, Listing, Operation, lock};
+use crate::{Account, Caller, Failure, Listing, Operation, lock};
 
 /// How long a look at the catalog waits for a source, counted from when that began to load.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,16 +30,6 @@ const COOL_OFF: Duration = Duration::from_secs(30);
 /// Members of `r` that the runtime or JavaScript itself gives a meaning.
 const RESERVED: [&str; 4] = ["paginate", "then", "toJSON", "runcell"];
 
-type Loaded = Result<Arc<Listing>, Failure>;
-
-pub(crate) struct Entry {
-    pub kind: SourceKind,
-    pub writes: bool,
-    orgs: Option<Vec<String>>,
-    source: Arc<dyn Source>,
-    attempt: Mutex<Option<(Instant, SharedFuture<BoxFuture<'static, Loaded>>)>>,
-}
-
 /// A source as one look across the catalog found it.
 pub struct SourceState {
     pub name: String,
@@ -49,7 +40,7 @@ pub struct SourceState {
 pub struct Catalog {
     pub built_in: Arc<Listing>,
     pub shared: Arc<Shared>,
-    sources: IndexMap<String, Entry>,
+    sources: Mutex<IndexMap<String, Arc<Entry>>>,
     changes: watch::Sender<()>,
 }
 
@@ -59,12 +50,39 @@ impl Catalog {
         Self {
             built_in,
             shared,
-            sources: IndexMap::new(),
+            sources: Mutex::default(),
             changes: watch::Sender::new(()),
         }
     }
 
-    pub(crate) fn add(&mut self, name: &str, entry: Entry) -> Result<(), Failure> {
+    /// An empty catalog, to fill with the sources that are to replace this one's.
+    pub fn successor(&self) -> Self {
+        Self {
+            built_in: Arc::clone(&self.built_in),
+            shared: Arc::clone(&self.shared),
+            sources: Mutex::default(),
+            changes: self.changes.clone(),
+        }
+    }
+
+    /// Takes a source over from `earlier` as it is, with its sessions.
+    pub fn keep(&self, name: &str, earlier: &Self) {
+        lock(&self.sources).extend(earlier.entry(name).map(|entry| (name.to_owned(), entry)));
+    }
+
+    pub(crate) fn replace_sources(&self, successor: &Self) {
+        *lock(&self.sources) = std::mem::take(&mut lock(&successor.sources));
+        self.changes.send_replace(());
+    }
+
+    pub fn add(&self, name: &str, entry: Entry) -> Result<(), Failure> {
+        self.check_name(name)?;
+        lock(&self.sources).insert(name.to_owned(), Arc::new(entry));
+        Ok(())
+    }
+
+    /// Fails unless a new source can have this name.
+    pub fn check_name(&self, name: &str) -> Result<(), Failure> {
         let problem = if !is_identifier(&name.replace('-', "_")) || name.len() > 40 {
             "must be up to 40 letters, digits, `_` or `-`, and not start with a digit"
         } else if RESERVED.contains(&name)
@@ -75,7 +93,7 @@ impl Catalog {
                 .any(|op| op.segments[0] == name)
         {
             "is taken by a built-in part of `r`"
-        } else if self.sources.insert(name.to_owned(), entry).is_some() {
+        } else if self.entry(name).is_some() {
             "is used twice"
         } else {
             return Ok(());
@@ -85,12 +103,18 @@ impl Catalog {
         )))
     }
 
+    /// Loads a source, for as long as that takes.
+    pub async fn load(&self, name: &str) -> Loaded {
+        self.known(name, None)?.listing().await
+    }
+
     /// Begins to load the documents. MCP sources are programs, and wait for their first use.
     pub fn prefetch(&self) {
-        self.sources
-            .values()
-            .filter(|entry| entry.kind == SourceKind::OpenApi)
-            .for_each(|entry| drop(entry.attempt(COOL_OFF)));
+        for entry in lock(&self.sources).values() {
+            if matches!(entry.kind, SourceKind::OpenApi | SourceKind::Graphql) {
+                drop(entry.instance(None).attempt(COOL_OFF));
+            }
+        }
     }
 
     /// What a source ticks to say that its operations have changed.
@@ -98,7 +122,7 @@ impl Catalog {
         self.changes.clone()
     }
 
-    /// Ticks when an MCP source says that its tools have changed.
+    /// Ticks when the sources have changed, or an MCP source says that its tools have.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()
     }
@@ -107,38 +131,79 @@ impl Catalog {
         self.entry(name).map(|entry| entry.kind)
     }
 
-    pub(crate) fn entry(&self, name: &str) -> Option<&Entry> {
-        self.sources.get(name)
+    pub(crate) fn entry(&self, name: &str) -> Option<Arc<Entry>> {
+        lock(&self.sources).get(name).cloned()
+    }
+
+    /// The source as `caller` has it. Another org's does not exist.
+    pub(crate) fn instance(&self, name: &str, caller: Option<&Caller>) -> Option<Arc<Instance>> {
+        let entry = self
+            .entry(name)
+            .filter(|entry| caller.is_none_or(|caller| entry.admits(caller)))?;
+        Some(entry.instance(caller))
+    }
+
+    fn known(&self, name: &str, caller: Option<&Caller>) -> Result<Arc<Instance>, Failure> {
+        self.instance(name, caller).ok_or_else(|| {
+            let names = self.names(caller).join(", ");
+            Failure::invalid_request(format!("There is no source `{name}`.")).instead(format!(
+                "Add it with `runcell add`, or name one of: {names}."
+            ))
+        })
+    }
+
+    /// What `caller` signs in to at a source.
+    pub async fn account(&self, name: &str, caller: &Caller) -> Result<Account, Failure> {
+        let instance = self.known(name, Some(caller))?;
+        // Its document says how to sign in.
+        if self.kind(name) == Some(SourceKind::OpenApi) {
+            instance.listing().await?;
+        }
+        instance.source.account(caller).ok_or_else(|| {
+   Failure::invalid_request(format!("The source `{name}` takes no sign-in.")).instead("That needs a source with a URL and no other credential. An API also needs an OAuth scheme, or `auth` with a `client_id`.")
+ })
+    }
+
+    fn names_where(&self, is_wanted: impl Fn(&Entry) -> bool) -> Vec<String> {
+        let sources = lock(&self.sources);
+        sources
+            .iter()
+            .filter(|(_, entry)| is_wanted(entry))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     /// The names of the sources that `caller` may use, or of all of them. This loads nothing.
-    pub fn names(&self, caller: Option<&Caller>) -> impl Iterator<Item = &str> {
-        let admitted = self
-            .sources
-            .iter()
-            .filter(move |(_, entry)| caller.is_none_or(|caller| entry.admits(caller)));
-        admitted.map(|(name, _)| name.as_str())
+    pub fn names(&self, caller: Option<&Caller>) -> Vec<String> {
+        self.names_where(|entry| caller.is_none_or(|caller| entry.admits(caller)))
     }
 
     /// The sources that name no org. They are nobody's once a server has two.
-    pub fn unassigned(&self) -> impl Iterator<Item = &str> {
-        self.sources
-            .iter()
-            .filter(|(_, entry)| entry.orgs.is_none())
-            .map(|(name, _)| name.as_str())
+    pub fn unassigned(&self) -> Vec<String> {
+        self.names_where(|entry| entry.orgs.is_none())
     }
 
-    /// Loads the named sources side by side.
-    pub async fn survey(&self, names: Vec<&str>, patience: Patience) -> Vec<SourceState> {
-        let entries = names
-            .into_iter()
-            .filter_map(|name| self.sources.get_key_value(name));
-        let attempts: Vec<_> = entries
-            .map(|(name, entry)| (name, entry, entry.attempt(COOL_OFF)))
-            .collect();
+    /// Loads the sources that `wanted` picks by name, side by side.
+    pub async fn survey(
+        &self,
+        caller: Option<&Caller>,
+        wanted: impl Fn(&str) -> bool,
+        patience: Patience,
+    ) -> Vec<SourceState> {
+        let begin = |name: String| {
+            let instance = self.instance(&name, caller)?;
+            let attempt = instance.attempt(COOL_OFF);
+            Some((name, instance, attempt))
+        };
+        let attempts = Vec::from_iter(
+            self.names(caller)
+                .into_iter()
+                .filter(|name| wanted(name))
+                .filter_map(begin),
+        );
         let mut states = Vec::new();
-        for (name, entry, (started, loading)) in attempts {
-            let is_brief = patience == Patience::Little && entry.source.may_be_silent();
+        for (name, instance, (started, loading)) in attempts {
+            let is_brief = patience == Patience::Little && instance.source.may_be_silent();
             let until = started + if is_brief { LITTLE_PATIENCE } else { PATIENCE };
             let starting = |_| {
                 let message = format!(
@@ -159,13 +224,11 @@ impl Catalog {
     }
 
     /// Loads a source if need be, and checks that it answers now.
-    pub async fn ping(&self, name: &str) -> Loaded {
-        let entry = self
-            .entry(name)
-            .ok_or_else(|| Failure::internal("no such source"))?;
+    pub async fn ping(&self, name: &str, caller: &Caller) -> Loaded {
+        let instance = self.known(name, Some(caller))?;
         let answer = async {
-            let listing = entry.listing().await?;
-            entry.source.ping().await.map(|()| listing)
+            let listing = instance.listing().await?;
+            instance.source.ping().await.map(|()| listing)
         };
         let silent = || {
             Failure::upstream(format!(
@@ -176,58 +239,5 @@ impl Catalog {
             .await
             .unwrap_or_else(|_| Err(silent()));
         answer.map_err(|failure| self.shared.redactor.failure(failure))
-    }
-}
-
-impl Entry {
-    pub fn new(
-        kind: SourceKind,
-        source: impl Source + 'static,
-        writes: bool,
-        orgs: Option<Vec<String>>,
-    ) -> Self {
-        Self {
-            kind,
-            writes,
-            orgs,
-            source: Arc::new(source),
-            attempt: Mutex::default(),
-        }
-    }
-
-    pub fn admits(&self, caller: &Caller) -> bool {
-        match (&self.orgs, &caller.org) {
-            _ if !caller.remote => true,
-            (Some(orgs), Some(org)) => orgs.contains(org),
-            (None, Some(_)) => caller.only_org,
-            (_, None) => false,
-        }
-    }
-
-    pub async fn listing(&self) -> Loaded {
-        self.attempt(Duration::ZERO).1.await
-    }
-
-    /// A newer listing, if one could have a name that the last one lacks.
-    pub async fn relisting(&self) -> Option<Arc<Listing>> {
-        self.source.doubt().then_some(self.listing())?.await.ok()
-    }
-
-    fn attempt(&self, cool_off: Duration) -> (Instant, SharedFuture<BoxFuture<'static, Loaded>>) {
-        let mut attempt = lock(&self.attempt);
-        attempt.take_if(|(started, loading)| match loading.clone().now_or_never() {
-            None => false,
-            Some(Ok(_)) => self.source.is_stale(),
-            Some(Err(_)) => started.elapsed() >= cool_off,
-        });
-        let begin = || {
-            // A task of its own, so that it goes on when the call that wanted it is cancelled.
-            let task = tokio::spawn(Arc::clone(&self.source).load());
-            (
-                Instant::now(),
-                async { task.await?.map(Arc::new) }.boxed().shared(),
-            )
-        };
-        attempt.get_or_insert_with(begin).clone()
     }
 }

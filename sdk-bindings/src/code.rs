@@ -87,6 +87,9 @@ codes! {
 
     // Sources, docs and refs
     UpstreamError = "UPSTREAM_ERROR", 502;
+    GraphqlError = "GRAPHQL_ERROR", 502;
+    SourceNeedsSignIn = "SOURCE_NEEDS_SIGN_IN", 400;
+    SignInFailed = "SIGN_IN_FAILED", 400;
     ReplyTooLarge = "REPLY_TOO_LARGE", 400;
     UnknownTopic = "UNKNOWN_TOPIC", 400;
     ResultNotFound = "RESULT_NOT_FOUND", 404;

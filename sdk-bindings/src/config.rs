@@ -1,6 +1,7 @@
 //! The settings of sources and of the policy, as `runcell.toml` has them.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use secrecy::SecretString;
@@ -24,6 +25,8 @@ pub struct Api {
     #[serde(default)]
     pub query: IndexMap<String, SecretString>,
     pub auth: Option<Auth>,
+    #[serde(default)]
+    pub credentials: Sharing,
     /// The other hosts that a redirect may lead to. They get no credential.
     #[serde(default)]
     pub redirect_hosts: Vec<String>,
@@ -32,7 +35,8 @@ pub struct Api {
     pub orgs: Option<Vec<String>>,
 }
 
-/// A credential that the document's security scheme places.
+/// A credential that the document's security scheme places, or the client that a person signs in
+/// through.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Auth {
@@ -43,6 +47,9 @@ pub struct Auth {
     pub password: Option<SecretString>,
     pub client_id: Option<String>,
     pub client_secret: Option<SecretString>,
+    /// The URL of a document that describes the client, in the place of an id.
+    pub client_metadata_url: Option<Url>,
+    pub authorization_url: Option<Url>,
     pub token_url: Option<Url>,
     #[serde(default)]
     pub scopes: Vec<String>,
@@ -61,9 +68,37 @@ pub struct Mcp {
     pub url: Option<Url>,
     #[serde(default)]
     pub headers: IndexMap<String, SecretString>,
+    pub auth: Option<Auth>,
+    #[serde(default)]
+    pub credentials: Sharing,
     #[serde(default)]
     pub writes: bool,
     pub orgs: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Graphql {
+    pub url: Url,
+    /// SDL, or the result of an introspection. Without it, the server is asked.
+    pub schema: Option<PathBuf>,
+    #[serde(default)]
+    pub headers: IndexMap<String, SecretString>,
+    pub auth: Option<Auth>,
+    #[serde(default)]
+    pub credentials: Sharing,
+    #[serde(default)]
+    pub writes: bool,
+    pub orgs: Option<Vec<String>>,
+}
+
+/// Whose sign-in a member of a team uses.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Sharing {
+    #[default]
+    Personal,
+    Shared,
 }
 
 /// Globs over canonical paths.
@@ -83,4 +118,6 @@ pub struct Shared {
     /// Where fetched documents are kept.
     pub cache: PathBuf,
     pub reply_bytes: usize,
+    /// Without one, nobody can sign in to a source.
+    pub vault: Option<Arc<dyn crate::Vault>>,
 }

@@ -87,6 +87,7 @@ pub enum Proof {
     Token,
     Wallet,
     Key,
+    Oidc,
 }
 
 impl Caller {

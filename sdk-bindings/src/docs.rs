@@ -106,9 +106,10 @@ impl Docs {
     }
 
     fn unknown(&self, view: &View<'_>, topic: &str) -> Failure {
+        let sources = view.gate.catalog.names(Some(view.caller));
         let mut topics: indexmap::IndexSet<&str> = ["index", "sdk"].into();
         topics.extend(self.guides.iter().map(|guide| guide.name.as_str()));
-        topics.extend(view.gate.catalog.names(Some(view.caller)));
+        topics.extend(sources.iter().map(String::as_str));
         topics.extend(
             view.operations()
                 .map(|operation| operation.segments[0].as_str()),

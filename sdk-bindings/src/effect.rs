@@ -25,6 +25,9 @@ const HARMLESS: &str = "undo restore recover preview estimate validate check cou
 /// Verbs that change something when they lead.
 const CHANGES: &str = "create add insert update upsert edit modify set send upload start stop cancel \
     pause resume submit publish assign approve register schedule write save move rename close";
+/// Verbs that only look.
+const LOOKS: &str = "get list search query find read fetch lookup describe show view count filter \
+    browse retrieve";
 /// "Delete" in other languages. Chinese and Japanese have no spaces to find a word by.
 const ELSEWHERE: [&str; 12] = [
     "删除", "刪除", "清空", "销毁", "削除", "消去", "삭제", "löschen", "löscht", "supprime",
@@ -48,6 +51,17 @@ pub fn sounds_like_write(name: &str) -> bool {
     let mut words = snake.split('_');
     let verb = words.find(|word| !has(MANNERS, word)).unwrap_or_default();
     is_verb(CHANGES, verb)
+}
+
+/// Whether an operation's name or summary says that it looks, and its name says nothing more.
+pub fn sounds_like_read(name: &str, summary: &str) -> bool {
+    let snake = name.to_snake_case();
+    let words = Vec::from_iter(snake.split('_'));
+    let does_more = |word: &&str| has(CHANGES, word) || has("and or execute run sql", word);
+    let lead = summary.split(' ').next().unwrap_or_default().to_lowercase();
+    let looks = words.iter().any(|word| has(LOOKS, word)) || is_verb(LOOKS, &lead);
+    // A query in SQL can do anything.
+    looks && !words.iter().any(does_more) && !summary.contains("SQL")
 }
 
 fn says_so(text: &str, claimed: Effect) -> bool {

@@ -9,6 +9,7 @@ use crate::sources::openapi::{Api, to_json};
 /// Reads an API document, and writes the types of each of its operations.
 pub fn document(text: &str) -> Option<()> {
     let shared = config::Shared {
+        vault: None,
         redactor: Default::default(),
         cache: Default::default(),
         reply_bytes: 0,

@@ -11,7 +11,8 @@ mod policy;
 mod tests;
 mod view;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub use arguments::Arguments;
 use arguments::Check;
@@ -28,17 +29,21 @@ pub use view::View;
 
 use crate::operation::{Options, Request, Timing};
 use crate::{
-    Ask, Catalog, Code, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy, config, text,
+    Ask, Catalog, Code, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy, config,
+    lock, text,
 };
 
 /// A run's result is searched for each secret that it has set.
 const SECRET_BYTES_PER_RUN: usize = 4 << 20;
 
+/// How long a new policy may wait for the sources that its globs name. Each call checks the rest.
+const CHECK_TIME: Duration = Duration::from_millis(1200);
+
 type Fields = Map<String, Value>;
 
 pub struct Gate {
     pub catalog: Catalog,
-    policy: Policy,
+    policy: Mutex<Arc<Policy>>,
     authority: Box<dyn Authority>,
 }
 
@@ -49,10 +54,30 @@ impl Gate {
         authority: impl Authority + 'static,
     ) -> Result<Self, Failure> {
         Ok(Self {
-            policy: Policy::new(policy, &catalog)?,
+            policy: Mutex::new(Arc::new(Policy::new(policy, &catalog)?)),
             catalog,
             authority: Box::new(authority),
         })
+    }
+
+    /// Takes the sources of `successor` and a new policy, unless that is wrong for them.
+    pub async fn reconfigure(
+        &self,
+        successor: &Catalog,
+        policy: &config::Policy,
+    ) -> Result<(), Failure> {
+        let policy = Policy::new(policy, successor)?;
+        tokio::time::timeout(CHECK_TIME, policy.check(successor, None))
+            .await
+            .unwrap_or(Ok(()))?;
+        // The policy comes first, so that a new source is never without its restrictions.
+        *lock(&self.policy) = Arc::new(policy);
+        self.catalog.replace_sources(successor);
+        Ok(())
+    }
+
+    fn policy(&self) -> Arc<Policy> {
+        Arc::clone(&lock(&self.policy))
     }
 
     /// Knows every credential of the sources.
@@ -62,7 +87,7 @@ impl Gate {
 
     /// Fails if a policy glob matches no operation. This loads the sources that the globs name.
     pub async fn check_policy(&self) -> Result<(), Failure> {
-        self.policy.check(&self.catalog, None).await
+        self.policy().check(&self.catalog, None).await
     }
 
     /// Makes a call within the context's deadline.
@@ -205,7 +230,9 @@ impl Gate {
     ) -> Result<Reply, Failure> {
         let caller = &*context.caller;
         let source = &operation.segments[0];
-        self.policy.check(&self.catalog, Some(source)).await?;
+        self.policy()
+            .check(&self.catalog, Some((caller, source)))
+            .await?;
         if let Secrecy::Takes(_) = operation.secrecy {
             context.mark_secret();
         }
@@ -221,7 +248,11 @@ impl Gate {
         let has_options = call.arguments.has_options();
         let (arguments, options) = call.arguments.sort(operation, bound)?;
         self.guard_secrets(context, operation, &arguments)?;
-        let effect = self.effect_with(operation, &arguments);
+        let parts = self.admit_parts(context, operation, &arguments).await?;
+        let effect = parts
+            .iter()
+            .map(|part| self.effect(part))
+            .fold(self.effect_with(operation, &arguments), Effect::max);
         let is_read = effect == Effect::Read;
         let check = Check {
             operation,
@@ -244,7 +275,9 @@ impl Gate {
         }
         // A dry run changes nothing, so there is nothing to approve.
         let is_dry_run = effect < self.effect(operation);
-        if self.needs_approval(operation) && !is_dry_run {
+        let asks =
+            self.needs_approval(operation) || parts.iter().any(|part| self.needs_approval(part));
+        if asks && !is_dry_run {
             let previewed = Box::pin(self.approve(context, operation, &arguments)).await?;
             if let Some(reply) = previewed {
                 return Ok(reply);
@@ -270,6 +303,25 @@ impl Gate {
             timing,
         };
         operation.handler.call(request, context).await
+    }
+
+    /// The other operations that a call runs, as a GraphQL document does its fields. What holds for
+    /// each of them holds for the call.
+    async fn admit_parts(
+        &self,
+        context: &Context,
+        whole: &Operation,
+        arguments: &Fields,
+    ) -> Result<Vec<Arc<Operation>>, Failure> {
+        let mut parts = Vec::new();
+        for name in whole.handler.parts(arguments)? {
+            let path = [&whole.segments[..1], &name].concat();
+            let part = Box::pin(self.resolve(&context.caller, &path)).await?;
+            self.admit(&context.caller, &part, self.effect(&part))?;
+            self.guard_secrets(context, &part, &Fields::new())?;
+            parts.push(part);
+        }
+        Ok(parts)
     }
 
     /// Learns a secret that goes in, and keeps one from coming out to anyone but a person.

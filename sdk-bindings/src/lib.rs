@@ -1,4 +1,4 @@
-//! Everything behind `r`: a [`Catalog`] of operations from OpenAPI documents, MCP servers and
+//! Everything behind `r`: a [`Catalog`] of operations from APIs, MCP servers and
 //! native code, the [`Gate`] that each call passes, and the docs and TypeScript declarations that
 //! are derived from them.
 
@@ -26,11 +26,12 @@ mod route;
 pub mod schema;
 mod scope;
 mod search;
+mod sign_in;
 mod source;
 pub mod sources;
 pub mod text;
 
-pub use catalog::{Catalog, Patience, SourceState};
+pub use catalog::{Catalog, Entry, Patience, SourceState};
 pub use code::Code;
 pub use context::{
     Approver, Ask, Authenticator, Buffer, Caller, Channel, Context, Progress, Proof, Writes,
@@ -45,7 +46,8 @@ pub use redact::Redactor;
 pub use reply::{Format, Head, Reply};
 pub use route::Route;
 pub use scope::Scope;
-pub use source::SourceKind;
+pub use sign_in::{Account, Consent, Vault};
+pub use source::{Source, SourceKind};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

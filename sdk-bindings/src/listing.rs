@@ -53,6 +53,15 @@ impl Listing {
         Self::new(Some(source), title, named, problems)
     }
 
+    /// For a source whose names need no change.
+    pub fn as_named(
+        source: &str,
+        title: String,
+        operations: Vec<(Vec<String>, Operation)>,
+    ) -> Self {
+        Self::new(Some(source), title, operations.into_iter(), Vec::new())
+    }
+
     pub fn built_in(operations: Vec<Operation>) -> Self {
         let named = operations
             .into_iter()
@@ -81,6 +90,7 @@ impl Listing {
                 .into_iter()
                 .chain(name.iter().cloned())
                 .collect();
+            operation.is_of_source = source.is_some();
             operation.path = operation.segments.join(".");
             names.insert(name, operations.len());
             if source.is_some() {

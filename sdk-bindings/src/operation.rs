@@ -35,6 +35,26 @@ pub struct Options {
     pub content_type: Option<String>,
     /// Returns the reply's exact bytes.
     pub raw: bool,
+    /// What a GraphQL field returns of its value.
+    pub select: Option<Value>,
+}
+
+impl Options {
+    /// For a source that is no HTTP API.
+    pub(crate) fn refuse_http(&self) -> Result<(), Failure> {
+        let given = [
+            ("query", !self.query.is_empty()),
+            ("content_type", self.content_type.is_some()),
+            ("raw", self.raw),
+        ];
+        match given.into_iter().find(|(_, is_given)| *is_given) {
+            Some((name, _)) => Err(Failure::invalid_argument(
+                name,
+                "it is an option of HTTP operations.",
+            )),
+            None => Ok(()),
+        }
+    }
 }
 
 impl Default for Options {
@@ -46,6 +66,7 @@ impl Default for Options {
             validate: true,
             content_type: None,
             raw: false,
+            select: None,
         }
     }
 }
@@ -106,6 +127,11 @@ pub trait Handler: Send + Sync {
         context: &'a Arc<Context>,
     ) -> BoxFuture<'a, Result<Reply, Failure>>;
 
+    /// The names of the source's other operations that a call with these arguments runs.
+    fn parts(&self, _arguments: &Map<String, Value>) -> Result<Vec<Vec<String>>, Failure> {
+        Ok(Vec::new())
+    }
+
     /// What to show a person who is asked to approve the call, if there is something better than
     /// its arguments.
     fn preview<'a>(
@@ -138,8 +164,10 @@ pub struct Operation {
     pub secrecy: Secrecy,
     /// Whether its reply is the user's own data, which only an agent gets with anything taken out.
     pub(crate) gives_stored_data: bool,
-    /// For a built-in operation, the arguments that come by position, before an object with the
-    /// rest.
+    pub(crate) is_of_source: bool,
+    pub(crate) takes_select: bool,
+    /// For an operation of Rust code, the arguments that come by position, before an object with
+    /// the rest.
     pub positional: Option<&'static [&'static str]>,
     /// The scope that can bind its first argument.
     pub scope: Option<&'static Scope>,
@@ -157,6 +185,14 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Whether it needs more than a read does, and yet its name says that it only reads.
+    pub fn may_only_read(&self) -> bool {
+        let name = self.segments.last().map_or("", String::as_str);
+        self.effect != Effect::Read
+            && self.read_line_advice().is_some()
+            && crate::effect::sounds_like_read(name, &self.summary)
+    }
+
     /// How the user can mark this write as a read, unless it plainly is none.
     pub(crate) fn read_line_advice(&self) -> Option<String> {
         let is_post = self
@@ -190,6 +226,8 @@ impl Operation {
             switch: None,
             secrecy: Secrecy::None,
             gives_stored_data: false,
+            is_of_source: false,
+            takes_select: false,
             positional: None,
             without_org: false,
             step_of: None,
@@ -208,7 +246,7 @@ impl Operation {
     }
 
     pub fn is_built_in(&self) -> bool {
-        self.positional.is_some()
+        !self.is_of_source
     }
 
     pub fn shape(&self) -> Result<&Shape, Failure> {

@@ -1,5 +1,6 @@
 //! Takes credentials out of whatever is on its way to a cell, a model or a log.
 
+mod issued;
 mod pattern;
 mod secrets;
 
@@ -7,6 +8,7 @@ use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+pub(crate) use issued::Issued;
 use pattern::Pattern;
 use secrets::{Reach, Secrets};
 use serde_json::Value;

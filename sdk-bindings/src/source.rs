@@ -6,7 +6,8 @@ use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Listing};
+use crate::sign_in::Account;
+use crate::{Caller, Failure, Listing};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -14,9 +15,11 @@ use crate::{Failure, Listing};
 pub enum SourceKind {
     OpenApi,
     Mcp,
+    Graphql,
+    Sql,
 }
 
-pub(crate) trait Source: Send + Sync {
+pub trait Source: Send + Sync {
     fn load(self: Arc<Self>) -> BoxFuture<'static, Result<Listing, Failure>>;
 
     /// Whether the last listing no longer holds.
@@ -32,6 +35,16 @@ pub(crate) trait Source: Send + Sync {
     /// Whether loading it waits for someone else, as reading a file does not.
     fn may_be_silent(&self) -> bool {
         true
+    }
+
+    /// What `caller` would sign in to, if the source takes a sign-in.
+    fn account(&self, _caller: &Caller) -> Option<Account> {
+        None
+    }
+
+    /// The source anew for a member of a team, if what it lists may depend on their account.
+    fn for_member(&self, _caller: &Caller) -> Option<Arc<dyn Source>> {
+        None
     }
 
     /// Checks that the source answers now.

@@ -2,6 +2,7 @@
 
 pub mod cancel;
 mod elicit;
+mod sign_in;
 pub mod stdio;
 
 use std::borrow::Cow;
@@ -195,6 +196,12 @@ impl ServerHandler for Server {
                     Some(Box::pin(pause::resume(&agent.approvals, caller, &id, decision)).await?)
                 }
             };
+            let wanted = output
+                .as_ref()
+                .and_then(|output| sign_in::wanted(output, caller, &context));
+            if let Some(source) = wanted.filter(|_| !by_retry) {
+                Box::pin(sign_in::offer(&agent.gate, source, caller, &context)).await;
+            }
             Ok(match output {
                 Some(Output {
                     approval: Some(approval),

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::input::read_input;
 use super::terminal::Terminal;
 use super::wiring::Life;
-use super::{Cli, Command, Global, McpAction, archive, install, platform, print, team};
+use super::{Cli, Command, Global, McpAction, archive, install, platform, print, sources, team};
 use crate::agent::{DocsInput, Extent, Mode, RunInput, Tools, mcp};
 use crate::proxy::{self, Proxy};
 use crate::server;
@@ -55,6 +55,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             return read_docs(global, DocsInput { topic, search }).await;
         }
         Command::Types => return declare_types(global).await,
+        Command::Sources(command) => return Box::pin(sources::execute(command, global)).await,
         Command::Platform(command) => return Box::pin(platform::execute(command, global)).await,
         Command::Archive(command) => return Box::pin(archive::execute(command, global)).await,
         Command::Team(command) => return Box::pin(team::execute(command, global)).await,
@@ -85,6 +86,7 @@ async fn serve_stdio(global: &Global, mode: Mode) -> Result<()> {
         return mcp::stdio::serve(Proxy::connect(local, client).await?, limit).await;
     }
     app.gate.catalog.prefetch();
+    app.follow_config();
     let target = Arc::clone(&app.target);
     tokio::spawn(async move { target.attend().await });
     // Calls that a bad glob concerns are refused. This says so at once, without holding up the
@@ -109,12 +111,14 @@ async fn serve_http(global: &Global, listen: Option<SocketAddr>, mode: Mode) -> 
     let settings = server::Settings {
         listen,
         url: config.server.url.clone(),
+        oidc: config.server.oidc.clone(),
         sites_url: config.server.sites_url.clone(),
         mode,
         writes: app.settings.writes,
         request_bytes: config.limits.request_bytes(),
     };
     let platform = Arc::clone(app.local.open().await?);
+    app.follow_config();
     server::serve(Arc::clone(&app.agent), platform, settings).await
 }
 

@@ -164,7 +164,7 @@ fn variables(global: &Global) -> Result<BTreeSet<String>> {
 }
 
 /// A client starts the server in a folder and with a PATH of its own, so every path is absolute.
-fn absolute(path: &Path) -> std::io::Result<String> {
+pub(super) fn absolute(path: &Path) -> std::io::Result<String> {
     Ok(std::path::absolute(path)?.display().to_string())
 }
 

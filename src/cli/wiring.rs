@@ -1,16 +1,15 @@
 //! Turns the global options into an [`App`].
 
-use std::collections::HashSet;
 use std::path::Path;
 
-use runcell_sdk::{Failure, Redactor, Result, Writes, text};
+use runcell_sdk::{Catalog, Failure, Redactor, Result, Writes, text};
 use runcell_store::home;
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use super::Global;
 use crate::app::{App, Settings};
-use crate::config::Config;
+use crate::config::Origin;
 use crate::run402::{gateway, login};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +56,10 @@ impl Global {
     }
 
     fn settings(&self, life: Life) -> Result<Settings> {
+        self.settings_from(self.config_origin()?, life)
+    }
+
+    fn settings_from(&self, origin: Origin, life: Life) -> Result<Settings> {
         if self.server.is_some() && !(self.api.is_empty() && self.mcp.is_empty()) {
             let failure =
                 Failure::invalid_request("With --server, snippets run there and use its sources.");
@@ -64,16 +67,24 @@ impl Global {
                 "Add the source to the server's config, or use --gateway to run snippets here.",
             ));
         }
-        let home = home::open()?;
         let redactor = Redactor::default();
+        let mut config = origin.load(&redactor)?;
+        config.server.database = self
+            .database
+            .as_deref()
+            .map(Into::into)
+            .or(config.server.database);
+        config.server.blobs = self.blobs.clone().or(config.server.blobs);
         let writes = match (self.read_only, self.allow_writes) {
             (true, _) => Writes::None,
             (_, true) => Writes::All,
             _ => Writes::BuiltIn,
         };
         Ok(Settings {
-            config: self.config(&home, &redactor)?,
-            home,
+            config,
+            home: origin.home.clone(),
+            origin,
+            has_remote_sources: self.server.is_some(),
             redactor,
             writes,
             org: self.org.last().cloned(),
@@ -85,32 +96,23 @@ impl Global {
         })
     }
 
-    fn config(&self, home: &Path, redactor: &Redactor) -> Result<Config> {
-        let mut config = Config::load(self.config.as_deref(), home, redactor)?;
-        let mut names = HashSet::new();
-        if let Some((name, _)) = self
-            .api
-            .iter()
-            .chain(&self.mcp)
-            .find(|(name, _)| !names.insert(name))
-        {
-            return Err(Failure::invalid_config(format!(
-                "The source name `{name}` is used twice. Choose another."
-            )));
-        }
-        for (name, spec) in &self.api {
-            config.add_api(name, spec);
-        }
-        for (name, target) in &self.mcp {
-            config.add_mcp(name, target)?;
-        }
-        config.server.database = self
-            .database
-            .as_deref()
-            .map(Into::into)
-            .or(config.server.database);
-        config.server.blobs = self.blobs.clone().or(config.server.blobs);
-        Ok(config)
+    pub(super) fn config_origin(&self) -> Result<Origin> {
+        Ok(Origin {
+            named: self.config.clone(),
+            home: home::open()?,
+            api: self.api.clone(),
+            mcp: self.mcp.clone(),
+        })
+    }
+
+    /// One without the config's sources, in which to try another. The config's file need not exist.
+    pub(super) fn empty_catalog(&self) -> Result<Catalog> {
+        let mut origin = self.config_origin()?;
+        origin.named.take_if(|path| !path.exists());
+        Ok(App::new(self.settings_from(origin, Life::Command)?)?
+            .gate
+            .catalog
+            .successor())
     }
 
     /// `token` is used in place of the stored one.

@@ -91,7 +91,10 @@ pub async fn examine(
     let gate = health.gate.get()?;
     let names = gate.catalog.names(Some(&context.caller));
     let sources = futures_util::future::try_join_all(
-        names.map(|name| source(&gate, name)).collect::<Vec<_>>(),
+        names
+            .iter()
+            .map(|name| source(&gate, name, &context))
+            .collect::<Vec<_>>(),
     );
     let sandbox = async {
         vec![
@@ -190,9 +193,9 @@ async fn confinement(snippets: &Snippets) -> Check {
     )
 }
 
-async fn source(gate: &Gate, name: &str) -> Result<Vec<Check>> {
+async fn source(gate: &Gate, name: &str, context: &Context) -> Result<Vec<Check>> {
     let label = format!("source.{name}");
-    let listing = match gate.catalog.ping(name).await {
+    let listing = match gate.catalog.ping(name, &context.caller).await {
         Ok(listing) => listing,
         Err(failure) => return Ok(vec![Check::failed(&label, failure)]),
     };

@@ -88,7 +88,7 @@ pub async fn get(health: Arc<Health>, _: Nothing, context: Arc<Context>) -> Resu
     let TierView { tier, .. } = health.part(&gate, &context, "tier.status").await?;
     let Projects { projects } = health.part(&gate, &context, "projects.list").await?;
     let active: ProjectView = health.part(&gate, &context, "projects.get").await?;
-    let source = |name: &str| Source {
+    let source = |name: &String| Source {
         name: name.to_owned(),
         kind: gate.catalog.kind(name),
         writes: gate.may_write(caller, name),
@@ -113,7 +113,12 @@ pub async fn get(health: Arc<Health>, _: Nothing, context: Arc<Context>) -> Resu
             .as_deref()
             .unwrap_or(health.target.name())
             .to_owned(),
-        sources: gate.catalog.names(Some(caller)).map(source).collect(),
+        sources: gate
+            .catalog
+            .names(Some(caller))
+            .iter()
+            .map(source)
+            .collect(),
         writes: writes.to_owned(),
         time_zone: TimeZone {
             name: now.time_zone().iana_name().map(str::to_owned),

@@ -83,9 +83,11 @@ impl Route {
     /// The method says what the operation does, so a client that reads our document treats it as we
     /// do.
     pub fn own(operation: &Operation) -> Self {
-        let takes_objects = operation.original == "project.apply.plan";
+        // One takes objects, and the others take what no log of URLs may have.
+        let needs_body =
+            operation.original == "project.apply.plan" || operation.segments[0] == "runcell";
         let method = match (operation.effect, operation.switch) {
-            (Effect::Read, None) if !takes_objects => Method::GET,
+            (Effect::Read, None) if !needs_body => Method::GET,
             (Effect::Destructive, _) => Method::DELETE,
             _ => Method::POST,
         };

@@ -5,11 +5,14 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::request::Parts;
 use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use headers::authorization::Bearer;
 use headers::{Authorization, HeaderMapExt};
-use runcell_platform::http::{Host, text_of};
+use runcell_platform::http::{Host, Refusal, json_response, text_of};
 use runcell_platform::{KeyKind, Project};
 use runcell_sdk::{Authenticator, Caller, Channel, Code, Failure, Proof, Result, Writes, text};
 use runcell_store::identity::{Membership, Principal, Role};
@@ -76,7 +79,10 @@ pub async fn identify(
     next: Next,
 ) -> Answer {
     let (mut head, body) = request.into_parts();
-    let caller = server.caller(&head, &arrival).await?;
+    let caller = match server.caller(&head, &arrival).await {
+        Ok(caller) => caller,
+        Err(failure) => return Ok(server.turn_away(failure)),
+    };
     let Ok(_place) = server.places.of(&caller).try_acquire_owned() else {
         let message = format!("You have {REQUESTS_PER_PRINCIPAL} requests in flight.");
         return Err(Failure::new(Code::RateLimited, message)
@@ -85,6 +91,22 @@ pub async fn identify(
     };
     head.extensions.insert(Arc::new(caller));
     Ok(next.run(Request::from_parts(head, body)).await)
+}
+
+/// Tells anyone where to sign in.
+pub async fn describe(State(server): Shared) -> Answer {
+    let unset = || {
+        Failure::new(
+            Code::UnsupportedFeature,
+            "This server takes tokens, and no OAuth sign-in.",
+        )
+        .edit("The operator sets [server.oidc].")
+    };
+    let provider = server.provider.as_ref().ok_or_else(unset)?;
+    Ok(json_response(
+        StatusCode::OK,
+        serde_json::to_vec(&provider.metadata()).map_err(Failure::internal)?,
+    ))
 }
 
 pub async fn refuse_keys(
@@ -106,6 +128,22 @@ impl Server {
         self.public_host() == Some(host)
             || host == "localhost"
             || host.trim_matches(['[', ']']).parse().is_ok_and(is_here)
+    }
+
+    fn turn_away(&self, failure: Failure) -> Response {
+        let mut response = Refusal::from(failure).into_response();
+        let challenge = self
+            .provider
+            .as_ref()
+            .and_then(|provider| provider.challenge().parse().ok());
+        if let Some((plain, own)) = response
+            .headers_mut()
+            .get_mut(WWW_AUTHENTICATE)
+            .zip(challenge)
+        {
+            *plain = own;
+        }
+        response
     }
 
     fn public_host(&self) -> Option<&str> {
@@ -169,7 +207,15 @@ impl Server {
     }
 
     async fn by_token(&self, token: &str) -> Result<Arc<Principal>> {
-        let found = self.identities.by_token(token).await?;
+        let found = match &self.provider {
+            // No token of runcell's own has a dot.
+            Some(provider) if token.contains('.') => {
+                self.identities
+                    .by_person(Box::pin(provider.person(token)).await?)
+                    .await?
+            }
+            _ => self.identities.by_token(token).await?,
+        };
         found.ok_or_else(|| unauthenticated("The token or key is unknown, revoked or expired."))
     }
 

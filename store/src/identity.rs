@@ -1,5 +1,6 @@
-//! Who may sign in to a team server: tokens and wallets, and their roles in orgs.
+//! Who may sign in to a team server: tokens, wallets and people, and their roles in orgs.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moka::sync::Cache;
@@ -67,6 +68,15 @@ impl Principal {
     fn is_current(&self) -> bool {
         self.revoked_at.is_none() && self.expires_at.is_none_or(|end| end > Time::now())
     }
+}
+
+/// Someone whom an identity provider vouches for.
+pub struct Person {
+    pub issuer: String,
+    pub subject: String,
+    pub name: String,
+    /// By org.
+    pub roles: BTreeMap<String, Role>,
 }
 
 /// All of a wallet that may be shown.
@@ -229,6 +239,43 @@ impl Identities {
         self.by_proof(sha256(token)).await
     }
 
+    /// Enters a person at their first visit, and again when their roles have changed.
+    pub async fn by_person(&self, person: Person) -> Result<Option<Arc<Principal>>> {
+        // No token's hash and no wallet's address starts so.
+        let digest = sha256(format!("{}\0{}", person.issuer, person.subject));
+        let proof = format!("oidc:{digest}");
+        let roles_of = |known: &Principal| {
+            BTreeMap::from_iter(
+                known
+                    .memberships
+                    .iter()
+                    .map(|own| (own.org_id.clone(), own.role)),
+            )
+        };
+        let has_roles = |known: &Arc<Principal>| roles_of(known) == person.roles;
+        if let Some(known) = self.by_proof(proof.clone()).await?.filter(has_roles) {
+            return Ok(Some(known));
+        }
+        let own = proof.clone();
+        let enter = move |db: Db<'_>| {
+            let id = format!("usr_{}", &digest[..32]);
+            let add = "INSERT INTO principals (id, kind, proof, display_name, created_at)
+      VALUES ($1, 'oidc', $2, $3, $4) ON CONFLICT DO NOTHING";
+            db.write(add, params![id, own, person.name, Time::now()])?;
+            db.write(
+                "DELETE FROM memberships WHERE principal_id = $1",
+                params![id],
+            )?;
+            for (org, role) in person.roles {
+                join(db, &id, &[org], role)?;
+            }
+            Self::read_in(db, own)
+        };
+        let principal = self.store.transaction(enter).await?;
+        self.known.invalidate(&proof);
+        Ok(principal.filter(|principal| principal.is_current()))
+    }
+
     pub async fn by_wallet(&self, address: &str) -> Result<Option<Arc<Principal>>> {
         self.by_proof(address.to_lowercase()).await
     }
@@ -239,7 +286,9 @@ impl Identities {
         let principal = match self.known.get(&proof) {
             Some((seen, principal)) if seen == version => principal,
             _ => {
-                let Some(principal) = promptly(self.read(proof.clone())).await? else {
+                let wanted = proof.clone();
+                let read = self.store.run(move |db| Self::read_in(db, wanted));
+                let Some(principal) = promptly(read).await? else {
                     return Ok(None);
                 };
                 self.known.insert(proof, (version, Arc::clone(&principal)));
@@ -249,16 +298,13 @@ impl Identities {
         Ok(principal.is_current().then_some(principal))
     }
 
-    async fn read(&self, proof: String) -> Result<Option<Arc<Principal>>> {
-        let read = move |db: Db<'_>| {
-            let sql = "SELECT * FROM principals WHERE proof = $1";
-            let Some(mut principal) = db.one::<Principal>(sql, params![proof])? else {
-                return Ok(None);
-            };
-            principal.memberships = memberships(db, &principal.id)?;
-            principal.only_org = count_orgs(db)? <= 1;
-            Ok(Some(Arc::new(principal)))
+    fn read_in(db: Db<'_>, proof: String) -> Result<Option<Arc<Principal>>> {
+        let sql = "SELECT * FROM principals WHERE proof = $1";
+        let Some(mut principal) = db.one::<Principal>(sql, params![proof])? else {
+            return Ok(None);
         };
-        self.store.run(read).await
+        principal.memberships = memberships(db, &principal.id)?;
+        principal.only_org = count_orgs(db)? <= 1;
+        Ok(Some(Arc::new(principal)))
     }
 }

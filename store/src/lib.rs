@@ -15,9 +15,11 @@ mod sql;
 pub mod sqlite;
 mod store;
 mod time;
+mod vault;
 
 pub use backend::{Hold, Lock, postgres};
 pub use keys::Keys;
 pub use sql::{Db, Param, ROWS_PER_STATEMENT, ToParam, busy, json_text};
 pub use store::{LazyStore, Store, promptly};
 pub use time::Time;
+pub use vault::Vault;

@@ -8,7 +8,7 @@ use super::Migration;
 
 pub fn sql_error(cause: impl std::fmt::Display) -> Failure {
     Failure::new(Code::SqlError, cause.to_string())
-        .edit("Correct the SQL. r.projects.getSchema(project_id) shows the tables and the dialect.")
+        .edit("Correct the SQL. `getSchema`, beside `sql`, shows the tables and the dialect.")
 }
 
 pub fn read_only() -> Failure {

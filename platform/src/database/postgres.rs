@@ -1,49 +1,40 @@
 //! Project databases in PostgreSQL. Each project has a database, and a role that owns it.
 
 mod dump;
+mod outside;
+mod sessions;
 mod statement;
 mod values;
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
-use runcell_sdk::{Buffer, Code, Result, lock};
+pub use outside::Outside;
+use runcell_sdk::{Buffer, Result};
 use runcell_store::Keys;
-use runcell_store::postgres::{Server, failed, unavailable, within};
+use runcell_store::postgres::{Server, failed, within};
+use sessions::{Session, Sessions};
 use tokio::time::Instant;
 use tokio_postgres::Client;
 
 use super::census::{Depth, losses};
-use super::faults::timed_out;
 use super::{Applied, Column, MIGRATION_TIME, Migration, Query};
 use crate::shares::Share;
 
-/// Copying a database waits five seconds for its sessions to end, on every replica, so none is kept
-/// for longer than this.
-const SESSION_LIFE: Duration = Duration::from_millis(1500);
 const LEDGER: &str = "SELECT id, checksum FROM _runcell.migrations";
 
 pub struct Cluster {
     admin: Server,
     keys: Keys,
-    /// Not a pool crate's: that would keep a pool for every project.
-    idle: Mutex<Vec<Session>>,
-}
-
-struct Session {
-    project: String,
-    client: Client,
-    backend: i32,
-    expires: Instant,
+    sessions: Arc<Sessions>,
 }
 
 // Every name in a statement below is an id that runcell made, of letters, digits and `_`.
 impl Cluster {
     pub fn new(admin: Server, keys: Keys) -> Self {
         Self {
+            sessions: Sessions::new(admin.clone()),
             admin,
             keys,
-            idle: Mutex::default(),
         }
     }
 
@@ -62,18 +53,7 @@ impl Cluster {
     }
 
     async fn connect(&self, project: &str, database: &str) -> Result<Session> {
-        let client = self.as_owner(project, database).connect().await?;
-        let row = within(
-            MIGRATION_TIME,
-            client.query_one("SELECT pg_backend_pid()", &[]),
-        )
-        .await?;
-        Ok(Session {
-            project: project.to_owned(),
-            backend: row.get(0),
-            client,
-            expires: Instant::now() + SESSION_LIFE,
-        })
+        Session::open(&self.as_owner(project, database), project).await
     }
 
     /// Makes the role and the database unless they exist. It gets its name last, so a half-made
@@ -114,7 +94,7 @@ impl Cluster {
 
     /// Runs a statement that needs a database of the project's to have no sessions.
     async fn alone(&self, project: &str, statement: String) -> Result<()> {
-        lock(&self.idle).retain(|session| session.project != project);
+        self.sessions.close(project);
         self.administer(&[statement]).await
     }
 
@@ -129,17 +109,7 @@ impl Cluster {
         self.administer(&[open]).await
     }
 
-    /// An idle session of the project's, or a new one.
     async fn session(&self, project: &str) -> Result<Session> {
-        let idle = {
-            let mut idle = lock(&self.idle);
-            let fits =
-                |session: &Session| session.project == project && !session.client.is_closed();
-            idle.iter().position(fits).map(|at| idle.swap_remove(at))
-        };
-        if let Some(session) = idle {
-            return Ok(session);
-        }
         if let Ok(session) = self.connect(project, project).await {
             return Ok(session);
         }
@@ -147,90 +117,31 @@ impl Cluster {
         self.connect(project, project).await
     }
 
-    /// Runs `work` in a session, which is killed at the deadline and kept only if all went well.
-    async fn with<T>(
-        self: &Arc<Self>,
-        project: &str,
-        deadline: Instant,
-        work: impl AsyncFnOnce(&Client) -> Result<T>,
-    ) -> Result<T> {
-        let session = tokio::time::timeout_at(deadline, self.session(project)).await;
-        let session = session.map_err(|_| unavailable("it did not answer by the deadline"))??;
-        let value = self.until(deadline, &session, work).await?;
-        let cluster = Arc::clone(self);
-        let expires = session.expires;
-        if expires > Instant::now() {
-            lock(&self.idle).push(session);
-            tokio::spawn(async move {
-                tokio::time::sleep_until(expires).await;
-                lock(&cluster.idle).retain(|session| session.expires > expires);
-            });
-        }
-        Ok(value)
-    }
-
-    async fn until<T>(
-        self: &Arc<Self>,
-        deadline: Instant,
-        session: &Session,
-        work: impl AsyncFnOnce(&Client) -> Result<T>,
-    ) -> Result<T> {
-        // A statement can catch a cancellation, but not this. It also comes when the caller has
-        // gone.
-        let (done, abandoned) = tokio::sync::oneshot::channel::<()>();
-        let cluster = Arc::clone(self);
-        let backend = session.backend;
-        tokio::spawn(async move {
-            if abandoned.await.is_err() {
-                let _ = cluster
-                    .administer(&[format!("SELECT pg_terminate_backend({backend})")])
-                    .await;
-            }
-        });
-        let result = tokio::time::timeout_at(deadline, work(&session.client))
+    pub async fn query(&self, project: &str, query: Query, _turn: Share) -> Result<Buffer> {
+        self.sessions
+            .with(
+                project,
+                self.session(project),
+                query.deadline,
+                async |client| statement::run(client, query).await,
+            )
             .await
-            .map_err(|_| timed_out())?;
-        if !result
-            .as_ref()
-            .is_err_and(|failure| failure.code == Code::ReplyTooLarge)
-        {
-            let _ = done.send(());
-        }
-        result
-    }
-
-    pub async fn query(
-        self: &Arc<Self>,
-        project: &str,
-        query: Query,
-        _turn: Share,
-    ) -> Result<Buffer> {
-        self.with(project, query.deadline, async |client| {
-            statement::run(client, query).await
-        })
-        .await
     }
 
     async fn select<T: serde::de::DeserializeOwned>(
-        self: &Arc<Self>,
+        &self,
         project: &str,
         sql: &str,
     ) -> Result<Vec<T>> {
-        let sql = format!("SELECT COALESCE(json_agg(found), '[]') FROM ({sql}) found");
-        let read = async |client: &Client| {
-            client
-                .query_one(&sql, &[])
-                .await
-                .and_then(|row| row.try_get(0))
-                .map_err(failed)
-        };
-        Ok(serde_json::from_value(
-            self.with(project, Instant::now() + MIGRATION_TIME, read)
-                .await?,
-        )?)
+        let deadline = Instant::now() + MIGRATION_TIME;
+        self.sessions
+            .with(project, self.session(project), deadline, async |client| {
+                sessions::select(client, sql).await
+            })
+            .await
     }
 
-    pub async fn ledger(self: &Arc<Self>, project: &str) -> Result<Vec<Applied>> {
+    pub async fn ledger(&self, project: &str) -> Result<Vec<Applied>> {
         self.select(project, LEDGER).await
     }
 
@@ -251,28 +162,25 @@ impl Cluster {
             .collect())
     }
 
-    pub async fn columns(self: &Arc<Self>, project: &str) -> Result<Vec<Column>> {
+    pub async fn columns(&self, project: &str) -> Result<Vec<Column>> {
         self.select(project, include_str!("postgres/columns.sql"))
             .await
     }
 
     /// Runs `work` in a session of its own, for as long as migrations may take.
     async fn at_length<T>(
-        self: &Arc<Self>,
+        &self,
         project: &str,
         database: &str,
         work: impl AsyncFnOnce(&Client) -> Result<T>,
     ) -> Result<T> {
         let session = self.connect(project, database).await?;
-        self.until(Instant::now() + MIGRATION_TIME, &session, work)
+        self.sessions
+            .until(Instant::now() + MIGRATION_TIME, &session, work)
             .await
     }
 
-    pub async fn migrate(
-        self: &Arc<Self>,
-        project: &str,
-        migrations: Vec<Migration>,
-    ) -> Result<()> {
+    pub async fn migrate(&self, project: &str, migrations: Vec<Migration>) -> Result<()> {
         self.create(project).await?;
         self.at_length(project, project, async move |client| {
             statement::apply(client, &migrations).await
@@ -280,11 +188,7 @@ impl Cluster {
         .await
     }
 
-    pub async fn rehearse(
-        self: &Arc<Self>,
-        project: &str,
-        migrations: Vec<Migration>,
-    ) -> Result<Vec<String>> {
+    pub async fn rehearse(&self, project: &str, migrations: Vec<Migration>) -> Result<Vec<String>> {
         let copy = format!("{project}_rehearsal");
         self.back_up(project, &copy).await?;
         let try_out = async move |client: &Client| {
@@ -320,7 +224,7 @@ impl Cluster {
     }
 
     pub async fn destroy(&self, project: &str) -> Result<()> {
-        lock(&self.idle).retain(|session| session.project != project);
+        self.sessions.close(project);
         for ending in ["", "_draft", "_old", "_rehearsal"] {
             self.delete_backup(&format!("{project}{ending}")).await?;
         }

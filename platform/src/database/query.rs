@@ -75,6 +75,40 @@ impl Statement {
     }
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct Sql {
+    #[serde(flatten)]
+    pub statement: Statement,
+    #[serde(default)]
+    pub allow_write: bool,
+}
+
+impl Sql {
+    pub const ABOUT: &str =
+        "It runs in a read-only transaction that is rolled back, unless `allow_write` is true.";
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Transaction {
+    #[schemars(length(max = 10_000))]
+    pub statements: Vec<Statement>,
+    #[serde(default)]
+    pub allow_write: bool,
+}
+
+impl Transaction {
+    pub const ABOUT: &str =
+        "It returns a result for each, and may write only if `allow_write` is true.";
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it describes JSON that the database writes")]
+pub struct Rows {
+    rows: Vec<serde_json::Map<String, Value>>,
+    /// How many rows were changed, or else returned.
+    row_count: u64,
+}
+
 pub enum Statements {
     One(Statement),
     /// Their results make an array.

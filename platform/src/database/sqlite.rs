@@ -17,13 +17,13 @@ use std::time::Duration;
 use dialect::{explain, refuse_half_working_columns};
 use guard::{Running, guarded};
 use migrate::apply;
-use open::{BUSY_TIME, connect};
+use open::{BUSY_TIME, connect, connect_outside};
 use runcell_sdk::{Buffer, Failure, Result, lock};
 use runcell_store::busy;
 use runcell_store::sqlite::{failed, trim_log};
 use rusqlite::Connection;
 use rusqlite::backup::{Backup, StepResult};
-use tables::{census, columns, ledger};
+use tables::{census, columns, columns_of_views, ledger};
 use tokio::time::Instant;
 
 use super::census::{Depth, losses};
@@ -102,6 +102,18 @@ fn settle<T>(connection: &Connection, outcome: Result<T>) -> Result<T> {
     }
     trim_log(connection, BUSY_TIME, &outcome);
     outcome
+}
+
+/// Closing the connection rolls back what a failure has left open.
+pub fn query_outside(file: &Path, query: Query, _turn: Share) -> Result<Buffer> {
+    transact(&mut connect_outside(file, query.writes)?, query)
+}
+
+pub fn columns_outside(file: &Path) -> Result<Vec<Column>> {
+    let connection = connect_outside(file, false)?;
+    let mut all = columns(&connection)?;
+    all.extend(columns_of_views(&connection)?);
+    Ok(all)
 }
 
 /// One name for each project, so that a copy which a crash has left is replaced by the next.

@@ -8,11 +8,10 @@ use runcell_sdk::{Code, Context, Failure, Format, Operation, Reply, Result};
 use runcell_store::page;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::{InProject, ListInProject, declare, opening};
 use crate::data::backups::{self, Backup};
-use crate::database::{Output, Query, Statement, Statements, Table};
+use crate::database::{Output, Query, Rows, Schema, Sql, Statements, Transaction};
 use crate::deploy;
 use crate::model::{BackupId, ProjectId};
 use crate::platform::{Platform, Site};
@@ -27,9 +26,7 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
             &["project_id", "sql", "params"],
             "Run a SQL query on a project's database",
         )
-        .describe(
-            "It runs in a read-only transaction that is rolled back, unless `allow_write` is true.",
-        )
+        .describe(Sql::ABOUT)
         .when("allow_write", Write)
         .giving_stored_data()
         .replies::<Rows, _, _>(opening(local, sql)),
@@ -39,7 +36,7 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
             &["project_id", "statements"],
             "Run SQL statements on a project's database, all or none",
         )
-        .describe("It returns a result for each, and may write only if `allow_write` is true.")
+        .describe(Transaction::ABOUT)
         .when("allow_write", Write)
         .giving_stored_data()
         .replies::<Vec<Rows>, _, _>(opening(local, transaction)),
@@ -69,45 +66,44 @@ pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Sql {
+struct OnProject<Work> {
     project_id: Option<ProjectId>,
     #[serde(flatten)]
-    statement: Statement,
-    #[serde(default)]
-    allow_write: bool,
+    work: Work,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Transaction {
-    project_id: Option<ProjectId>,
-    #[schemars(length(max = 10_000))]
-    statements: Vec<Statement>,
-    #[serde(default)]
-    allow_write: bool,
-}
-
-#[derive(JsonSchema)]
-#[expect(dead_code, reason = "it describes JSON that the database writes")]
-struct Rows {
-    rows: Vec<Map<String, Value>>,
-    /// How many rows were changed, or else returned.
-    row_count: u64,
-}
-
-async fn sql(platform: Arc<Platform>, input: Sql, context: Arc<Context>) -> Result<Reply> {
+async fn sql(
+    platform: Arc<Platform>,
+    input: OnProject<Sql>,
+    context: Arc<Context>,
+) -> Result<Reply> {
     let site = platform.site_for(&context.caller, input.project_id).await?;
-    let statements = Statements::One(input.statement);
-    query(&platform, &context, &site, statements, input.allow_write).await
+    let statements = Statements::One(input.work.statement);
+    query(
+        &platform,
+        &context,
+        &site,
+        statements,
+        input.work.allow_write,
+    )
+    .await
 }
 
 async fn transaction(
     platform: Arc<Platform>,
-    input: Transaction,
+    input: OnProject<Transaction>,
     context: Arc<Context>,
 ) -> Result<Reply> {
     let site = platform.site_for(&context.caller, input.project_id).await?;
-    let statements = Statements::List(input.statements);
-    query(&platform, &context, &site, statements, input.allow_write).await
+    let statements = Statements::List(input.work.statements);
+    query(
+        &platform,
+        &context,
+        &site,
+        statements,
+        input.work.allow_write,
+    )
+    .await
 }
 
 async fn query(
@@ -132,13 +128,6 @@ async fn query(
         Err(failure) if context.caller.channel.is_agent() => Err(site.redactor.failure(failure)),
         Err(failure) => Err(failure),
     }
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Schema {
-    /// `sqlite` or `postgresql`.
-    dialect: &'static str,
-    tables: Vec<Table>,
 }
 
 async fn schema(

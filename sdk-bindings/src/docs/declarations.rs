@@ -12,6 +12,7 @@ const PRELUDE: &str = "\
 type Whole_<Body> = { status: number; headers: { [name: string]: string }; body: Body; content?: any[] };
 type Options_ = { confirm?: boolean; query?: { [name: string]: any }; content_type?: string };
 type Paging_<Args, Page, Item> = Options_ & {
+  select?: string | string[] | object;
   items?: (page: Page) => Item[];
   next?: (page: Page, args: Args) => Args | undefined;
 };
@@ -108,7 +109,7 @@ fn members(
             .output
             .as_ref()
             .map_or_else(|| "any".to_owned(), |output| writer.write(output, level));
-        if !operation.is_built_in() {
+        if operation.positional.is_none() {
             let confirm = if effect == Effect::Destructive {
                 "confirm: true; "
             } else {
@@ -116,11 +117,18 @@ fn members(
             };
             let arguments = writer.write(&shape.input, level);
             let mut overloads = vec![
-                (
-                    arguments.as_str(),
-                    "response: true",
-                    format!("Whole_<{returns}>"),
-                ),
+                match operation.takes_select {
+                    true => (
+                        arguments.as_str(),
+                        "select: string | string[] | object",
+                        "any".to_owned(),
+                    ),
+                    false => (
+                        arguments.as_str(),
+                        "response: true",
+                        format!("Whole_<{returns}>"),
+                    ),
+                },
                 ("any", "validate: false", "any".to_owned()),
             ];
             if operation.route.is_some() {

@@ -184,10 +184,11 @@ pub fn parameters(
         } else {
             "?"
         };
-        let options = if confirm {
-            ", options: { confirm: true }"
-        } else {
-            ""
+        let options = match (confirm, operation.takes_select) {
+            (true, true) => ", options: { confirm: true; select?: string }",
+            (true, false) => ", options: { confirm: true }",
+            (false, true) => ", options?: { select?: string }",
+            (false, false) => "",
         };
         return format!("args{optional}: {}{options}", writer.write(&rest, level));
     };

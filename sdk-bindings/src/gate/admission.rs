@@ -28,7 +28,7 @@ impl Gate {
         effect: Effect,
     ) -> Result<(), Failure> {
         let path = &operation.path;
-        if self.policy.has(Rule::Deny, operation) {
+        if self.policy().has(Rule::Deny, operation) {
             let message = format!("The operator's policy denies {path}. Nothing was sent.");
             return Err(Failure::new(Code::PolicyDenied, message)
                 .edit("Do without it, or tell the user that it is denied."));
@@ -61,12 +61,13 @@ impl Gate {
         // An MCP tool is destructive for mere want of annotations, but a DELETE says so itself.
         let is_declared = operation.route.is_some() || operation.is_built_in();
         let is_certain = is_declared && operation.effect == Effect::Destructive;
-        let is_listed = !operation.is_built_in() && self.policy.has(Rule::Destructive, operation);
+        let is_listed = !operation.is_built_in() && self.policy().has(Rule::Destructive, operation);
         // Words can mislead, so a `read` line overrules them, if it names just this operation.
-        let is_by_words = operation.sounds_destructive && !self.policy.names(Rule::Read, operation);
+        let is_by_words =
+            operation.sounds_destructive && !self.policy().names(Rule::Read, operation);
         if is_certain || is_listed || is_by_words {
             Effect::Destructive
-        } else if self.policy.has(Rule::Read, operation) {
+        } else if self.policy().has(Rule::Read, operation) {
             Effect::Read
         } else {
             operation.effect
@@ -100,17 +101,17 @@ impl Gate {
     }
 
     pub fn is_secret(&self, operation: &Operation) -> bool {
-        operation.secrecy == Secrecy::Returns || self.policy.has(Rule::Secret, operation)
+        operation.secrecy == Secrecy::Returns || self.policy().has(Rule::Secret, operation)
     }
 
     pub fn needs_approval(&self, operation: &Operation) -> bool {
-        operation.asks && self.policy.has(Rule::Ask, operation)
+        operation.asks && self.policy().has(Rule::Ask, operation)
     }
 
     /// A built-in operation that the policy denies, keeps secret or has a person approve.
     pub fn restricted_built_in(&self) -> Option<&Operation> {
         let rules = [Rule::Deny, Rule::Ask, Rule::Secret];
         let mut operations = self.catalog.built_in.operations.iter().map(AsRef::as_ref);
-        operations.find(|operation| rules.iter().any(|&rule| self.policy.has(rule, operation)))
+        operations.find(|operation| rules.iter().any(|&rule| self.policy().has(rule, operation)))
     }
 }

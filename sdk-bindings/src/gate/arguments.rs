@@ -150,6 +150,12 @@ pub(super) struct Check<'a> {
 impl Check<'_> {
     /// Returns the arguments as the operation takes them.
     pub fn apply(&self, mut arguments: Fields) -> Result<Fields, Failure> {
+        if self.options.select.is_some() && !self.operation.takes_select {
+            return Err(Failure::invalid_argument(
+                "select",
+                "it is an option of a GraphQL field.",
+            ));
+        }
         let checker = self.operation.checker()?;
         // A body that goes as it is, in a type of the caller's choice, is not the schema's to
         // judge.
@@ -190,7 +196,7 @@ impl Check<'_> {
                 is_unknown_argument,
             }) => {
                 let way_past = match &self.operation.route {
-                    _ if !self.has_options || self.operation.is_built_in() => "",
+                    _ if !self.has_options || self.operation.positional.is_some() => "",
                     Some(_) if is_unknown_argument && field != "body" => {
                         " A parameter that the document lacks goes in the options: { query: { … } }."
                     }

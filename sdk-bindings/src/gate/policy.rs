@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use globset::{Glob, GlobMatcher};
 
-use crate::{Catalog, Failure, Listing, Operation, Patience, config, text};
+use crate::{Caller, Catalog, Failure, Listing, Operation, Patience, config, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
@@ -46,7 +46,7 @@ impl Policy {
                 glob: glob.compile_matcher(),
                 proven: AtomicBool::new(false),
             };
-            let is_for_sources = catalog.names(None).any(|name| line.may_match(name));
+            let is_for_sources = catalog.names(None).iter().any(|name| line.may_match(name));
             if rule == Rule::Destructive && !is_for_sources {
                 return Err(Failure::invalid_config(format!(
                     "[policy] destructive: `{pattern}` matches no source. For the built-in \
@@ -74,31 +74,35 @@ impl Policy {
         lines.any(|line| line.glob.glob().glob() == globset::escape(&operation.path))
     }
 
-    /// Checks the globs that could match something of `source`, or all of them. A source that is
+    /// Checks the globs that could match something of a call's source, or all of them. A source that is
     /// down proves nothing either way, and nothing of it can be called until it is up and
     /// checked.
-    pub async fn check(&self, catalog: &Catalog, source: Option<&str>) -> Result<(), Failure> {
+    pub async fn check(
+        &self,
+        catalog: &Catalog,
+        call: Option<(&Caller, &str)>,
+    ) -> Result<(), Failure> {
         for line in &self.0 {
             if line.proven.load(Ordering::Relaxed)
-                || source.is_some_and(|name| !line.may_match(name))
+                || call.is_some_and(|(_, name)| !line.may_match(name))
             {
                 continue;
             }
+            // A member's own account may be the only way to see a source's operations.
+            let caller = call.map(|(caller, _)| caller);
+            let concerned = catalog
+                .names(None)
+                .iter()
+                .filter(|name| line.may_match(name))
+                .count();
             let states = catalog
-                .survey(
-                    catalog
-                        .names(None)
-                        .filter(|name| line.may_match(name))
-                        .collect(),
-                    Patience::Little,
-                )
+                .survey(caller, |name| line.may_match(name), Patience::Little)
                 .await;
             let listings: Vec<&Listing> = states
                 .iter()
                 .filter_map(|state| state.listing.as_deref().ok())
                 .collect();
-            if !listings.iter().any(|listing| line.prove(listing)) && listings.len() == states.len()
-            {
+            if !listings.iter().any(|listing| line.prove(listing)) && listings.len() == concerned {
                 return Err(line.unmatched(&listings));
             }
         }

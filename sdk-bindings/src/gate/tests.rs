@@ -97,6 +97,7 @@ fn catalog(ran: &Log) -> Catalog {
     let endless = |_: Input, _| std::future::pending::<Result<bool, Failure>>();
     operations.push(declare(Effect::Write, "orders.hang").returns(endless));
     let shared = config::Shared {
+        vault: None,
         redactor: Redactor::default(),
         cache: Default::default(),
         reply_bytes: 1 << 20,

@@ -74,8 +74,7 @@ impl Gate {
         patience: Patience,
         wanted: impl Fn(&str) -> bool,
     ) -> View<'a> {
-        let names = self.catalog.names(Some(caller)).filter(|name| wanted(name));
-        let sources = self.catalog.survey(names.collect(), patience).await;
+        let sources = self.catalog.survey(Some(caller), wanted, patience).await;
         View {
             gate: self,
             caller,
@@ -92,10 +91,9 @@ impl Gate {
     ) -> Result<(Arc<Listing>, &'p [String]), Failure> {
         match path
             .first()
-            .and_then(|name| self.catalog.entry(name))
-            .filter(|entry| entry.admits(caller))
+            .and_then(|name| self.catalog.instance(name, Some(caller)))
         {
-            Some(entry) => Ok((entry.listing().await?, &path[1..])),
+            Some(source) => Ok((source.listing().await?, &path[1..])),
             None => Ok((Arc::clone(&self.catalog.built_in), path)),
         }
     }
@@ -117,9 +115,10 @@ impl Gate {
         if let Some(operation) = found.filter(|operation| Self::exists_for(caller, operation)) {
             return Ok(Arc::clone(operation));
         }
-        let entry = path.first().and_then(|source| self.catalog.entry(source));
-        if let Some(entry) = entry.filter(|entry| entry.admits(caller))
-            && let Some(newer) = entry.relisting().await
+        if let Some(source) = path
+            .first()
+            .and_then(|name| self.catalog.instance(name, Some(caller)))
+            && let Some(newer) = source.relisting().await
             && let Some(operation) = newer.find(name)
         {
             return Ok(Arc::clone(operation));
@@ -144,8 +143,9 @@ impl Gate {
                 .iter()
                 .any(|op| op.segments[0] == **first)
         });
+        let sources = self.catalog.names(Some(caller));
         let near = misspelt
-            .map(|first| text::nearest(first, self.catalog.names(Some(caller))))
+            .map(|first| text::nearest(first, sources.iter().map(String::as_str)))
             .unwrap_or_default();
         let view = self
             .view(caller, Patience::Little, |name| near.contains(&name))
@@ -184,9 +184,10 @@ impl Gate {
         let Ok((listing, _)) = self.enter(caller, path).await else {
             return Vec::new();
         };
+        let sources = self.catalog.names(Some(caller));
         let mut names = IndexSet::new();
         if path.is_empty() {
-            names.extend(self.catalog.names(Some(caller)).chain(["paginate"]));
+            names.extend(sources.iter().map(String::as_str).chain(["paginate"]));
         }
         let bound = listing.scope().and_then(|scope| scope.inside(path));
         for operation in listing

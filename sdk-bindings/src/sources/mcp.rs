@@ -27,7 +27,7 @@ use tokio::sync::watch;
 
 use crate::config::{self, Shared};
 use crate::source::Source;
-use crate::{Failure, Listing, Operation, lock};
+use crate::{Account, Caller, Failure, Listing, Operation, lock};
 
 /// Many servers do not announce a change to their tools, or have no stream to do it on.
 const LIST_LIFE: Duration = Duration::from_secs(30);
@@ -113,6 +113,18 @@ impl Source for Server {
             .has_changed
             .fetch_or(is_doubtful, Ordering::Relaxed);
         is_doubtful
+    }
+
+    fn account(&self, _: &Caller) -> Option<Account> {
+        self.connection.account().cloned()
+    }
+
+    fn for_member(&self, caller: &Caller) -> Option<Arc<dyn Source>> {
+        let account = self.connection.account()?.of_member(caller)?;
+        Some(Arc::new(Self {
+            connection: Arc::new(self.connection.for_account(account)),
+            listed: Mutex::default(),
+        }))
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {

@@ -18,6 +18,7 @@ mod security;
 mod send;
 mod servers;
 mod service;
+mod sign_in;
 mod yaml;
 
 use std::io::Write;
@@ -37,7 +38,7 @@ pub(crate) use yaml::to_json;
 
 use crate::config::{self, Shared};
 use crate::source::Source;
-use crate::{Failure, Listing, http, lock};
+use crate::{Account, Caller, Failure, Listing, http, lock};
 
 const WAIT: Duration = Duration::from_secs(60);
 /// With a copy at hand, a silent server is not worth much of a wait.
@@ -189,6 +190,10 @@ impl Source for Api {
 
     fn may_be_silent(&self) -> bool {
         self.location.is_some()
+    }
+
+    fn account(&self, caller: &Caller) -> Option<Account> {
+        lock(&self.loaded).as_ref()?.account(caller)
     }
 
     fn ping(&self) -> BoxFuture<'_, Result<(), Failure>> {

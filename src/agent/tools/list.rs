@@ -55,7 +55,7 @@ impl Tools {
     }
 
     pub fn instructions(&self, caller: &Caller) -> String {
-        let names: Vec<_> = self.agent.gate.catalog.names(Some(caller)).collect();
+        let names = self.agent.gate.catalog.names(Some(caller));
         let sources = match names.as_slice() {
             [] => "No API or MCP source is connected.".to_owned(),
             _ => format!(

@@ -65,6 +65,7 @@ impl Tools {
                         .gate
                         .catalog
                         .names(Some(caller))
+                        .iter()
                         .any(|name| agent.docs.needs(topic, name))
                 });
                 let view = agent

@@ -1,6 +1,7 @@
--- Each column of each table that a project has made.
+-- Each column of each table and view that the role can see.
 SELECT
   t.oid::regclass::text AS table_name,
+  t.relkind IN ('v', 'm', 'f') AS is_view,
   a.attname AS name,
   format_type(a.atttypid, a.atttypmod) AS type,
   NOT a.attnotnull AS nullable,
@@ -19,7 +20,8 @@ SELECT
 FROM pg_class t
 JOIN pg_namespace n ON n.oid = t.relnamespace
 JOIN pg_attribute a ON a.attrelid = t.oid
-WHERE t.relkind IN ('r', 'p')
+WHERE t.relkind IN ('r', 'p', 'v', 'm', 'f')
+  AND has_column_privilege(t.oid, a.attnum, 'SELECT, INSERT, UPDATE')
   AND n.nspname !~ '^(pg_|information_schema$|_runcell$)'
   AND a.attnum > 0
   AND NOT a.attisdropped

@@ -4,13 +4,13 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use runcell_sdk::Result;
+use runcell_sdk::{Failure, Result};
 use runcell_store::sqlite::failed;
-use rusqlite::Connection;
 use rusqlite::config::DbConfig::{
     SQLITE_DBCONFIG_DEFENSIVE, SQLITE_DBCONFIG_DQS_DDL, SQLITE_DBCONFIG_DQS_DML,
 };
 use rusqlite::limits::Limit;
+use rusqlite::{Connection, OpenFlags};
 
 use super::tables::LEDGER;
 use super::times;
@@ -20,6 +20,10 @@ pub const BUSY_TIME: Duration = Duration::from_secs(10);
 const VALUE_BYTES: i32 = 32 << 20;
 /// In pages of 4 KB: 16 GB.
 const MAX_PAGES: u32 = 4 << 20;
+
+/// The heap limit is the whole process's, and stops a query from taking the machine's memory.
+const SAFEGUARDS: &str =
+    "PRAGMA foreign_keys = ON; PRAGMA hard_heap_limit = 536870912; PRAGMA trusted_schema = OFF";
 
 pub fn connect(path: &Path) -> Result<Connection> {
     let folder = path.parent().unwrap_or(path);
@@ -35,14 +39,29 @@ pub fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+/// Opens a user's own file, and changes nothing about it.
+pub fn connect_outside(path: &Path, writes: bool) -> Result<Connection> {
+    let access = if writes {
+        OpenFlags::SQLITE_OPEN_READ_WRITE
+    } else {
+        OpenFlags::SQLITE_OPEN_READ_ONLY
+    };
+    let open = || {
+        let connection = Connection::open_with_flags(path, access)?;
+        connection.busy_timeout(BUSY_TIME)?;
+        connection.execute_batch(SAFEGUARDS)?;
+        restrict(&connection).map(|()| connection)
+    };
+    open()
+        .map_err(|error| Failure::invalid_config(format!("SQLite cannot open the file: {error}.")))
+}
+
 fn open(path: &Path) -> rusqlite::Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_TIME)?;
-    // The heap limit is the whole process's, and stops a query from taking the machine's memory.
     connection.execute_batch(&format!(
-        "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA max_page_count = {MAX_PAGES};
-        PRAGMA hard_heap_limit = 536870912; PRAGMA trusted_schema = OFF;
-        CREATE TABLE IF NOT EXISTS {LEDGER} (id TEXT PRIMARY KEY, checksum TEXT NOT NULL)"
+        "PRAGMA journal_mode = WAL; PRAGMA max_page_count = {MAX_PAGES}; {SAFEGUARDS};
+         CREATE TABLE IF NOT EXISTS {LEDGER} (id TEXT PRIMARY KEY, checksum TEXT NOT NULL)"
     ))?;
     Ok(connection)
 }

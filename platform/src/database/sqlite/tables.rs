@@ -24,11 +24,29 @@ pub fn ledger(connection: &Connection) -> Result<Vec<Applied>> {
 }
 
 pub fn columns(connection: &Connection) -> Result<Vec<Column>> {
+    columns_where(connection, "t.type IN ('table', 'virtual')", [])
+}
+
+/// A view that names what is no longer there is left out.
+pub fn columns_of_views(connection: &Connection) -> Result<Vec<Column>> {
+    let views = connection.prepare("SELECT name FROM sqlite_schema WHERE type = 'view' ORDER BY 1");
+    let names: Vec<String> = views
+        .and_then(|mut views| views.query_map([], |row| row.get(0))?.collect())
+        .map_err(failed)?;
+    let of_view = |name| columns_where(connection, "t.name = ?", [name]).unwrap_or_default();
+    Ok(names.iter().flat_map(of_view).collect())
+}
+
+fn columns_where(
+    connection: &Connection,
+    condition: &str,
+    params: impl rusqlite::Params,
+) -> Result<Vec<Column>> {
     let sql = format!(
         "SELECT t.name, c.name, c.type, NOT c.\"notnull\" AND NOT c.pk, c.dflt_value, c.pk > 0,
            (SELECT k.\"table\" FROM pragma_foreign_key_list(t.name) k WHERE k.\"from\" = c.name)
          FROM pragma_table_list t, pragma_table_xinfo(t.name) c
-         WHERE t.schema = 'main' AND t.type IN ('table', 'virtual') AND t.name NOT LIKE 'sqlite\\_%' ESCAPE '\\'
+         WHERE t.schema = 'main' AND {condition} AND t.name NOT LIKE 'sqlite\\_%' ESCAPE '\\'
            AND t.name != '{LEDGER}' AND c.hidden != 1
          ORDER BY t.name, c.cid"
     );
@@ -37,6 +55,7 @@ pub fn columns(connection: &Connection) -> Result<Vec<Column>> {
             row.try_into()?;
         Ok(Column {
             table_name,
+            is_view: false,
             name,
             kind,
             nullable,
@@ -47,7 +66,7 @@ pub fn columns(connection: &Connection) -> Result<Vec<Column>> {
     };
     connection
         .prepare(&sql)
-        .and_then(|mut query| query.query_map([], column)?.collect())
+        .and_then(|mut query| query.query_map(params, column)?.collect())
         .map_err(|error| trouble(&error).unwrap_or_else(|| sql_error(error)))
 }
 

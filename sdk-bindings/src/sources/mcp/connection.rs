@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use reqwest::header::AUTHORIZATION;
 use rmcp::model::{
     ClientConfig, ErrorCode, Implementation, PaginatedRequestParams, ProtocolVersion, Tool,
 };
@@ -21,7 +22,8 @@ use super::remote::Remote;
 use super::sse::SseTransport;
 use super::{incoming, streamable};
 use crate::config::{self, Shared};
-use crate::{Failure, http, text};
+use crate::sign_in::SignIn;
+use crate::{Account, Code, Failure, http, text};
 
 const START_TIME: Duration = Duration::from_secs(60);
 pub const MAX_PAGES: usize = 1000;
@@ -86,6 +88,7 @@ impl Connection {
             (None, Some(_)) if !config.env.is_empty() || !config.args.is_empty() => {
                 return invalid("`args` and `env` go with `command`");
             }
+            (Some(_), None) if config.auth.is_some() => return invalid("`auth` goes with `url`"),
             (Some(_), Some(_)) | (None, None) => return invalid("give either `command` or `url`"),
             _ => {}
         }
@@ -93,9 +96,20 @@ impl Connection {
         for (name, value) in &config.env {
             shared.redactor.add_named(name, value.expose_secret());
         }
+        let auth = config.auth.clone().unwrap_or_default();
+        let resource = config
+            .url
+            .clone()
+            .filter(|_| !headers.contains_key(AUTHORIZATION));
+        if resource.is_none() && config.auth.is_some() {
+            return invalid("give `auth` or an Authorization header, and not both");
+        }
+        let sign_in = resource.map(|url| SignIn::new(name, url, auth, config.credentials, &shared));
+        let account = sign_in.transpose()?.map(|sign_in| sign_in.account(None));
         let remote = config.url.clone().map(|url| Remote {
             url,
             headers,
+            account,
             shared: Arc::clone(&shared),
         });
         Ok(Self {
@@ -110,6 +124,29 @@ impl Connection {
             last_words: LastWords::default(),
             session: Mutex::default(),
         })
+    }
+
+    pub fn account(&self) -> Option<&Account> {
+        self.remote.as_ref()?.account.as_ref()
+    }
+
+    /// A connection to the same source that shares nothing with this one.
+    pub fn for_account(&self, account: Account) -> Self {
+        Self {
+            name: self.name.clone(),
+            shared: Arc::clone(&self.shared),
+            client: Client {
+                has_changed: Arc::default(),
+                changes: self.client.changes.clone(),
+            },
+            config: self.config.clone(),
+            remote: self.remote.clone().map(|remote| Remote {
+                account: Some(account),
+                ..remote
+            }),
+            last_words: LastWords::default(),
+            session: Mutex::default(),
+        }
     }
 
     /// An open session, and the tools that it has now.
@@ -134,6 +171,12 @@ impl Connection {
             let session = Arc::new(self.start().await?);
             match list_tools(&session).await {
                 Ok(tools) => Ok((session, tools)),
+                Err(ServiceError::McpError(error))
+                    if let Some(failure) = incoming::stood_in(&error)
+                        && failure.code == Code::SourceNeedsSignIn =>
+                {
+                    Err(failure)
+                }
                 Err(error) => Err(self
                     .failed("did not list its tools", &cause_of(&error))
                     .await),
@@ -150,15 +193,17 @@ impl Connection {
     async fn start(&self) -> Result<Session, Failure> {
         let failure = match self.start_as(ClientLifecycleMode::Initialize).await {
             Ok(session) => return Ok(session),
+            Err(failure) if failure.code == Code::SourceNeedsSignIn => return Err(failure),
             Err(failure) => failure,
         };
         let explained = self.failed("did not start", &failure.message).await;
         let preferred_versions = vec![ProtocolVersion::LATEST];
-        if let Ok(session) = self
+        match self
             .start_as(ClientLifecycleMode::Discover { preferred_versions })
             .await
         {
-            return Ok(session);
+            Err(failure) if failure.code != Code::SourceNeedsSignIn => {}
+            outcome => return outcome,
         }
         let may_be_older = matches!(failure.status(), Some(400 | 404 | 405 | 406 | 415 | 501));
         let Some(remote) = self.remote.clone().filter(|_| may_be_older) else {
@@ -175,6 +220,7 @@ impl Connection {
         };
         match older.await {
             Ok(session) => session.ok_or(explained),
+            Err(failure) if failure.code == Code::SourceNeedsSignIn => Err(failure),
             Err(failure) => Err(self.failed("did not start", &failure.message).await),
         }
     }

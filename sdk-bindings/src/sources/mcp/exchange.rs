@@ -35,7 +35,7 @@ impl Exchange<'_> {
     where
         Sending: Future<Output = Result<CallToolResult, ServiceError>>,
     {
-        self.check_options()?;
+        self.request.options.refuse_http()?;
         let mut session = Arc::clone(&self.listed.session);
         let mut has_restarted = false;
         for retries in 0.. {
@@ -48,8 +48,8 @@ impl Exchange<'_> {
                 tokio::time::sleep(wait).await;
                 continue;
             }
-            let is_settled =
-                failure.code == Code::ReplyTooLarge || matches!(failure.status(), Some(403 | 429));
+            let is_settled = matches!(failure.code, Code::ReplyTooLarge | Code::SourceNeedsSignIn)
+                || matches!(failure.status(), Some(403 | 429));
             let may_repeat = self.request.repeatable || was_refused(&error);
             let renewed = match has_restarted || is_settled {
                 true => None,
@@ -64,22 +64,6 @@ impl Exchange<'_> {
             has_restarted = true;
         }
         Err(Failure::internal("the retries did not end"))
-    }
-
-    fn check_options(&self) -> Result<(), Failure> {
-        let options = &self.request.options;
-        let given = [
-            ("query", !options.query.is_empty()),
-            ("content_type", options.content_type.is_some()),
-            ("raw", options.raw),
-        ];
-        match given.into_iter().find(|(_, is_given)| *is_given) {
-            Some((name, _)) => Err(Failure::invalid_argument(
-                name,
-                "it is an option of HTTP operations.",
-            )),
-            None => Ok(()),
-        }
     }
 
     /// If `used` turns out to be lost, the session that replaces it, and whether the tool is the
@@ -116,6 +100,7 @@ impl Exchange<'_> {
                 .await;
         };
         match incoming::stood_in(error) {
+            Some(failure) if failure.code == Code::SourceNeedsSignIn => failure,
             Some(mut failure) => {
                 failure.message = format!(
                     "The source `{}` failed. {}",

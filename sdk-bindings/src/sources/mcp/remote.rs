@@ -14,7 +14,7 @@ use url::Url;
 use crate::config::Shared;
 use crate::context::reply_too_large;
 use crate::http::{self, MovedWrite, Redirects};
-use crate::{Buffer, Failure, text};
+use crate::{Account, Buffer, Failure, text};
 
 pub const EVENT_STREAM: &str = "text/event-stream";
 
@@ -22,6 +22,7 @@ pub const EVENT_STREAM: &str = "text/event-stream";
 pub struct Remote {
     pub url: Url,
     pub headers: HeaderMap,
+    pub account: Option<Account>,
     pub shared: Arc<Shared>,
 }
 
@@ -62,13 +63,14 @@ impl Remote {
             moved_write: MovedWrite::Repeats,
             allows: &|from, to| from.origin() == to.origin(),
         };
-        let send = async |request| {
+        let execute = async |request| {
             let response = http::client(&self.url)?.execute(request).await;
             response.map_err(|error| {
                 let is_sent = !error.is_connect();
                 http::unreachable(&self.url, error).with(IS_SENT, is_sent)
             })
         };
+        let send = |request| Account::send_as(self.account.as_ref(), request, &execute);
         redirects.follow(request, send).await
     }
 

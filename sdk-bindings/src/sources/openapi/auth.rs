@@ -11,6 +11,7 @@ use url::{Origin, Url};
 use super::oauth::OAuth;
 use super::parameters::{Location, names_in_query};
 use super::security::{self, Placement, Schemes};
+use super::sign_in::is_for_a_person;
 use crate::config::{self, Auth};
 use crate::http::{header_map, sensitive};
 use crate::{Failure, Redactor};
@@ -44,7 +45,7 @@ pub struct Places<'a> {
 /// Checks what can be checked before the document is read, and tells the redactor of each
 /// credential.
 pub fn check(name: &str, config: &config::Api, redactor: &Redactor) -> Result<(), Failure> {
-    if let Some(auth) = &config.auth {
+    if let Some(auth) = config.auth.as_ref().filter(|auth| !is_for_a_person(auth)) {
         let is_basic = auth.username.is_some();
         let is_client = auth.client_id.is_some();
         let kinds = u8::from(auth.token.is_some()) + u8::from(is_basic) + u8::from(is_client);
@@ -132,9 +133,9 @@ impl Credentials {
         redactor: &Redactor,
     ) -> Result<Self, Failure> {
         let mut config = config.clone();
-        config
-            .auth
-            .take_if(|auth| auth.client_id.is_some() && auth.token_url.is_none());
+        config.auth.take_if(|auth| {
+            is_for_a_person(auth) || (auth.client_id.is_some() && auth.token_url.is_none())
+        });
         if let Some(auth) = &mut config.auth {
             auth.scheme = None;
         }

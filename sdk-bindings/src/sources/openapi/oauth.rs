@@ -1,6 +1,5 @@
 //! OAuth's client credentials grant.
 
-use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -13,10 +12,8 @@ use url::Url;
 
 use super::parameters::scalar;
 use crate::config::Auth;
+use crate::redact::Issued;
 use crate::{Buffer, Failure, Redactor, http, lock};
-
-/// A reply may still echo a token for a while after it is replaced.
-const TOKENS_REDACTED: usize = 8;
 
 pub struct OAuth {
     token_url: Url,
@@ -24,7 +21,7 @@ pub struct OAuth {
     /// The current token and when to replace it. The lock is held while one is fetched, so that
     /// only one is.
     token: tokio::sync::Mutex<Option<(HeaderValue, Instant)>>,
-    issued: Mutex<VecDeque<SecretString>>,
+    issued: Mutex<Issued>,
 }
 
 /// How the client says who it is. The standard has the first, but some servers know only another.
@@ -84,7 +81,7 @@ impl OAuth {
         let token = http::sensitive(&token).ok_or_else(failed)?;
         let seconds = scalar(&grant.expires_in).parse::<u32>().unwrap_or(3600);
         let life = Duration::from_secs(seconds.into()).mul_f32(0.9);
-        self.remember(grant.access_token, redactor);
+        lock(&self.issued).add(grant.access_token.expose_secret(), redactor);
         *current = Some((token.clone(), Instant::now() + life));
         Ok(token)
     }
@@ -113,17 +110,5 @@ impl OAuth {
         }
         let response = request.form(&form).send().await;
         response.map_err(|error| http::unreachable(&self.token_url, error))
-    }
-
-    fn remember(&self, token: SecretString, redactor: &Redactor) {
-        let mut issued = lock(&self.issued);
-        issued.retain(|old| old.expose_secret() != token.expose_secret());
-        redactor.add(token.expose_secret());
-        issued.push_back(token);
-        if issued.len() > TOKENS_REDACTED
-            && let Some(old) = issued.pop_front()
-        {
-            redactor.forget(old.expose_secret());
-        }
     }
 }

@@ -127,8 +127,42 @@ impl Schemes {
             .find_map(|name| {
                 let scheme = self.declared.get(name)?;
                 let of_flow = scheme["flows"]["clientCredentials"]["tokenUrl"].as_str();
-                of_flow.or(scheme["tokenUrl"].as_str())
+                of_flow.or(scheme["tokenUrl"]
+                    .as_str()
+                    .filter(|_| scheme["flow"] != "accessCode"))
             })
+    }
+
+    /// The authorization URL and the token URL of the code flow, in the scheme of this name or in any.
+    pub fn code_flow(&self, name: Option<&str>) -> Option<(&str, &str)> {
+        let mut schemes = self
+            .declared
+            .iter()
+            .filter(|(own, _)| name.is_none_or(|name| name == *own));
+        schemes.find_map(|(_, scheme)| {
+            let flow = scheme["flows"].get("authorizationCode").unwrap_or(scheme);
+            flow["authorizationUrl"]
+                .as_str()
+                .zip(flow["tokenUrl"].as_str())
+        })
+    }
+
+    /// The scopes that the document asks of every operation.
+    pub fn required_scopes(&self) -> Vec<String> {
+        let schemes = self
+            .required
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_object);
+        let scopes = schemes
+            .flat_map(|schemes| schemes.values())
+            .filter_map(Value::as_array)
+            .flatten();
+        scopes
+            .filter_map(Value::as_str)
+            .map(str::to_owned)
+            .collect()
     }
 }
 

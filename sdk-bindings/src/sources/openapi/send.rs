@@ -10,7 +10,7 @@ use url::Url;
 use super::security::Placement;
 use super::service::Service;
 use crate::http::{self, MovedWrite, Redirects};
-use crate::{Context, Failure, Format, Head, Reply, operation, text};
+use crate::{Account, Context, Failure, Format, Head, Reply, operation, text};
 
 const MAX_REDIRECTS: usize = 5;
 const ERROR_BODY_BYTES: usize = 64 << 10;
@@ -45,9 +45,10 @@ impl Exchange<'_> {
             moved_write: MovedWrite::Stops,
             allows: &|from, to| self.may_follow(from, to),
         };
-        let mut response = redirects
-            .follow(request, |request| self.hop(request))
-            .await?;
+        let account = self.service.account(&self.context.caller);
+        let send =
+            |request| Account::send_as(account.as_ref(), request, |request| self.hop(request));
+        let mut response = redirects.follow(request, send).await?;
         let limit = self.service.shared.reply_bytes;
         let body = match http::read(&mut response, self.context.buffer(), limit).await {
             Err(failure) if !self.call.repeatable => return Err(failure.may_have_landed()),
@@ -184,10 +185,7 @@ impl Exchange<'_> {
             .with("body", body)
             .with_retry_after(http::retry_after(response));
         match status.as_u16() {
-            401 => failure.retry(
-                "The user must correct this source's credentials in the config, and restart \
-                 runcell.",
-            ),
+            401 => failure.retry("The user must correct this source's credentials in the config."),
             408 | 429 | 500.. => {
                 failure.retry("The source may recover. Check first whether a write took effect.")
             }

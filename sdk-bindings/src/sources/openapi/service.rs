@@ -8,9 +8,11 @@ use super::auth::{Credentials, Places};
 use super::document::Document;
 use super::security::Schemes;
 use super::servers::Servers;
-use crate::Failure;
+use super::sign_in;
 use crate::config::{self, Shared};
 use crate::schema::Definitions;
+use crate::sign_in::SignIn;
+use crate::{Account, Caller, Failure};
 
 pub struct Service {
     pub name: String,
@@ -20,6 +22,7 @@ pub struct Service {
     pub definitions: Arc<Definitions>,
     pub servers: Servers,
     pub credentials: Credentials,
+    sign_in: Option<Arc<SignIn>>,
 }
 
 impl Service {
@@ -38,22 +41,25 @@ impl Service {
             document: location,
             base: base.as_ref(),
         };
-        let credentials = Credentials::new(
-            name,
-            config,
-            Schemes::new(&document),
-            places,
-            &shared.redactor,
-        )?;
+        let schemes = Schemes::new(&document);
+        let sign_in = sign_in::of_api(name, config, &schemes, places, shared)?;
+        let mut config = config.clone();
+        config.auth.take_if(|_| sign_in.is_some());
+        let credentials = Credentials::new(name, &config, schemes, places, &shared.redactor)?;
         let referred = Arc::clone(&document);
         Ok(Self {
             name: name.to_owned(),
-            config: config.clone(),
+            config,
             shared: Arc::clone(shared),
             definitions: Definitions::new(move |reference| referred.follow(reference)),
             document,
             servers,
             credentials,
+            sign_in,
         })
+    }
+
+    pub fn account(&self, caller: &Caller) -> Option<Account> {
+        Some(self.sign_in.as_ref()?.account(Some(caller)))
     }
 }

@@ -129,6 +129,10 @@ impl Server {
         })
     }
 
+    pub fn password(&self) -> Option<String> {
+        Some(String::from_utf8_lossy(self.config.get_password()?).into_owned())
+    }
+
     /// The same server, for another role and database.
     pub fn as_role(&self, role: &str, password: &str, database: &str) -> Self {
         let mut server = self.clone();
