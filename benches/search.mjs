@@ -1,6 +1,8 @@
 // `docs` on GitHub's 13 MB document: how fast it answers, and how often it is right.
+import { join } from "node:path";
 import { test } from "node:test";
-import { megabytes } from "../tests/support/runcell.mjs";
+import { folder, megabytes, root } from "../tests/support/runcell.mjs";
+
 import { benchTool, medians, overStdio, row, timed } from "./support.mjs";
 
 // The tasks and their right answers are model-labelled. The ranking was tuned on the first set, and never on the second.
@@ -53,6 +55,29 @@ const github = [
   "--api",
   `github=${benchTool("node_modules/@octokit/openapi/generated/api.github.com.json")}`,
 ];
+
+test("the first search, beside GitHub's GraphQL schema", async () => {
+  const graphql = (ending) => {
+    const schema = join(root, `node_modules/@octokit/graphql-schema/schema.${ending}`);
+    const config = `[graphql.github]\nurl = "http://127.0.0.1:9"\nschema = "${schema}"`;
+    return ["--allow-writes", "--config", join(folder({ "c.toml": config }), "c.toml")];
+  };
+  const firstSearch = (flags) => async () => {
+    const agent = await overStdio(flags);
+    await agent.call("docs", { search: "merge a pull request" });
+    agent.child.kill();
+  };
+  const [openapi, ...others] = await medians(
+    15,
+    [github, graphql("graphql"), graphql("json")].map(firstSearch),
+  );
+  row(
+    "OpenAPI, SDL, introspection, and their ratios",
+    openapi,
+    ...others,
+    ...others.map((time) => time / openapi),
+  );
+});
 
 test("search", async () => {
   const searches = Object.keys(tasks);

@@ -211,7 +211,7 @@ impl Origin {
         let place = |error: &toml::de::Error| error.span().map_or(0, |span| span.start);
         let mut table = DeTable::parse(text)
             .map_err(|error| invalid((place(&error), error.message().to_owned())))?;
-        expand_all(table.get_mut(), redactor).map_err(invalid)?;
+        let left_out = expand_all(table.get_mut(), redactor).map_err(invalid)?;
         let mut config: Config = serde_path_to_error::deserialize(toml::de::Deserializer::from(
             table,
         ))
@@ -232,6 +232,7 @@ impl Origin {
                 .parent()
                 .unwrap_or(Path::new("/")),
         );
+        left_out.iter().for_each(|name| config.drop_globs_of(name));
         config.path = Some(path);
         config.text = text.to_owned();
         self.with_flags(config)
@@ -272,6 +273,19 @@ impl Config {
                 "There is no {}, and --config names no other.",
                 Self::usual_path(home).display()
             ),
+        }
+    }
+
+    fn drop_globs_of(&mut self, source: &str) {
+        let Policy {
+            read,
+            destructive,
+            deny,
+            ask,
+            secret,
+        } = &mut self.policy;
+        for globs in [read, destructive, deny, ask, secret, &mut self.tools.pin] {
+            globs.retain(|glob| !glob.starts_with(&format!("{source}.")));
         }
     }
 

@@ -54,7 +54,7 @@ pub async fn follow(gate: Arc<Gate>, origin: Origin, mut taken: String) {
     }
 }
 
-async fn take_up(gate: &Gate, origin: &Origin, old: &str, new: &str) -> Result<()> {
+pub async fn take_up(gate: &Gate, origin: &Origin, old: &str, new: &str) -> Result<()> {
     let config = origin.parse(new, gate.redactor())?;
     let [mut old, mut new] = [old, new].map(|text| text.parse::<toml::Table>().unwrap_or_default());
     let is_unchanged = |name: &str| {

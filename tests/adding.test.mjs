@@ -89,6 +89,7 @@ test("a running server takes up a change, keeps its sessions, and outlives a bro
 
 test("`import` reads each client's file as it is saved", async () => {
   const cwd = folder({
+    ".mcp.json": JSON.stringify({ mcpServers: { refused: { command: "x" } } }),
     ".vscode/mcp.json": `\uFEFF{ // Work.\r\n "inputs": [], "servers": { "io.github/code": { "type": "http", "url": "${remote.origin}", "headers": { "x-key": "\${input:api-key}" }, }, }, }`,
   });
   const program = (env) => ({ command: everything, env });
@@ -99,7 +100,10 @@ test("`import` reads each client's file as it is saved", async () => {
         unset: program({ KEY: "${NOT_SET}" }),
       },
       projects: {
-        [cwd]: { mcpServers: { claude: program({ SEEN: "${WORD}-${ABSENT:-default}" }) } },
+        [cwd]: {
+          disabledMcpjsonServers: ["refused"],
+          mcpServers: { claude: program({ SEEN: "${WORD}-${ABSENT:-default}" }) },
+        },
         "/other": { mcpServers: { foreign: program() } },
       },
     }),
@@ -131,11 +135,14 @@ test("`import` reads each client's file as it is saved", async () => {
   const names = (list) => list.map(({ name }) => name).join(" ");
   assert.deepEqual(
     [names(servers), names(skipped)],
-    ["claude unset desktop cursor io_github_code codex gemini mcp_projects", "rc off"],
+    ["claude unset desktop cursor io_github_code codex gemini mcp_projects", "refused rc off"],
   );
   like(await cli(["import", "cursor", "--yes"], options), { stdout: /nothing to add/ });
 
-  const agent = await connect([], options);
+  const agent = await connect([], {
+    ...options,
+    config: `${configOf(options.home)}\n[policy]\ndeny = ["unset.x"]`,
+  });
   const seen =
     "Promise.all(['claude', 'desktop', 'cursor', 'gemini'].map(async (name) => (await r[name].getEnv()).SEEN))";
   assert.deepEqual(await agent.value(seen), ["hi-default", "${WORD}", "hi", "hi"]);
@@ -144,4 +151,34 @@ test("`import` reads each client's file as it is saved", async () => {
   await agent.value("r.codex.ping()");
   like(remote.requests.at(-1).headers, { authorization: "Bearer hi" });
   assert.match(agent.log(), /`unset` is left out.*NOT_SET/);
+});
+
+test("`remove` keeps the comments of other lines, and leaves no config that fails", async () => {
+  const sources = ["keep", "shop"]
+    .map((name) => `[mcp.${name}]\nurl = "${remote.origin}"\n`)
+    .join("");
+  const home = folder({
+    "runcell.toml": `${sources}[policy]\ndeny = [\n  "keep.ping", # never\n  "shop.ping",\n]\n`,
+  });
+  like(await cli(["remove", "shop"], { home }), { status: 0 });
+  assert.match(configOf(home), /"keep.ping", # never\s*]/);
+  write(home, { "runcell.toml": `${sources}[policy]\ndeny = ["shop*.ping"]` });
+  like(await cli(["remove", "shop"], { home }), { status: 2, stderr: /matches no operation/ });
+});
+
+test("a call that waits for its source does not outlive that source's limits", async () => {
+  let resolve;
+  const removed = new Promise((done) => (resolve = done));
+  const calls = [];
+  const slow = await httpServer(async ({ path }) => {
+    if (path !== "/openapi") return calls.push(path);
+    await removed;
+    return openapi(slow.origin, { "/send": { post: operation("send") } });
+  });
+  const agent = await connect([], { config: `[api.slow]\nspec = "${slow.origin}/openapi"` });
+  const waiting = agent.error("r.slow.send()");
+  write(agent.home, { "runcell.toml": "" });
+  await eventually(async () => !(await agent.value("Object.keys(r)")).includes("slow"));
+  resolve();
+  like([await waiting, calls], [{ code: "RUN_UNKNOWN_MEMBER" }, []]);
 });

@@ -68,8 +68,14 @@ for (const cells of ["fork", "spawn"]) {
       const victims = descendants(server.pid)
         .filter(({ pid }) => isAlive(pid))
         .reverse();
-      for (const { pid } of victims)
-        assert.doesNotThrow(() => isAlive(pid) && process.kill(pid, "SIGKILL"));
+      for (const { pid } of victims) {
+        try {
+          process.kill(pid, "SIGKILL");
+        } catch (error) {
+          // It may have ended with its parent.
+          assert.equal(error.code, "ESRCH");
+        }
+      }
       assert.equal(await server.value(`${round}`), round);
     }
   });

@@ -26,7 +26,7 @@ const typeDefs = `
   type Query {
     "Find one member of staff."
     user_by_id(id: Int!): User
-    users(first: Int = 10, after: String): UserConnection!
+    users(first: Int = 10, after: String, offset: Int = 0, last: Int): UserConnection!
     echo(filter: Filter): String
     things: [Thing]
     apiKey: String
@@ -37,7 +37,8 @@ const resolvers = {
   User: { broken: () => new GraphQLError("It is broken.") },
   Query: {
     user_by_id: (_, { id }) => users[id],
-    users(_, { first, after = -1 }) {
+    users(_, { first, offset, after = -1 }) {
+      after = +after + offset;
       const edges = users
         .slice(+after + 1, +after + 1 + first)
         .map((node) => ({ node, cursor: `${node.id}` }));
@@ -119,6 +120,9 @@ test("a field gives its scalars, or what is selected", async () => {
   ]) {
     assert.deepEqual(await reader.value(code), expected, code);
   }
+  const all = (args) => `(await Array.fromAsync(r.paginate(r.g.users, ${args}))).length`;
+  assert.equal(await reader.value(all("{ first: 5, offset: 3 }")), 22);
+  like(await reader.error(all("{ last: 5 }")), { field: "last" });
   like(await reader.error("r.g.echo({ filter: { order: 'SIDEWAYS' } })"), {
     code: "INVALID_ARGUMENT",
   });
@@ -280,4 +284,11 @@ test("`add` tells what each is", async () => {
       { kind },
       target[0],
     );
+});
+
+test("a policy line for a table, which would protect nothing, is refused", async () => {
+  const home = folder({
+    "runcell.toml": `[sql.db]\nurl = "sqlite:${sqlite}"\n[policy]\ndeny = ["db.tables.invoices"]`,
+  });
+  like(await cli(["call", "db.getSchema"], { home }), { stderr: /matches no operation/ });
 });

@@ -110,11 +110,13 @@ async function guarded({ issuer, provider }) {
     if (path !== "/mcp") return me;
     if (method !== "POST") return send(405);
     const message = JSON.parse(bytes);
+    me.session = headers["mcp-session-id"];
     if (message.id === undefined) return send(202);
     const tools = () => [readTool("me"), readTool(`only${me.name}`)];
     send(
       200,
       await mcpAnswer(message, { tools, call: () => ({ content: [text(JSON.stringify(me))] }) }),
+      { "mcp-session-id": me.session ?? me.name },
     );
   });
   return { ...server, config: `[mcp.s]\nurl = "${server.origin}/mcp"\n` };
@@ -167,7 +169,7 @@ for (const [store, prepare] of Object.entries({ embedded: () => ({}), PostgreSQL
     while (oauth.refreshes < 2) {
       const all = await Promise.all(agents.map((agent) => agent.value(many)));
       for (const me of all.flat())
-        assert.deepEqual(me, { name: "ada", echo: "[runcell:redacted]" });
+        assert.deepEqual(me, { name: "ada", session: "ada", echo: "[runcell:redacted]" });
     }
     for (const secret of oauth.secrets)
       like(await execute("grep", ["-rqF", "--", secret, options.home]), { status: 1 });
@@ -180,7 +182,7 @@ for (const [store, prepare] of Object.entries({ embedded: () => ({}), PostgreSQL
     );
     like(await agents[0].error("r.s.me()"), { code: "SOURCE_NEEDS_SIGN_IN", message: /revoked/ });
     like(await signIn("s", options, as("bob")), { status: 0 });
-    like(await agents[1].value("r.s.me()"), { name: "bob" });
+    like(await agents[1].value("r.s.me()"), { name: "bob", session: "bob" });
   });
 }
 

@@ -134,6 +134,7 @@ fn table_operation(table: Table) -> (Vec<String>, Operation) {
     let declaration = Declaration::new(Read, "", &[], "").giving_stored_data();
     let mut operation =
         declaration.returns(move |_: Nothing, _| std::future::ready(Ok(table.clone())));
+    operation.only_describes = true;
     operation.original = name.join(".");
     operation.summary = text::clipped(&summary, 4000);
     operation.description = "This returns its columns. `sql` reads its rows.".to_owned();

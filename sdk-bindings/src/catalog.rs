@@ -192,6 +192,9 @@ impl Catalog {
     ) -> Vec<SourceState> {
         let begin = |name: String| {
             let instance = self.instance(&name, caller)?;
+            if caller.is_some() {
+                instance.forget_need_to_sign_in();
+            }
             let attempt = instance.attempt(COOL_OFF);
             Some((name, instance, attempt))
         };

@@ -29,8 +29,8 @@ pub use view::View;
 
 use crate::operation::{Options, Request, Timing};
 use crate::{
-    Ask, Catalog, Code, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy, config,
-    lock, text,
+    Ask, Caller, Catalog, Code, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy,
+    config, lock, text,
 };
 
 /// A run's result is searched for each secret that it has set.
@@ -70,9 +70,10 @@ impl Gate {
         tokio::time::timeout(CHECK_TIME, policy.check(successor, None))
             .await
             .unwrap_or(Ok(()))?;
-        // The policy comes first, so that a new source is never without its restrictions.
-        *lock(&self.policy) = Arc::new(policy);
+        // No call sees the one without the other.
+        let mut current = lock(&self.policy);
         self.catalog.replace_sources(successor);
+        *current = Arc::new(policy);
         Ok(())
     }
 
@@ -144,7 +145,7 @@ impl Gate {
         let span = tracing::debug_span!("call", path = ?typed);
         let mut record = Record::begin(&*self.authority, &context.caller, typed);
         let result = async {
-            let operation = self.resolve(&context.caller, &call.path).await?;
+            let operation = self.resolve_current(&context.caller, &call.path).await?;
             note(&operation.path);
             record.path.clone_from(&operation.path);
             let reply = self.pass(context, &operation, call).await?;
@@ -153,6 +154,25 @@ impl Gate {
         let result = result.instrument(span.clone()).await;
         span.in_scope(|| record.end(&result, "ok"));
         result.map_err(|failure| self.redactor().failure(failure))
+    }
+
+    /// Resolves a path and checks the policy's globs for its source. That may wait, and one config's
+    /// operation must not be judged by the next one's policy.
+    async fn resolve_current(
+        &self,
+        caller: &Caller,
+        path: &[String],
+    ) -> Result<Arc<Operation>, Failure> {
+        loop {
+            let policy = self.policy();
+            let operation = self.resolve(caller, path).await?;
+            policy
+                .check(&self.catalog, Some(&operation.segments[0]))
+                .await?;
+            if Arc::ptr_eq(&policy, &self.policy()) {
+                return Ok(operation);
+            }
+        }
     }
 
     fn redact(&self, context: &Context, operation: &Operation, reply: Reply) -> Reply {
@@ -229,10 +249,7 @@ impl Gate {
         call: Call,
     ) -> Result<Reply, Failure> {
         let caller = &*context.caller;
-        let source = &operation.segments[0];
-        self.policy()
-            .check(&self.catalog, Some((caller, source)))
-            .await?;
+
         if let Secrecy::Takes(_) = operation.secrecy {
             context.mark_secret();
         }

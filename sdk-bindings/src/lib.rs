@@ -30,6 +30,7 @@ mod sign_in;
 mod source;
 pub mod sources;
 pub mod text;
+mod vault;
 
 pub use catalog::{Catalog, Entry, Patience, SourceState};
 pub use code::Code;
@@ -46,8 +47,9 @@ pub use redact::Redactor;
 pub use reply::{Format, Head, Reply};
 pub use route::Route;
 pub use scope::Scope;
-pub use sign_in::{Account, Consent, Vault};
+pub use sign_in::{Account, Consent};
 pub use source::{Source, SourceKind};
+pub use vault::Vault;
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 

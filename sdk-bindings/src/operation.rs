@@ -166,6 +166,8 @@ pub struct Operation {
     pub(crate) gives_stored_data: bool,
     pub(crate) is_of_source: bool,
     pub(crate) takes_select: bool,
+    /// It describes what other operations reach, so a policy line for it alone would protect nothing.
+    pub only_describes: bool,
     /// For an operation of Rust code, the arguments that come by position, before an object with
     /// the rest.
     pub positional: Option<&'static [&'static str]>,
@@ -228,6 +230,7 @@ impl Operation {
             gives_stored_data: false,
             is_of_source: false,
             takes_select: false,
+            only_describes: false,
             positional: None,
             without_org: false,
             step_of: None,

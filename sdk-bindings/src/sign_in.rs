@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex};
 
 pub use consent::Consent;
 use record::Record;
-pub use record::Vault;
 use reqwest::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use reqwest::{Request, Response, StatusCode};
 use rmcp::transport::auth::WWWAuthenticateParams;
@@ -165,6 +164,11 @@ impl Account {
             StatusCode::FORBIDDEN => self.check_scopes(&response).await.map(|()| response),
             _ => Ok(response),
         }
+    }
+
+    /// Changes with each sign-in, which may be another person's.
+    pub(crate) async fn sign_in_id(&self) -> Result<Option<String>> {
+        Ok(self.read().await?.map(|record| record.id))
     }
 
     async fn token(&self) -> Result<Option<String>> {

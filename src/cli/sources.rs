@@ -8,7 +8,7 @@ mod section;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use runcell_sdk::{Call, Channel, Failure, Result};
+use runcell_sdk::{Call, Channel, Code, Failure, Result};
 use serde::Serialize;
 
 use super::terminal::Terminal;
@@ -133,9 +133,17 @@ async fn remove(global: &Global, name: &str) -> Result<()> {
             Failure::invalid_request(message).instead("`runcell status` lists the sources.")
         );
     }
-    // Most take no sign-in, and this one may be what keeps the config from loading.
-    let _ = sign_out(global, name).await;
+    let before = draft.text();
     let policy_lines = draft.remove(name);
+    // This source may be what keeps the config from loading.
+    if let Ok(app) = global.app_here() {
+        crate::sources::take_up(&app.gate, &origin, &before, &draft.text()).await?;
+    }
+    if let Err(failure) = sign_out(global, name).await
+        && failure.code != Code::InvalidRequest
+    {
+        eprintln!("If you had signed in to {name}, that is still stored. {failure}");
+    }
     draft.save()?;
     match policy_lines.len() {
         _ if global.json => print::json(&Removed {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use runcell_sdk::{Failure, Result};
 use runcell_store::home::write_private;
-use toml_edit::{Array, DocumentMut, Item, Table, TableLike};
+use toml_edit::{Array, DocumentMut, Item, RawString, Table, TableLike};
 
 use super::{Origin, SOURCE_TABLES};
 
@@ -158,15 +158,15 @@ impl Draft {
             let Some(globs) = table.get_mut(list).and_then(Item::as_array_mut) else {
                 continue;
             };
-            let before = removed.len();
-            globs.retain(|glob| {
-                let own = glob.as_str().filter(|glob| glob.starts_with(&prefix));
-                removed.extend(own.map(str::to_owned));
-                own.is_none()
-            });
-            if globs.is_empty() && removed.len() > before {
+            let own = remove_items(globs, &prefix);
+            let is_bare = !own.is_empty() && globs.is_empty() && !globs.to_string().contains('#');
+            let has_comment = table
+                .key(list)
+                .is_some_and(|key| comments_in(key.leaf_decor().prefix()).is_some());
+            if is_bare && !has_comment {
                 table.remove(list);
             }
+            removed.extend(own);
         }
         let is_bare = |policy: &Table| policy.is_empty() && comments_above(policy).is_none();
         if !removed.is_empty()
@@ -186,6 +186,7 @@ impl Draft {
         let Some(comments) = comments_above(section) else {
             return;
         };
+        let comments = &format!("{}\n", comments.trim_end());
         let top = self
             .document
             .decor()
@@ -210,10 +211,35 @@ impl Draft {
     }
 }
 
+fn comments_in(space: Option<&RawString>) -> Option<&str> {
+    space?.as_str().filter(|text| text.contains('#'))
+}
+
 fn comments_above(section: &Table) -> Option<&str> {
-    section
-        .decor()
-        .prefix()?
-        .as_str()
-        .filter(|text| text.contains('#'))
+    comments_in(section.decor().prefix())
+}
+
+/// The comment after an item is kept as the start of the next, so each is passed on.
+fn remove_items(list: &mut Array, prefix: &str) -> Vec<String> {
+    let mut removed = Vec::new();
+    let mut comments = String::new();
+    let before = |comments: String, space: Option<&RawString>| {
+        comments + space.and_then(RawString::as_str).unwrap_or_default()
+    };
+    for item in list.iter_mut() {
+        match item.as_str().filter(|text| text.starts_with(prefix)) {
+            Some(text) => {
+                removed.push(text.to_owned());
+                comments += comments_in(item.decor().prefix()).unwrap_or_default();
+            }
+            None if comments.is_empty() => {}
+            None => {
+                let space = before(std::mem::take(&mut comments), item.decor().prefix());
+                item.decor_mut().set_prefix(space);
+            }
+        }
+    }
+    list.retain(|item| item.as_str().is_none_or(|text| !text.starts_with(prefix)));
+    list.set_trailing(before(comments, Some(list.trailing())));
+    removed
 }

@@ -30,20 +30,23 @@ pub fn variables_in(text: &str) -> Vec<String> {
         .collect()
 }
 
-pub fn expand_all(config: &mut DeTable<'_>, redactor: &Redactor) -> Result<(), Problem> {
+/// Returns the names of the sources that are left out.
+pub fn expand_all(config: &mut DeTable<'_>, redactor: &Redactor) -> Result<Vec<String>, Problem> {
+    let mut left_out = Vec::new();
     for (key, section) in config.iter_mut() {
         match section.get_mut() {
             DeValue::Table(sources) if SOURCE_TABLES.contains(&&**key.get_ref()) => {
-                expand_sources(sources, redactor)?
+                left_out.extend(expand_sources(sources, redactor)?)
             }
             _ => expand(section, false, redactor)?,
         }
     }
-    Ok(())
+    Ok(left_out)
 }
 
 /// A source with `optional = true` is left out while one of its variables is not set.
-fn expand_sources(sources: &mut DeTable<'_>, redactor: &Redactor) -> Result<(), Problem> {
+fn expand_sources(sources: &mut DeTable<'_>, redactor: &Redactor) -> Result<Vec<String>, Problem> {
+    let mut left_out = Vec::new();
     for (name, mut source) in std::mem::take(sources) {
         let optional = match source.get_mut() {
             DeValue::Table(settings) => settings.remove("optional"),
@@ -54,12 +57,13 @@ fn expand_sources(sources: &mut DeTable<'_>, redactor: &Redactor) -> Result<(), 
         match expand(&mut source, false, redactor) {
             Ok(()) => drop(sources.insert(name, source)),
             Err((_, problem)) if is_optional => {
-                tracing::warn!("The source `{name}` is left out: {problem}.")
+                tracing::warn!("The source `{name}` is left out: {problem}.");
+                left_out.push(name.to_string());
             }
             Err(problem) => return Err(problem),
         }
     }
-    Ok(())
+    Ok(left_out)
 }
 
 /// The tables in which any value may be a credential. `auth` also holds names and URLs, and the

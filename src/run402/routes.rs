@@ -84,8 +84,8 @@ impl Route {
     /// do.
     pub fn own(operation: &Operation) -> Self {
         // One takes objects, and the others take what no log of URLs may have.
-        let needs_body =
-            operation.original == "project.apply.plan" || operation.segments[0] == "runcell";
+        let needs_body = operation.original == "project.apply.plan"
+            || operation.original.starts_with("runcell.");
         let method = match (operation.effect, operation.switch) {
             (Effect::Read, None) if !needs_body => Method::GET,
             (Effect::Destructive, _) => Method::DELETE,

@@ -93,14 +93,20 @@ impl Instance {
         self.source.doubt().then_some(self.listing())?.await.ok()
     }
 
+    /// Another process may have signed in since the last attempt.
+    pub fn forget_need_to_sign_in(&self) {
+        lock(&self.attempt).take_if(|(_, loading)| {
+  matches!(loading.clone().now_or_never(), Some(Err(failure)) if failure.code == Code::SourceNeedsSignIn)
+ });
+    }
+
     /// The latest attempt to load it, or a new one. A failure stands for `cool_off`.
     pub fn attempt(&self, cool_off: Duration) -> Attempt {
         let mut attempt = lock(&self.attempt);
         attempt.take_if(|(started, loading)| match loading.clone().now_or_never() {
             None => false,
             Some(Ok(_)) => self.source.is_stale(),
-            // Another process may have signed in just now.
-            Some(Err(failure)) if failure.code == Code::SourceNeedsSignIn => true,
+
             Some(Err(_)) => started.elapsed() >= cool_off,
         });
         let begin = || {

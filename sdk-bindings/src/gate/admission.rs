@@ -34,7 +34,9 @@ impl Gate {
                 .edit("Do without it, or tell the user that it is denied."));
         }
         self.authority.admit(caller, operation)?;
-        if effect == Effect::Read || self.may_write(caller, &operation.segments[0]) {
+        let source = &operation.segments[0];
+        let is_there = || operation.is_built_in() || self.catalog.entry(source).is_some();
+        if effect == Effect::Read || (self.may_write(caller, source) && is_there()) {
             return Ok(());
         }
         let remedy = self.authority.how_to_allow_writes(caller);

@@ -39,11 +39,19 @@ pub struct ListCall {
     /// `{ arguments, query }`, which is what a position is set in.
     values: Value,
     options: Options,
+    /// A GraphQL server skips an offset anew after each cursor, so only the first page has it.
+    skips_once: bool,
 }
 
 impl ListCall {
     pub fn at(&self, position: Position, timing: Timing) -> Call {
         let mut values = self.values.clone();
+        if self.skips_once
+            && position != Position::FIRST
+            && let Some(arguments) = values["arguments"].as_object_mut()
+        {
+            arguments.retain(|name, _| !matches!(name.as_str(), "offset" | "skip"));
+        }
         let link = match position {
             Position::Link(link) => Some(link),
             Position::Id(path, id) => {
@@ -97,6 +105,12 @@ impl Gate {
         let operation = self.resolve(caller, &call.path).await?;
         let bound = call.bound_for(&operation);
         let (arguments, mut options) = call.arguments.sort(&operation, bound)?;
+        if operation.takes_select && arguments.get("last").is_some_and(|last| !last.is_null()) {
+            return Err(Failure::invalid_argument(
+                "last",
+                "r.paginate reads a connection forwards. Pass `first`.",
+            ));
+        }
         let query = std::mem::take(&mut options.query);
         let values = Value::from_iter([("arguments", arguments), ("query", query)]);
         let mut description = Description::new(&operation, &values)?;
@@ -108,6 +122,7 @@ impl Gate {
                 path,
                 values,
                 options,
+                skips_once: operation.takes_select,
             },
         ))
     }

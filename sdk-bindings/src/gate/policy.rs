@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use globset::{Glob, GlobMatcher};
 
-use crate::{Caller, Catalog, Failure, Listing, Operation, Patience, config, text};
+use crate::{Catalog, Failure, Listing, Operation, Patience, config, text};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Rule {
@@ -74,35 +74,25 @@ impl Policy {
         lines.any(|line| line.glob.glob().glob() == globset::escape(&operation.path))
     }
 
-    /// Checks the globs that could match something of a call's source, or all of them. A source that is
+    /// Checks the globs that could match something of `source`, or all of them. A source that is
     /// down proves nothing either way, and nothing of it can be called until it is up and
     /// checked.
-    pub async fn check(
-        &self,
-        catalog: &Catalog,
-        call: Option<(&Caller, &str)>,
-    ) -> Result<(), Failure> {
+    pub async fn check(&self, catalog: &Catalog, source: Option<&str>) -> Result<(), Failure> {
         for line in &self.0 {
             if line.proven.load(Ordering::Relaxed)
-                || call.is_some_and(|(_, name)| !line.may_match(name))
+                || source.is_some_and(|name| !line.may_match(name))
             {
                 continue;
             }
-            // A member's own account may be the only way to see a source's operations.
-            let caller = call.map(|(caller, _)| caller);
-            let concerned = catalog
-                .names(None)
-                .iter()
-                .filter(|name| line.may_match(name))
-                .count();
             let states = catalog
-                .survey(caller, |name| line.may_match(name), Patience::Little)
+                .survey(None, |name| line.may_match(name), Patience::Little)
                 .await;
             let listings: Vec<&Listing> = states
                 .iter()
                 .filter_map(|state| state.listing.as_deref().ok())
                 .collect();
-            if !listings.iter().any(|listing| line.prove(listing)) && listings.len() == concerned {
+            if !listings.iter().any(|listing| line.prove(listing)) && listings.len() == states.len()
+            {
                 return Err(line.unmatched(&listings));
             }
         }
@@ -136,6 +126,7 @@ impl Line {
         let found = listing
             .operations
             .iter()
+            .filter(|operation| !operation.only_describes)
             .any(|operation| self.glob.is_match(&operation.path) || self.covers(operation));
         self.proven.fetch_or(found, Ordering::Relaxed) || found
     }
@@ -146,6 +137,7 @@ impl Line {
         let paths = listings
             .iter()
             .flat_map(|listing| &listing.operations)
+            .filter(|operation| !operation.only_describes)
             .map(|operation| operation.path.as_str());
         let advice = match text::nearest(pattern, paths).first() {
             Some(path) => format!("Did you mean `{path}`?"),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::*;
-use crate::{Approver, Caller, Channel, Declaration, Scope, Writes, lock};
+use crate::{Approver, Channel, Declaration, Scope, Writes, lock};
 
 static SHOP: Scope = Scope {
     name: "shop",

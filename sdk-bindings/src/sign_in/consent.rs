@@ -2,8 +2,10 @@
 //! browser comes back. Nothing is stored until the second has brought a token.
 
 use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, WWW_AUTHENTICATE};
 use rmcp::transport::auth::{
     AuthError, AuthorizationManager, AuthorizationMetadata, InMemoryStateStore, OAuthClientConfig,
     StateStore,
@@ -16,7 +18,9 @@ use url::Url;
 use super::Account;
 use super::grant::{self, Refusal};
 use super::record::{Client, Record};
-use crate::{Code, Failure, Result, http, text};
+use crate::{Buffer, Code, Failure, Result, http, text};
+
+const WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Consent {
@@ -72,12 +76,64 @@ impl Account {
     }
 
     fn explain(&self, error: AuthError) -> Failure {
-        self.failed(text::causes(&error))
+        let failure = self.failed(text::causes(&error));
+        match error {
+            AuthError::ProtectedResourceMetadataInvalid { .. } => {
+                failure.instead("Give the source the `url` by which it names itself.")
+            }
+            _ => failure,
+        }
     }
 
     fn endpoint(&self, url: &str) -> Result<Url> {
         let url = Url::parse(url).ok().filter(is_safe);
         url.ok_or_else(|| self.failed("its OAuth server must be on https"))
+    }
+
+    /// How the source turns away a POST with no token. rmcp only tries a GET, which many servers do
+    /// not take at all.
+    async fn challenge(&self) -> Option<String> {
+        let url = &self.sign_in.resource;
+        let request = http::client(url).ok()?.post(url.clone()).timeout(WAIT);
+        let request = request
+            .header(ACCEPT, "application/json, text/event-stream")
+            .header(CONTENT_TYPE, "application/json");
+        let response = request
+            .body(r#"{"jsonrpc":"2.0","id":0,"method":"ping"}"#)
+            .send()
+            .await
+            .ok()?;
+        Some(
+            response
+                .headers()
+                .get(WWW_AUTHENTICATE)?
+                .to_str()
+                .ok()?
+                .to_owned(),
+        )
+    }
+
+    /// A server of revision 2025-03-26 has its metadata at its root, whatever its issuer's path.
+    async fn own_metadata(&self, issuer: &str) -> Option<AuthorizationMetadata> {
+        let url = self
+            .sign_in
+            .resource
+            .join("/.well-known/oauth-authorization-server")
+            .ok()?;
+        Url::parse(issuer)
+            .ok()
+            .filter(|issuer| issuer.origin() == url.origin())?;
+        let mut response = http::client(&url)
+            .ok()?
+            .get(url)
+            .timeout(WAIT)
+            .send()
+            .await
+            .ok()?;
+        let json = http::read(&mut response, Buffer::default(), 1 << 20)
+            .await
+            .ok()?;
+        serde_json::from_slice(&json).ok()
     }
 
     async fn find_server(
@@ -94,7 +150,18 @@ impl Account {
                 metadata.authorization_endpoint = authorization.to_string();
                 metadata.token_endpoint = token.to_string();
             }
-            None => metadata = manager.resolve_metadata().await?.metadata,
+            None => {
+                let challenge = self.challenge().await;
+                metadata = match manager
+                    .resolve_metadata_from_challenge(challenge.as_deref())
+                    .await
+                {
+                    Err(AuthError::AuthorizationServerMismatch {
+                        received_issuer, ..
+                    }) if let Some(own) = self.own_metadata(&received_issuer).await => own,
+                    found => found?.metadata,
+                };
+            }
         }
         manager.set_metadata(metadata.clone());
         Ok((manager, metadata))
@@ -234,6 +301,7 @@ impl Account {
             },
         )?;
         let record = Record {
+            id: pending.state,
             client: pending.client,
             tokens: Some(tokens),
             scopes: pending.scopes,

@@ -16,6 +16,9 @@ use crate::cli::install::Client;
 /// Claude Code keeps its history in the same file.
 const MAX_BYTES: usize = 256 << 20;
 
+/// A server's name, and its section or why it cannot be brought over.
+type Listed = (String, Result<Section, String>);
+
 /// A client's file of settings.
 pub struct Settings {
     pub path: PathBuf,
@@ -105,8 +108,7 @@ impl Settings {
         }
     }
 
-    /// Each server by its name, or why it cannot be brought over. The outer error is a cause.
-    pub fn servers(&self) -> Result<Vec<(String, Result<Section, String>)>, String> {
+    fn read(&self) -> Result<File, String> {
         let text = text::read(&self.path, MAX_BYTES)?;
         let file: Option<File> = match self.client {
             Some(Client::Codex) => {
@@ -115,8 +117,33 @@ impl Settings {
             _ => jsonc_parser::parse_to_serde_value(&text, &Default::default())
                 .map_err(|error| format!("it is no such JSON, at line {}", error.line_display()))?,
         };
-        let mut file = file.unwrap_or_default();
+        Ok(file.unwrap_or_default())
+    }
+
+    /// Claude Code keeps its user's no to a project's servers in other files.
+    fn rejected(&self) -> Vec<String> {
+        let Some(project) = self
+            .project
+            .as_ref()
+            .filter(|_| self.path.ends_with(".mcp.json"))
+        else {
+            return Vec::new();
+        };
+        let local = [".claude/settings.json", ".claude/settings.local.json"]
+            .map(|name| Self::at(&project.join(name)));
+        let others = local.into_iter().chain(Self::of_client(Client::ClaudeCode));
+        others
+            .filter_map(|other| other.read().ok())
+            .flat_map(|file| file.turned_off(project))
+            .collect()
+    }
+
+    /// The error is a cause.
+    pub fn servers(&self) -> Result<Vec<Listed>, String> {
+        let mut file = self.read()?;
         let here = std::env::current_dir().unwrap_or_default();
+        let turned_off = [file.turned_off(&here), self.rejected()].concat();
+        let allowed = file.mcp.as_mut().and_then(|mcp| mcp.allowed.take());
         let in_project = file.projects.shift_remove(&here).unwrap_or_default();
         let in_project = in_project
             .mcp_servers
@@ -130,6 +157,13 @@ impl Settings {
             .chain(nested);
         let all = in_project.chain(others.map(|server| (server, self.project.as_ref())));
         let convert = |((name, server), project): ((String, Value), Option<&PathBuf>)| {
+            if turned_off.contains(&name)
+                || allowed
+                    .as_ref()
+                    .is_some_and(|allowed| !allowed.contains(&name))
+            {
+                return (name, Err("it is turned off".to_owned()));
+            }
             let server = serde_path_to_error::deserialize(server)
                 .map_err(|error| format!("its `{}` is malformed", error.path()));
             let variables = Variables {
@@ -155,6 +189,23 @@ struct File {
     mcp: Option<Box<File>>,
     /// Claude Code's, by folder.
     projects: IndexMap<PathBuf, File>,
+    #[serde(rename = "disabledMcpServers", alias = "excluded")]
+    disabled: Vec<String>,
+    #[serde(rename = "disabledMcpjsonServers")]
+    rejected: Vec<String>,
+    allowed: Option<Vec<String>>,
+}
+
+impl File {
+    fn turned_off(&self, project: &Path) -> Vec<String> {
+        let parts = [Some(self), self.mcp.as_deref(), self.projects.get(project)]
+            .into_iter()
+            .flatten();
+        parts
+            .flat_map(|part| part.disabled.iter().chain(&part.rejected))
+            .cloned()
+            .collect()
+    }
 }
 
 /// A server, with what any of the clients may say of one.

@@ -91,7 +91,10 @@ impl Import {
         }
         let name = name_for(name, &self.catalog);
         if self.draft.has(&name) {
-            return Err("there is a source of that name already".to_owned());
+            return Err(format!(
+                "there is a source of that name already. This one is in {}",
+                from.display()
+            ));
         }
         let variables = config::variables_in(&toml::to_string(&section).unwrap_or_default());
         // The client may have had them where runcell does not, and the other sources must still work.

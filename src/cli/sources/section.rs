@@ -37,11 +37,29 @@ pub struct Client {
 impl Section {
     /// What it runs or reaches, without the parts that are made for credentials.
     pub fn target(&self) -> String {
-        let words = self.command.iter().chain(&self.args).map(String::as_str);
+        let words = Vec::from_iter(
+            self.command
+                .iter()
+                .chain(&self.args)
+                .map(|word| without_password(word)),
+        );
         match self.url.as_deref().map(|url| (url, url::Url::parse(url))) {
             Some((_, Ok(url))) => url.origin().ascii_serialization() + url.path(),
             Some((url, Err(_))) => url.to_owned(),
-            None => runcell_sdk::text::command(words),
+            None => runcell_sdk::text::command(words.iter().map(String::as_str)),
         }
+    }
+}
+
+fn without_password(word: &str) -> String {
+    match url::Url::parse(word)
+        .ok()
+        .filter(|url| url.password().is_some())
+    {
+        Some(mut url) => url
+            .set_password(None)
+            .map(|()| url.into())
+            .unwrap_or_default(),
+        None => word.to_owned(),
     }
 }

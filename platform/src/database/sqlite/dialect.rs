@@ -38,7 +38,7 @@ pub fn explain(error: rusqlite::Error, sql: &str) -> Failure {
         (Some(ErrorCode::OperationInterrupted), _) => timed_out(),
         (Some(ErrorCode::ReadOnly), _) => read_only(),
         _ if cause.contains("not authorized") || cause.contains("is prohibited") => sql_error(
-            "A project's SQL cannot attach files, set pragmas, control transactions, keep \
+            "SQL here cannot attach files, use most pragmas, control transactions, keep \
              temporary objects or reach the ledger of migrations.",
         ),
         (Some(ErrorCode::ConstraintViolation), _) | (_, None) => sql_error(cause),

@@ -77,7 +77,6 @@ fn execute(connection: &Connection, statement: &Statement, output: &mut Output) 
             .as_ref()
             .unwrap_or(&prepared)
             .column_names()
-            .into_iter()
             .map(str::to_owned),
     );
     refuse_twins(&names)?;

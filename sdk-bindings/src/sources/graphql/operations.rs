@@ -119,7 +119,7 @@ impl RootField {
         if kind.is_leaf() {
             return String::new();
         }
-        let mut owner = "";
+        let mut example = "id owner { name }";
         let edge = kind
             .field("edges")
             .and_then(|edges| schema.type_of(edges).field("node"));
@@ -128,7 +128,12 @@ impl RootField {
             .or(edge)
             .filter(|_| selection::is_connection(schema, kind))
         {
-            (kind, owner) = (schema.type_of(node), " of a node");
+            example = if node.name == "nodes" {
+                "nodes { id owner { name } }"
+            } else {
+                "edges { node { id owner { name } } }"
+            };
+            kind = schema.type_of(node);
         }
         let others = kind
             .fields
@@ -139,10 +144,13 @@ impl RootField {
             others.chain(kind.members.iter().map(|member| format!("... on {member}"))),
         );
         let how =
-            "\n\nThe option `select`, such as \"id owner { name }\", replaces the default fields.";
+            format!("\n\nThe option `select`, such as \"{example}\", replaces the default fields.");
         match choices.is_empty() {
-            true => how.to_owned(),
-            false => format!("{how} It can also name{owner}: {}.", choices.join(", ")),
+            true => how,
+            false => format!(
+                "{how} In the place of `owner`, it can name: {}.",
+                choices.join(", ")
+            ),
         }
     }
 

@@ -110,6 +110,7 @@ impl Connection {
             url,
             headers,
             account,
+            signed_in_as: Arc::default(),
             shared: Arc::clone(&shared),
         });
         Ok(Self {
@@ -210,7 +211,7 @@ impl Connection {
             return Err(explained);
         };
         let older = async {
-            match SseTransport::open(remote).await? {
+            match SseTransport::open(remote.for_new_session()).await? {
                 Some(transport) => self
                     .serve(transport, ClientLifecycleMode::Initialize)
                     .await
@@ -228,7 +229,7 @@ impl Connection {
     async fn start_as(&self, mode: ClientLifecycleMode) -> Result<Session, Failure> {
         match &self.remote {
             Some(remote) => {
-                self.serve(streamable::transport(remote.clone()), mode)
+                self.serve(streamable::transport(remote.for_new_session()), mode)
                     .await
             }
             None => {

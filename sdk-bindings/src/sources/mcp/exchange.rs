@@ -48,8 +48,8 @@ impl Exchange<'_> {
                 tokio::time::sleep(wait).await;
                 continue;
             }
-            let is_settled = matches!(failure.code, Code::ReplyTooLarge | Code::SourceNeedsSignIn)
-                || matches!(failure.status(), Some(403 | 429));
+            let is_settled =
+                failure.code == Code::ReplyTooLarge || matches!(failure.status(), Some(403 | 429));
             let may_repeat = self.request.repeatable || was_refused(&error);
             let renewed = match has_restarted || is_settled {
                 true => None,

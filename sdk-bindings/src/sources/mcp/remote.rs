@@ -1,7 +1,7 @@
 //! The HTTP requests to a source that has a URL, for either of the protocol's transports.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
@@ -23,10 +23,34 @@ pub struct Remote {
     pub url: Url,
     pub headers: HeaderMap,
     pub account: Option<Account>,
+    /// The sign-in with which the session began.
+    pub signed_in_as: Arc<OnceLock<Option<String>>>,
     pub shared: Arc<Shared>,
 }
 
 impl Remote {
+    pub fn for_new_session(&self) -> Self {
+        Self {
+            signed_in_as: Arc::default(),
+            ..self.clone()
+        }
+    }
+
+    /// A session may hold one person's state, so it does not pass to whoever signs in next.
+    async fn check_account(&self) -> Result<(), Failure> {
+        let Some(account) = &self.account else {
+            return Ok(());
+        };
+        let now = account.sign_in_id().await?;
+        match *self.signed_in_as.get_or_init(|| now.clone()) == now || now.is_none() {
+            true => Ok(()),
+            false => Err(
+                Failure::upstream("Its session is that of an earlier sign-in.")
+                    .with(IS_SENT, false),
+            ),
+        }
+    }
+
     pub async fn post(
         &self,
         url: &Url,
@@ -56,6 +80,7 @@ impl Remote {
         mut request: Request,
         headers: HeaderMap,
     ) -> Result<Response, Failure> {
+        self.check_account().await?;
         request.headers_mut().extend(self.headers.clone());
         request.headers_mut().extend(headers);
         let redirects = Redirects {
