@@ -25,7 +25,7 @@ lint: $(V8) node_modules
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	node scripts/check-modules.mjs
-	npx prettier --log-level warn --check "**/*.{js,mjs,ts}"
+	npx prettier --log-level warn --check "**/*.{js,cjs,mjs,ts}"
 	npx oxlint --deny-warnings
 	npx tsc -p runtime/js
 

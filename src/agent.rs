@@ -10,12 +10,14 @@ pub mod refs;
 mod run;
 mod tools;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use output::{Extent, Output};
 pub use pause::PausedRuns;
 pub use places::Places;
 pub use refs::Refs;
+use runcell_runtime::modules::{Disk, Modules, NoModules};
 use runcell_runtime::{Cells, Profile};
 use runcell_sdk::docs::Docs;
 use runcell_sdk::{Caller, Gate};
@@ -30,6 +32,18 @@ pub struct Snippets {
     pub cells: Cells,
     pub profile: Profile,
     pub calls_per_run: usize,
+    /// Where the packages that they may import are installed.
+    pub packages: Option<PathBuf>,
+}
+
+impl Snippets {
+    /// Each run looks at the disk anew, so it finds what has just been installed.
+    fn modules(&self) -> Arc<dyn Modules> {
+        match &self.packages {
+            Some(folder) => Arc::new(Disk::packages(folder)),
+            None => Arc::new(NoModules),
+        }
+    }
 }
 
 type WalletOf = Box<dyn Fn(&Caller) -> Option<WalletName> + Send + Sync>;

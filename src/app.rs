@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use runcell_platform::defaults::Defaults;
 use runcell_platform::operations;
-use runcell_platform::sandbox::Sandbox;
+use runcell_platform::sandbox::{self, Sandbox};
 use runcell_platform::target::{Local, Target};
 use runcell_runtime::{Cells, Launch, Profile};
 use runcell_sdk::config::Shared;
@@ -54,6 +54,7 @@ pub struct App {
     /// Where deploys go: `local`, or else `gateway`.
     pub target: Arc<dyn Target>,
     pub local: Arc<Local>,
+    pub sandbox: Arc<Sandbox>,
     pub gateway: Option<Arc<Gateway>>,
     pub defaults: Arc<Defaults>,
     pub store: Arc<LazyStore>,
@@ -76,20 +77,24 @@ impl Settings {
                 functions: false,
             },
             calls_per_run: limits.calls_per_run.get(),
+            packages: self.config.packages.dir.clone(),
         }
     }
 
     fn sandbox(&self, gate: &GateHandle) -> Sandbox {
         let Config {
-            limits, functions, ..
+            limits,
+            functions,
+            packages,
+            ..
         } = &self.config;
         let cells = self.cells(limits.concurrent_functions.get());
-        Sandbox::new(
-            cells,
-            gate.clone(),
-            functions.fetch_hosts.clone(),
-            limits.calls_per_run.get(),
-        )
+        let settings = sandbox::Settings {
+            fetch_hosts: functions.fetch_hosts.clone(),
+            calls_per_run: limits.calls_per_run.get(),
+            packages: packages.dir.clone(),
+        };
+        Sandbox::new(cells, gate.clone(), settings)
     }
 
     fn defaults(&self) -> Defaults {
@@ -153,7 +158,10 @@ impl App {
             config.limits.stored_results_mb.get() << 20,
             Arc::clone(&store),
         ));
-        let docs = Arc::new(guides::docs(&config.skills.paths)?);
+        let docs = Arc::new(guides::docs(
+            &config.skills.paths,
+            config.packages.dir.as_deref(),
+        )?);
 
         let defaults = Arc::new(settings.defaults());
         let sandbox = Arc::new(settings.sandbox(&handle));
@@ -167,7 +175,7 @@ impl App {
         let shipper = Shipper {
             gate: handle.clone(),
             target: Arc::clone(&target),
-            sandbox,
+            sandbox: Arc::clone(&sandbox),
             home: home.clone(),
             config: config.up.clone(),
             config_path: config
@@ -193,7 +201,7 @@ impl App {
         let built_in = [
             up::operations(shipper),
             health::operations(health),
-            operations::for_target(&target),
+            operations::for_target(&target, &sandbox),
             on_store
                 .map(|operation| Arc::clone(&target).adopt(operation))
                 .collect(),
@@ -228,6 +236,7 @@ impl App {
             agent: Arc::new(agent),
             target,
             local,
+            sandbox,
             gateway,
             defaults,
             store,

@@ -15,6 +15,7 @@ mod sources;
 mod team;
 mod terminal;
 mod views;
+mod watch;
 mod wiring;
 
 use std::path::PathBuf;

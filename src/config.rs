@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use runcell_platform::http::Proxy;
 use runcell_platform::model::Origins;
 use runcell_platform::sql_source::{self, sqlite_file};
 use runcell_runtime::Launch;
@@ -37,6 +38,7 @@ pub struct Config {
     pub skills: Skills,
     pub approvals: Approvals,
     pub functions: Functions,
+    pub packages: Packages,
     pub server: Server,
     pub up: up::Config,
     /// The file that this was read from.
@@ -73,6 +75,32 @@ pub struct Functions {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields, default)]
+pub struct Packages {
+    /// The folder that has their `node_modules`.
+    pub dir: Option<PathBuf>,
+}
+
+impl Packages {
+    /// Takes the `node_modules` folder itself too.
+    fn locate(&mut self) -> Result<()> {
+        let Some(dir) = &mut self.dir else {
+            return Ok(());
+        };
+        if dir.ends_with("node_modules") {
+            dir.pop();
+        }
+        *dir = dir.canonicalize().map_err(|cause| {
+            Failure::invalid_config(format!(
+                "[packages] dir: {} cannot be opened: {cause}. Make it, and run `npm install` there.",
+                dir.display()
+            ))
+        })?;
+        Ok(())
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
 pub struct Server {
     /// The public address of the API.
     pub url: Option<url::Url>,
@@ -80,6 +108,7 @@ pub struct Server {
     pub database: Option<secrecy::SecretString>,
     pub blobs: Option<String>,
     pub oidc: Option<oidc::Config>,
+    pub trusted_proxies: Vec<Proxy>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -232,6 +261,7 @@ impl Origin {
                 .parent()
                 .unwrap_or(Path::new("/")),
         );
+        config.packages.locate()?;
         left_out.iter().for_each(|name| config.drop_globs_of(name));
         config.path = Some(path);
         config.text = text.to_owned();
@@ -319,6 +349,7 @@ impl Config {
             .filter_map(|api| api.schema.as_mut());
         let paths = schemas
             .chain(&mut self.skills.paths)
+            .chain(&mut self.packages.dir)
             .chain(&mut self.up.source_dirs)
             .chain(&mut self.up.build_reads);
         paths.for_each(|path| *path = folder.join(&path));

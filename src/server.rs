@@ -22,7 +22,7 @@ use axum::routing::{any, get, put};
 use bytes::Bytes;
 use metrics::Metrics;
 use runcell_platform::hosting::{self, Address, HEALTH_PATH};
-use runcell_platform::http::{self, Host, Refusal, read_body};
+use runcell_platform::http::{self, Host, Peer, Proxy, Refusal, read_body};
 use runcell_platform::model::Origins;
 use runcell_platform::{Platform, UPLOAD_PATH};
 use runcell_sdk::{Failure, Gate, Result, Writes};
@@ -45,6 +45,7 @@ pub struct Settings {
     pub url: Option<Url>,
     pub oidc: Option<crate::config::oidc::Config>,
     pub sites_url: Option<Origins>,
+    pub trusted_proxies: Vec<Proxy>,
     pub mode: Mode,
     /// The most that any caller may do.
     pub writes: Writes,
@@ -162,6 +163,7 @@ impl Server {
             .as_ref()
             .filter(|_| !self.is_own_host(&host.name, local));
         if let Some(address) = Address::of(&host, sites) {
+            Peer::look_behind(&self.settings.trusted_proxies, &mut request);
             let response = hosting::respond(&self.platform, &address, request).await;
             self.metrics
                 .record("site", response.status(), started.elapsed());

@@ -176,7 +176,7 @@ impl Up {
         let is_built = found.has_build() && self.build(&found).await?;
         self.begin("release.apply");
         let spec = if is_built {
-            Some(found.validate().await?)
+            Some(self.spec_of(&found).await?)
         } else {
             unbuilt
         };
@@ -192,12 +192,16 @@ impl Up {
         }
     }
 
+    async fn spec_of(&self, found: &Found) -> Result<ValidSpec, Unresolved> {
+        let spec = found.validate().await?;
+        Box::pin(self.shipper.sandbox.pack(spec, Some(&found.folder))).await
+    }
+
     /// Checks what needs no build, before anything is made. `None` if a file may have to be built
     /// first.
     async fn check(&mut self, found: &Found) -> Result<Option<ValidSpec>> {
-        match found.validate().await {
+        match self.spec_of(found).await {
             Ok(spec) => {
-                self.shipper.sandbox.check_spec(&spec).await?;
                 self.report.end(Done::Succeeded, &found.description);
                 Ok(Some(spec))
             }

@@ -108,7 +108,7 @@ const values = {
     ["1.234,5", "01/01/1970, 09:00:00", 0, -1, 2],
   ],
   "no host globals": [
-    "['Deno', '__bootstrap', 'process', 'fetch', 'require', 'WebAssembly', 'SharedArrayBuffer', 'Atomics', 'Temporal'].filter((name) => name in globalThis)",
+    "['Deno', '__bootstrap', 'process', 'fetch', 'WebAssembly', 'SharedArrayBuffer', 'Atomics'].filter((name) => name in globalThis)",
     [],
   ],
   "a caught stack overflow": [
@@ -133,11 +133,11 @@ const failures = {
   "an enum that is cut short": ["enum A { a b", syntax(1, 13)],
   "a name declared twice": ["type T = 1;\nlet a;\n  let a;", syntax(3, 7)],
   "an attempt to close the wrapper": ["}); (function () {", syntax(1, 1)],
-  "an unused import": ["1;\nimport fs from 'fs'", { ...syntax(2, 1), message: /`r`.*`docs`/ }],
-  "a dynamic import": ["await import('fs')", syntax(1, 7)],
+  "an unused import": ["1;\nimport fs from 'fs'", { ...syntax(2, 1), message: /no files.*`r`/ }],
+  "a dynamic import": ["await import('fs')", { code: "RUN_EXCEPTION", line: 1 }],
   "an import through eval": [
     `await eval("imp" + "ort('fs')")`,
-    { code: "RUN_EXCEPTION", message: /cannot import/ },
+    { code: "RUN_EXCEPTION", message: /node:fs is not available/ },
   ],
   "brackets past the limit": [
     `${"[".repeat(600)}${"]".repeat(600)}`,

@@ -1,6 +1,10 @@
 //! Answers a cell's calls.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use bytes::Bytes;
+use runcell_runtime::modules::{Modules, NoModules};
 use runcell_runtime::{Encoding, Host};
 use runcell_sdk::json::parse_arguments;
 use runcell_sdk::{Call, Code, Failure, Format, ListStep, Reply, Result};
@@ -12,13 +16,15 @@ use crate::lists::Lists;
 pub struct GateHost {
     recorder: Recorder,
     lists: Lists,
+    modules: Arc<dyn Modules>,
 }
 
 impl GateHost {
-    pub fn new(recorder: Recorder) -> Self {
+    pub fn new(recorder: Recorder, modules: Arc<dyn Modules>) -> Self {
         Self {
             recorder,
             lists: Lists::default(),
+            modules,
         }
     }
 
@@ -63,16 +69,52 @@ impl Host for GateHost {
         gate.members(&context.caller, &path).await
     }
 
+    fn modules(&self) -> Arc<dyn Modules> {
+        Arc::clone(&self.modules)
+    }
+
     fn pauses(&self) -> Option<tokio::sync::watch::Receiver<bool>> {
         Some(self.recorder.context.pauses())
     }
 }
 
-/// For a job that runs none of the user's code.
-pub struct NoCalls;
+/// For a job that may reach nothing but its own code.
+pub struct NoCalls {
+    modules: Arc<dyn Modules>,
+    was_called: AtomicBool,
+}
+
+impl Default for NoCalls {
+    fn default() -> Self {
+        Self::importing(Arc::new(NoModules))
+    }
+}
+
+impl NoCalls {
+    pub fn importing(modules: Arc<dyn Modules>) -> Self {
+        Self {
+            modules,
+            was_called: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether the job tried to reach more.
+    pub fn was_called(&self) -> bool {
+        self.was_called.load(Ordering::Relaxed)
+    }
+}
 
 impl Host for NoCalls {
+    fn modules(&self) -> Arc<dyn Modules> {
+        Arc::clone(&self.modules)
+    }
+
+    async fn transfer(&self, step: Bytes, _: Bytes) -> runcell_runtime::Reply {
+        self.call(step).await
+    }
+
     async fn call(&self, _: Bytes) -> runcell_runtime::Reply {
+        self.was_called.store(true, Ordering::Relaxed);
         encode(Err(Failure::new(
             Code::PolicyDenied,
             "This job makes no calls.",
@@ -80,6 +122,7 @@ impl Host for NoCalls {
     }
 
     async fn members(&self, _: Vec<String>) -> Vec<String> {
+        self.was_called.store(true, Ordering::Relaxed);
         Vec::new()
     }
 }

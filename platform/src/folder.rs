@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use ignore::{DirEntry, WalkBuilder};
+use runcell_runtime::modules::Disk;
 use sha2::{Digest, Sha256};
 
 use crate::model::content::{Piece, Source};
@@ -56,6 +57,24 @@ impl Folder {
     /// Resolves a path from a manifest, which may have been written on Windows.
     pub fn locate(&self, name: &str) -> Result<PathBuf, FileError> {
         self.admit(&self.base.join(name.replace('\\', "/")))
+    }
+
+    /// What its functions may import: its own files, and packages that a workspace keeps above it.
+    pub(crate) fn modules(&self) -> Disk {
+        let folder = self.clone();
+        let admit = move |path: &Path| {
+            let is_hoisted = folder
+                .root
+                .ancestors()
+                .any(|above| path.starts_with(above.join("node_modules")));
+            is_hoisted || folder.admit(path).is_ok()
+        };
+        Disk::new(
+            self.root.clone(),
+            self.base.clone(),
+            "the app's folder",
+            Box::new(admit),
+        )
     }
 
     fn file(&self, name: &str) -> Result<PathBuf, FileError> {

@@ -1,28 +1,33 @@
 //! Runs one request through a hosted function, in a cell of its own, and keeps what it logged.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Request, Response};
+use axum::http::{Request, Response};
 use bytes::Bytes;
 use runcell_bridge::failure_of;
-use runcell_runtime::{Job, Level, Log, Program, limits};
+use runcell_runtime::modules::Program;
+use runcell_runtime::{Job, Level, Log, limits};
 use runcell_sdk::{Caller, Channel, Code, Context, Failure, Result, Writes};
 use runcell_store::id::new_id;
 use runcell_store::promptly;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
 use crate::data::logs;
+use crate::http::Peer;
 use crate::model::ProjectId;
 use crate::model::content::{Source, Sources};
-use crate::model::names::is_servers_header;
 use crate::model::release::Function;
 use crate::platform::{Platform, Site};
-use crate::sandbox;
+use crate::sandbox::{self, Payload, Runnable, Traffic};
 use crate::shares::Share;
 
-const HEAD_BYTES: usize = 64 << 10;
+/// These say where a request came from, so a visitor's own are replaced.
+const ADDRESS_HEADERS: [&str; 2] = ["x-forwarded-for", "x-real-ip"];
 /// The functions that are running. Each goes on to its end, whoever has stopped waiting for it.
 static RUNNING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
@@ -37,18 +42,33 @@ pub struct Visit {
     pub name: String,
     /// As the function sees it.
     pub url: String,
-    pub request: Request<Bytes>,
+    pub request: Request<Payload>,
     /// The `x-run402-*` headers that the platform vouches for. The client's own are dropped.
     pub vouched: Vec<(&'static str, String)>,
 }
 
-/// All of a request but its body, as the cell takes it.
+/// What a function's modules start from.
+#[derive(Serialize)]
+struct Setup<'a> {
+    entry: &'a str,
+    env: BTreeMap<&'a str, &'a str>,
+}
+
+/// All of a request but its body.
 #[derive(Serialize)]
 struct RequestHead<'a> {
-    env: BTreeMap<&'a str, &'a str>,
     method: &'a str,
     url: &'a str,
     headers: Vec<(&'a str, String)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<IpAddr>,
+    is_streamed: bool,
+}
+
+#[derive(Serialize)]
+struct JobHead<'a> {
+    setup: &'a RawValue,
+    request: RequestHead<'a>,
 }
 
 pub fn unknown(name: &str) -> Failure {
@@ -80,53 +100,72 @@ pub async fn read(
     sandbox::program(function, &all).await
 }
 
+/// Returns once the response has begun. The function may go on after that.
 pub async fn invoke(
     platform: &Arc<Platform>,
     site: &Arc<Site>,
     visit: Visit,
-) -> Result<Response<Bytes>> {
-    let function = site
-        .release
-        .functions
-        .get(&visit.name)
-        .ok_or_else(|| unknown(&visit.name))?;
-    if visit.request.body().len() > limits::HTTP_BODY_BYTES {
-        let message = "A function takes a body of 6 MiB at most.";
-        return Err(Failure::new(Code::RequestTooLarge, message).edit("Send less."));
+) -> Result<Response<Payload>> {
+    if matches!(visit.request.body(), Payload::Whole(bytes) if bytes.len() > limits::HTTP_BODY_BYTES)
+    {
+        let message = "A call gives a function a body of 6 MiB at most.";
+        return Err(
+            Failure::new(Code::RequestTooLarge, message).edit("Send less, or use its route.")
+        );
     }
-    let program = cached_program(platform, site, &visit.name, function).await?;
+    let runnable = runnable(platform, site, &visit.name).await?;
     let slot = platform.sandbox().slot(&site.project.id).await?;
     let platform = Arc::clone(platform);
     let site = Arc::clone(site);
-    RUNNING
-        .spawn(async move { run(&platform, &site, visit, program, slot).await })
-        .await?
+    let (visitor, answer) = oneshot::channel();
+    let running =
+        RUNNING.spawn(async move { run(&platform, &site, &runnable, visit, slot, visitor).await });
+    match answer.await {
+        Ok(outcome) => outcome,
+        Err(_) => Err(running
+            .await?
+            .err()
+            .unwrap_or_else(|| Failure::internal("no response"))),
+    }
+}
+
+/// As [`invoke`], for a caller that takes no stream.
+pub async fn invoke_whole(
+    platform: &Arc<Platform>,
+    site: &Arc<Site>,
+    visit: Visit,
+) -> Result<Response<Bytes>> {
+    let (head, body) = invoke(platform, site, visit).await?.into_parts();
+    Ok(Response::from_parts(head, body.whole().await?))
 }
 
 async fn run(
     platform: &Platform,
     site: &Site,
+    runnable: &Runnable,
     visit: Visit,
-    program: Bytes,
     slot: Share,
-) -> Result<Response<Bytes>> {
-    let name = &visit.name.clone();
-    let function = &site.release.functions[name];
+    visitor: oneshot::Sender<Result<Response<Payload>>>,
+) -> Result<()> {
+    let function = &runnable.function;
     let request_id = new_id("req");
-    let job = Job::Function {
-        program,
-        head: request_head(site, &visit, &request_id)?,
-        body: visit.request.into_body(),
+    let head = job_head(site, runnable, &visit, &request_id)?;
+    let name = &visit.name;
+    let (body, chunks) = match visit.request.into_body() {
+        Payload::Whole(bytes) => (bytes, None),
+        Payload::Stream(chunks) => (Bytes::new(), Some(chunks)),
     };
+    let traffic = Traffic::new(visitor, chunks);
     let context = Arc::new(Context::new(caller(site, name), function.timeout()));
+    let job = Job::Function { head, body };
     let finished = platform
         .sandbox()
-        .run(function, job, &context, slot)
+        .run(runnable, job, &context, &traffic, slot)
         .await?;
     let mut logs = finished.logs;
-    let malformed = || Failure::new(Code::RunException, "The response is not valid HTTP.");
     let outcome = match finished.outcome {
-        Ok(output) => response(output.unwrap_or_default()).ok_or_else(malformed),
+        Ok(None) if traffic.has_answered() => Ok(None),
+        Ok(value) => sandbox::response(value.unwrap_or_default()).map(Some),
         Err(fault) => Err(failure_of(fault)),
     };
     let outcome = outcome.map_err(|cause| {
@@ -144,21 +183,39 @@ async fn run(
     {
         tracing::warn!("a function's logs were not kept: {failure}");
     }
-    outcome
+    match outcome.transpose() {
+        Some(outcome) => traffic.answer(outcome),
+        None => traffic.complete(),
+    }
+    Ok(())
 }
 
-async fn cached_program(
-    platform: &Platform,
-    site: &Site,
-    name: &str,
-    function: &Function,
-) -> Result<Bytes> {
+async fn runnable(platform: &Platform, site: &Site, name: &str) -> Result<Arc<Runnable>> {
+    let function = site
+        .release
+        .functions
+        .get(name)
+        .ok_or_else(|| unknown(name))?;
+    let project = &site.project.id;
     let load = async || {
-        let program = read(platform, &site.project.id, function, &Sources::new()).await?;
+        let program = read(platform, project, function, &Sources::new()).await?;
         let program = program.ok_or_else(|| Failure::internal("The function's code is gone."))?;
-        Ok(Bytes::from(serde_json::to_vec(&program)?))
+        let secrets = site
+            .secrets
+            .iter()
+            .map(|(key, value)| (key.as_str(), value.as_str()));
+        let setup = Setup {
+            entry: &program.entry,
+            env: secrets.chain([("RUN402_PROJECT_ID", &**project)]).collect(),
+        };
+        Ok(Arc::new(Runnable {
+            name: format!("{project}/{name}"),
+            function: function.clone(),
+            setup: serde_json::to_vec(&setup)?.into(),
+            program: Arc::new(program),
+        }))
     };
-    site.programs[name]
+    site.runnables[name]
         .get_or_try_init(|| Box::pin(load()))
         .await
         .cloned()
@@ -179,41 +236,41 @@ fn caller(site: &Site, name: &str) -> Arc<Caller> {
     })
 }
 
-fn request_head(site: &Site, visit: &Visit, request_id: &str) -> Result<Bytes> {
-    let project = &site.project.id;
-    let mut headers = visitors_headers(visit.request.headers());
+fn job_head(site: &Site, runnable: &Runnable, visit: &Visit, request_id: &str) -> Result<Bytes> {
+    let request = &visit.request;
+    let address = request.extensions().get().map(|&Peer(address)| address);
+    let is_ours = |name: &str| name.starts_with("x-run402-") || ADDRESS_HEADERS.contains(&name);
+    let visitors = request
+        .headers()
+        .iter()
+        .filter(|(name, _)| !is_ours(name.as_str()));
+    let mut headers: Vec<_> = visitors
+        .map(|(name, value)| (name.as_str(), sandbox::to_latin1(value)))
+        .collect();
+    if let Some(address) = address {
+        headers.extend(ADDRESS_HEADERS.map(|name| (name, address.to_string())));
+    }
     headers.extend(visit.vouched.iter().cloned());
     headers.push(("x-run402-request-id", request_id.to_owned()));
-    headers.push(("x-run402-project-id", project.to_string()));
-    let secrets = site
-        .secrets
-        .iter()
-        .map(|(key, value)| (key.as_str(), value.as_str()));
-    let env = secrets.chain([("RUN402_PROJECT_ID", &**project)]).collect();
-    let head = RequestHead {
-        env,
-        method: visit.request.method().as_str(),
-        url: &visit.url,
-        headers,
+    headers.push(("x-run402-project-id", site.project.id.to_string()));
+    let head = JobHead {
+        setup: serde_json::from_slice(&runnable.setup)?,
+        request: RequestHead {
+            method: request.method().as_str(),
+            url: &visit.url,
+            headers,
+            address,
+            is_streamed: matches!(request.body(), Payload::Stream(_)),
+        },
     };
     Ok(serde_json::to_vec(&head)?.into())
-}
-
-/// JavaScript has a header's bytes as Latin-1.
-fn visitors_headers(headers: &HeaderMap) -> Vec<(&str, String)> {
-    let latin1 = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
-    let own = headers
-        .iter()
-        .filter(|(name, _)| !name.as_str().starts_with("x-run402-"));
-    own.map(|(name, value)| (name.as_str(), latin1(value)))
-        .collect()
 }
 
 /// The line that the function's log gets.
 fn describe(cause: &Failure, function: &Function) -> String {
     let mut line = match &cause.code {
         code @ Code::RunTimeout => format!(
-            "{code}: It did not answer within its {:?}.",
+            "{code}: It did not finish within its {:?}.",
             function.timeout()
         ),
         code => format!("{code}: {}", cause.message),
@@ -232,30 +289,6 @@ fn failed(cause: &Failure, message: String) -> Failure {
         _ => Code::FunctionError,
     };
     Failure::new(code, message).edit("r.functions.logs shows what it logged.")
-}
-
-/// Reads a cell's output: a line of JSON with the status and the headers, then the body.
-fn response(output: Bytes) -> Option<Response<Bytes>> {
-    #[derive(Deserialize)]
-    struct Head {
-        status: u16,
-        headers: Vec<(String, String)>,
-    }
-    let end = memchr::memchr(b'\n', &output).filter(|&end| end <= HEAD_BYTES)?;
-    let body = output.slice(end + 1..);
-    let Head { status, headers } = serde_json::from_slice(&output[..end]).ok()?;
-    if !(200..600).contains(&status) || body.len() > limits::HTTP_BODY_BYTES {
-        return None;
-    }
-    let mut response = Response::builder().status(status);
-    for (name, value) in headers {
-        let name: HeaderName = name.parse().ok()?;
-        if !is_servers_header(name.as_str()) {
-            let latin1: Option<Vec<u8>> = value.chars().map(|c| u8::try_from(c).ok()).collect();
-            response = response.header(name, HeaderValue::from_bytes(&latin1?).ok()?);
-        }
-    }
-    response.body(body).ok()
 }
 
 async fn keep_logs(

@@ -2,6 +2,7 @@
 
 mod body;
 mod listen;
+mod peer;
 
 use axum::body::Body;
 use axum::http::uri::Authority;
@@ -9,6 +10,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 pub use body::{chunks, read_body};
 pub use listen::serve;
+pub use peer::{Peer, Proxy};
 use runcell_sdk::{Code, Failure};
 
 /// Tells a failure of ours from a response of a hosted function.

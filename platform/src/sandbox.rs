@@ -1,77 +1,67 @@
 //! The cells that hosted functions run in. They are apart from those of snippets, so that snippets
 //! which invoke functions cannot take every slot that those need.
 
+mod code;
+mod fetch;
 mod host;
+mod pack;
+mod templates;
+mod traffic;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+pub(crate) use code::{profile, program};
 use host::FunctionHost;
 use runcell_bridge::{NoCalls, failure_of};
-use runcell_runtime::{Cells, Finished, Job, Profile, Program, limits};
-use runcell_sdk::{Code, Context, Failure, GateHandle, Result, text};
+use runcell_runtime::modules::{Modules, Program};
+use runcell_runtime::{Cells, Finished, Job, limits};
+use runcell_sdk::{Code, Context, Failure, GateHandle, Result};
+use templates::{Loaded, Templates};
+pub(crate) use traffic::{Payload, Traffic, response, to_latin1};
 
-use crate::data::blobs::read_source;
-use crate::model::content::Sources;
 use crate::model::fault::{invalid, unsupported};
 use crate::model::release::Function;
-use crate::model::spec::ValidSpec;
 use crate::shares::{Share, Shares};
 
-const CHECK_TIME: Duration = Duration::from_secs(30);
+const CHECK_TIME: Duration = Duration::from_secs(60);
+
+pub struct Settings {
+    /// What `fetch` may reach.
+    pub fetch_hosts: Vec<String>,
+    pub calls_per_run: usize,
+    /// Where an inline function's packages are installed.
+    pub packages: Option<PathBuf>,
+}
 
 pub struct Sandbox {
     pub cells: Cells,
     pub gate: GateHandle,
-    /// What `fetch` may reach.
-    fetch_hosts: Vec<String>,
-    calls_per_run: usize,
+    settings: Settings,
     slots: Arc<Shares>,
+    templates: Arc<Templates>,
 }
 
-fn profile(function: &Function) -> Profile {
-    // Each size has a zygote of its own, so there are only so many sizes.
-    Profile {
-        memory_mb: function.memory_mb.next_multiple_of(32),
-        functions: true,
-    }
-}
-
-/// A function's source, if `sources` has all of it.
-pub(crate) async fn program(function: &Function, sources: &Sources) -> Result<Option<Program>> {
-    // Errors name the file, and a lone `source` has no name that its author would know.
-    let shown = |name: &str| match name {
-        "index.ts" if function.files.len() == 1 => "source".to_owned(),
-        _ => name.to_owned(),
-    };
-    let mut program = Program {
-        entry: shown(&function.entry),
-        ..Program::default()
-    };
-    for (name, file) in &function.files {
-        let Some(source) = sources.get(&file.sha256) else {
-            return Ok(None);
-        };
-        let code = text::decode(read_source(source).await?.into());
-        let code = code.map_err(|cause| invalid(&format!("functions: {name}"), cause))?;
-        program.files.insert(shown(name), code);
-    }
-    Ok(Some(program))
+/// A function as it is in one release, with one set of secrets.
+pub struct Runnable {
+    /// Its project's id and its own name.
+    pub name: String,
+    pub function: Function,
+    pub program: Arc<Program>,
+    /// JSON, as `load` in the cell takes it.
+    pub setup: Bytes,
 }
 
 impl Sandbox {
-    pub fn new(
-        cells: Cells,
-        gate: GateHandle,
-        fetch_hosts: Vec<String>,
-        calls_per_run: usize,
-    ) -> Self {
+    pub fn new(cells: Cells, gate: GateHandle, settings: Settings) -> Self {
         Self {
             slots: Shares::new(cells.slots(), usize::MAX),
+            templates: Templates::new(cells.slots()),
             cells,
             gate,
-            fetch_hosts,
-            calls_per_run,
+            settings,
         }
     }
 
@@ -85,29 +75,47 @@ impl Sandbox {
         })
     }
 
+    /// Answers a request in a copy of the function's template, or where it has none, from scratch.
     pub(crate) async fn run(
         &self,
-        function: &Function,
+        runnable: &Runnable,
         job: Job,
         context: &Arc<Context>,
+        traffic: &Traffic,
         _slot: Share,
     ) -> Result<Finished> {
-        let host = FunctionHost::new(self, context)?;
-        Ok(self
-            .cells
-            .run(profile(function), job, function.timeout(), &host)
-            .await)
-    }
-
-    /// Checks each function whose code came with the spec.
-    pub async fn check_spec(&self, spec: &ValidSpec) -> Result<()> {
-        for (_, name, given) in spec.wire().given_functions() {
-            let function = Function::new(given);
-            if let Some(program) = program(&function, &spec.sources).await? {
-                self.check(name, &function, &program).await?;
+        let function = &runnable.function;
+        let Loaded {
+            template,
+            first_run,
+        } = self.templates.get(&self.cells, runnable).await;
+        let early_logs = match first_run {
+            Some(
+                failed @ Finished {
+                    outcome: Err(_), ..
+                },
+            ) => return Ok(failed),
+            Some(finished) => finished.logs,
+            None => Vec::new(),
+        };
+        let host = FunctionHost::new(self, runnable, context, traffic)?;
+        let in_copy = match &template {
+            Some(template) => {
+                self.cells
+                    .run_copy(template, job.clone(), function.timeout(), &host)
+                    .await
             }
-        }
-        Ok(())
+            None => None,
+        };
+        let Some(mut finished) = in_copy else {
+            return Ok(Box::pin(
+                self.cells
+                    .run(profile(function), job, function.timeout(), &host),
+            )
+            .await);
+        };
+        finished.logs.splice(..0, early_logs);
+        Ok(finished)
     }
 
     /// Compiles and links a function, without running any of it.
@@ -115,14 +123,25 @@ impl Sandbox {
         &self,
         name: &str,
         function: &Function,
-        program: &Program,
+        program: Program,
+    ) -> Result<()> {
+        let job = Job::CheckFunction(program.entry.clone());
+        self.examine(name, function, job, Arc::new(program)).await
+    }
+
+    async fn examine(
+        &self,
+        name: &str,
+        function: &Function,
+        job: Job,
+        modules: Arc<dyn Modules>,
     ) -> Result<()> {
         // Checks have a share of their own, so that a site under load can still be mended.
         let _slot = self.slot("checks").await?;
-        let job = Job::CheckFunction(serde_json::to_vec(program)?.into());
+        let host = NoCalls::importing(modules);
         let finished = self
             .cells
-            .run(profile(function), job, CHECK_TIME, &NoCalls)
+            .run(profile(function), job, CHECK_TIME, &host)
             .await;
         finished
             .outcome
@@ -132,7 +151,6 @@ impl Sandbox {
 }
 
 fn refusal(name: &str, failure: Failure) -> Failure {
-    let path = format!("functions.{name}");
     let mut message = failure.message.clone();
     if let Some((line, column)) = failure
         .details
@@ -141,15 +159,16 @@ fn refusal(name: &str, failure: Failure) -> Failure {
     {
         message += &format!(" (line {line}, column {column})");
     }
+    let path = format!("functions.{name}");
     match failure.code {
         Code::UnsupportedFeature => Failure {
             message: format!("`{path}`: {message}"),
             ..unsupported(&path, "")
         },
-        Code::RunSyntaxError | Code::RunMemoryExceeded | Code::RunTimeout => {
+        Code::RunSyntaxError | Code::RunException | Code::RunMemoryExceeded | Code::RunTimeout => {
             invalid(&path, message).instead(
-                "Correct the function's code. One that imports others needs `files` and \
-                 `entrypoint` in place of `source`.",
+                "Correct the function's code, or install what it imports. An inline one that \
+                 imports its own files needs `files` and `entrypoint` in place of `source`.",
             )
         }
         _ => failure,

@@ -1,8 +1,7 @@
 // Turns a run's value, or a call's arguments, into JSON. Nothing becomes `{}` silently.
 
 import { coded } from "./errors.js";
-import { bytesOf, limits, ops } from "./native.js";
-import { URLSearchParams } from "./url.js";
+import { bytesOf, limits } from "./native.js";
 
 const { stringify } = JSON;
 const { getPrototypeOf, keys, prototype: PLAIN } = Object;
@@ -91,7 +90,8 @@ class Walk {
       if (Number.isNaN(value.getTime())) throw new Refusal("is an invalid date.");
       return { "$runcell:date": value.toISOString() };
     }
-    if (typeof value.toJSON === "function") {
+    // A Buffer is bytes, whatever its own JSON.
+    if (typeof value.toJSON === "function" && !(value instanceof Uint8Array)) {
       const replacement = value.toJSON();
       if (replacement !== value) return this.copy(replacement);
     }
@@ -103,7 +103,7 @@ class Walk {
 
     if (value instanceof Uint8Array || value instanceof ArrayBuffer || value instanceof DataView) {
       this.charge((value.byteLength * 4) / 3);
-      const base64 = ops.op_base64_encode(bytesOf(value));
+      const base64 = bytesOf(value).toBase64();
       return this.forCall ? { "$runcell:bytes": base64 } : { base64, size: value.byteLength };
     }
     if (value instanceof Map && value.keys().every((key) => typeof key === "string")) {
@@ -111,8 +111,13 @@ class Walk {
     }
     if (value instanceof Error)
       return this.copyFields({ name: value.name, message: value.message });
-    if (value instanceof RegExp || value instanceof URLSearchParams)
-      return this.copy(String(value));
+    const tag = value[Symbol.toStringTag];
+    if (value instanceof RegExp || tag === "URLSearchParams") return this.copy(String(value));
+    if (tag === "Headers") return this.copyFields(Object.fromEntries(value));
+    if (typeof value.arrayBuffer === "function")
+      throw new Refusal(
+        `is a ${tag}. Read it with \`await\` and its .bytes(), .text() or .json().`,
+      );
     if ([Number, String, Boolean, BigInt].some((box) => value instanceof box))
       return this.copy(value.valueOf());
     if (value instanceof Map || value instanceof Set || ArrayBuffer.isView(value))
@@ -123,7 +128,7 @@ class Walk {
       throw new Refusal(
         "yields its items one by one. Collect them with `await Array.fromAsync(...)`.",
       );
-    const kind = value[Symbol.toStringTag] ?? value.constructor?.name ?? "object";
+    const kind = tag ?? value.constructor?.name ?? "object";
     throw new Refusal(
       `is a ${kind} with no fields to show. Use its data, or give it a toJSON method.`,
     );

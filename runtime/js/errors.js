@@ -6,9 +6,9 @@ import { ops } from "./native.js";
 /** @typedef {{ code: string, message: string, [detail: string]: unknown }} Failure */
 
 const MESSAGE_LENGTH = 4000;
-const FIRST_FRAME = /^ {4}at (?:.* \()?(.+):(\d+):(\d+)\)?$/m;
+const FRAME = /^ {4}at (?:.* \()?(.+):(\d+):(\d+)\)?$/gm;
 const HOST_GLOBAL =
-  /^(?:\w+\.)?(fetch|process|require|module|exports|Deno|Bun|Buffer|XMLHttpRequest|WebSocket|window|document) is not /;
+  /^(?:\w+\.)?(fetch|process|module|exports|Deno|Bun|XMLHttpRequest|WebSocket|window|document) is not /;
 
 /** Only these keep their code when uncaught. @type {WeakMap<object, Failure>} */
 const failures = new WeakMap();
@@ -17,8 +17,8 @@ const failures = new WeakMap();
  * Gives `error` the code, message and details of `failure`.
  * @param {Failure} failure
  */
-export function coded(failure) {
-  const error = new Error(failure.message);
+export function coded(failure, Kind = Error) {
+  const error = new Kind(failure.message);
   failures.set(error, failure);
   return Object.assign(error, failure);
 }
@@ -36,11 +36,15 @@ export function report(thrown) {
   ) {
     ops.op_out_of_memory();
   }
-  const [, file, line, column] = FIRST_FRAME.exec(String(thrown.stack)) ?? [];
+  const frames = [...String(thrown.stack).matchAll(FRAME)];
+  // Where the author called a package says more than where that threw.
+  const own = frames.find(([, file]) => !file.includes("node_modules/"));
+  const [, file, line, column] = own ?? frames[0] ?? [];
   const position = file
     ? { line: Number(line), column: Number(column), ...(file !== "snippet" && { file }) }
     : {};
   const failure = failures.get(thrown);
+
   if (failure) return { ...failure, message: bounded(String(thrown.message)), ...position };
 
   let message = `${thrown.name}: ${thrown.message}`;

@@ -1,53 +1,89 @@
-// Turns the runtime into one for hosted functions: more globals, and a job that answers a request.
+// Turns the runtime into one for hosted functions: more globals, and the jobs that they need.
 
+import "./main.js";
+import { builtin } from "./builtins.js";
 import { coded } from "./errors.js";
-import { Headers, Request, Response } from "./http.js";
-import { defineGlobals } from "./main.js";
-import { limits, ops } from "./native.js";
-import { crypto } from "./random.js";
+import { fetch } from "./function/fetch.js";
+import { answer, sendWhole } from "./function/serve.js";
+import { defineGlobals, unloaded } from "./globals.js";
+import { check, importModule, sources } from "./modules.js";
+import { ops } from "./native.js";
+import process from "./node/process.js";
+import { mayHoldPool, reseed } from "./random.js";
 import { start, turn } from "./run.js";
-import { call, headOf, settle } from "./sdk.js";
-import { subtle } from "./subtle.js";
+import { r, settle } from "./sdk.js";
+import { holdTimers } from "./timers.js";
 
-const { parse, stringify } = JSON;
-const process = { env: {} };
+/** As `Setup` in the platform. @typedef {{ entry: string, env: Record<string, string> }} Setup */
 
-/** The server makes the request, if the operator has listed its host. @param {any} input @param {object} [init] */
-async function fetch(input, init) {
-  const { url, method, headers, body, redirect } = new Request(input, init);
-  const sent = {
-    url,
-    method,
-    headers: [...headers],
-    follow: redirect === "follow",
-    body: body && ops.op_base64_encode(body),
-  };
-  const reply = await call(headOf({ path: ["fetch"] }), [sent]);
-  return Object.assign(new Response(reply.body, reply), { url: reply.url });
+const { parse } = JSON;
+const globals = /** @type {any} */ (globalThis);
+
+/** The exports of the entry module. @type {any} */
+let loaded;
+
+/** @param {Setup} setup */
+async function load({ entry, env }) {
+  Object.assign(process.env, env);
+  loaded = await importModule(`./${entry}`, "");
 }
 
-/** @param {unknown} response */
-function respond(response) {
-  if (!(response instanceof Response)) throw new TypeError("The function must return a Response.");
-  const { status, headers, body } = response;
-  if (body && body.length > limits.response)
-    throw coded({ code: "RESPONSE_TOO_LARGE", message: "The response is over 6 MiB." });
-  ops.op_respond(stringify({ status, headers: [...headers] }), body ?? new Uint8Array(0));
-}
-
-/** @param {string} head @param {Uint8Array} body @param {any} exports Those of the entry module, once it has run. */
-function serve(head, body, exports) {
-  const { env, url, method, headers } = parse(head);
-  process.env = env;
-  async function answer() {
-    await ops.op_evaluate();
-    const handler = exports.default;
-    const request = new Request(url, { method, headers, body: body.length > 0 ? body : null });
-    return typeof handler?.fetch === "function" ? handler.fetch(request) : handler(request);
+/** Loads each part of the library that the code names, so that no request has to. */
+function loadWhatIsNamed() {
+  for (const code of sources()) {
+    for (const name of unloaded) if (code.includes(name)) void globals[name];
+    for (const [, name] of code.matchAll(/\bnode:(assert|crypto|stream|util|zlib)\b/g))
+      builtin(name);
   }
-  start(answer, respond);
 }
 
-defineGlobals({ Headers, Request, Response, fetch, process });
-Object.assign(crypto, { subtle });
-ops.op_register(serve, turn, settle);
+/** Takes the paths of a usual request. @param {any} request */
+async function rehearsed(request) {
+  const id = new globals.URL(request.url).searchParams.get("id");
+  const rows = await r.sql("select 1", [id, await request.json(), request.headers.get("host")]);
+  new globals.Response("", { status: 200, headers: new globals.Headers({ vary: "cookie" }) });
+  return globals.Response.json({ rows }, { headers: { "cache-control": "no-store" } });
+}
+
+/** As `Task` in src/cell/engine.rs. @type {Record<string, (job: any, body: Uint8Array) => void>} */
+const TASKS = {
+  request({ setup, request }, body) {
+    reseed();
+    start(async () => {
+      if (!loaded) await load(setup);
+      return answer(loaded.default, request, body);
+    }, sendWhole);
+  },
+
+  /** Its value says whether requests may start from copies of this state. */
+  load(setup) {
+    start(async () => {
+      ops.op_compile_eagerly();
+      await load(setup);
+      loadWhatIsNamed();
+      return !mayHoldPool();
+    });
+  },
+
+  check(entry) {
+    start(async () => {
+      if (check(`./${entry}`)?.includes("default") !== false) return;
+      const message = `${entry} needs a default export that takes a Request and returns a Response.`;
+      throw coded({ code: "RUN_SYNTAX_ERROR", message });
+    });
+  },
+
+  rehearsal(request, body) {
+    start(() => answer(rehearsed, request, body), sendWhole);
+  },
+};
+
+/** @param {string} task @param {string} job @param {Uint8Array} body */
+function begin(task, job, body) {
+  // A timer that the function's modules have set belongs to the real request.
+  holdTimers(task === "rehearsal");
+  TASKS[task](parse(job), body);
+}
+
+defineGlobals({ fetch, process });
+ops.op_register(begin, turn, settle);

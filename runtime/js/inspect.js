@@ -1,8 +1,11 @@
 // Shows a value as Node's `util.inspect` does with its default options.
 
-import { getPromiseDetails } from "./native.js";
+import { core } from "./native.js";
 
 export const CUSTOM_INSPECT = Symbol.for("nodejs.util.inspect.custom");
+
+/** How the web's classes show themselves. */
+const WEB_INSPECT = Symbol.for("Deno.privateCustomInspect");
 
 const LINE_WIDTH = 80;
 const MAX_ITEMS = 100;
@@ -76,8 +79,11 @@ class Inspection {
     if (typeof value === "bigint") return `${value}n`;
     if (Object(value) !== value) return Object.is(value, -0) ? "-0" : String(value);
     if (typeof value[CUSTOM_INSPECT] === "function") {
-      const custom = value[CUSTOM_INSPECT]();
+      const custom = value[CUSTOM_INSPECT](this.depth, {}, inspect);
       if (custom !== value) return typeof custom === "string" ? custom : this.show(custom);
+    }
+    if (typeof value[WEB_INSPECT] === "function" && !(value instanceof Error)) {
+      return value[WEB_INSPECT]((/** @type {unknown} */ part) => this.show(part), {});
     }
     if (this.ancestors.includes(value)) {
       if (!this.circular.includes(value)) this.circular.push(value);
@@ -174,14 +180,14 @@ class Inspection {
     if ([Number, String, Boolean].some((box) => value instanceof box))
       return `[${name}: ${this.show(value.valueOf())}]`;
     const tag = value[Symbol.toStringTag];
-    if (tag === "URL" || tag === "URLSearchParams") return `${tag} { ${quote(String(value))} }`;
+
     return typeof tag === "string" && name === "Object" ? `Object [${tag}] {}` : undefined;
   }
 
   /** @param {any} value @param {boolean} isList @param {number} size */
   items(value, isList, size) {
     if (value instanceof Promise) {
-      const [state, result] = getPromiseDetails(value);
+      const [state, result] = core.getPromiseDetails(value);
       return [
         state === 0 ? "<pending>" : `${state === 2 ? "<rejected> " : ""}${this.show(result)}`,
       ];

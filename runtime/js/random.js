@@ -1,9 +1,27 @@
-// Random numbers. Nothing here may run in the zygote, or its cells would share the state.
+// Random numbers, which must differ in each copy of a process.
 
 import { bytesOf, ops } from "./native.js";
 
+/** More than a key or an id takes. A package that draws this much keeps it for later calls. */
+const POOL_BYTES = 64;
+
 /** @type {Int32Array | undefined} */
 let state;
+let hasPool = false;
+
+/** Whether copies of this process would all hand out the same bytes as random. */
+export const mayHoldPool = () => hasPool;
+
+export function reseed() {
+  state = undefined;
+}
+
+/** @template {ArrayBufferView} T @param {T} array */
+export function fillRandom(array) {
+  hasPool ||= array.byteLength > POOL_BYTES;
+  ops.op_random(bytesOf(array));
+  return array;
+}
 
 /** One step of the sfc32 generator. @param {Int32Array} s */
 function next(s) {
@@ -15,27 +33,13 @@ function next(s) {
 }
 
 export function random() {
-  state ??= crypto.getRandomValues(new Int32Array(4));
+  state ??= fillRandom(new Int32Array(4));
   return ((next(state) >>> 5) * 2 ** 26 + (next(state) >>> 6)) / 2 ** 53;
 }
 
-export const crypto = {
-  /** @template {ArrayBufferView} T @param {T} array */
-  getRandomValues(array) {
-    if (!ArrayBuffer.isView(array) || /^(Float|DataView)/.test(array.constructor.name)) {
-      throw new TypeError("getRandomValues takes an array of integers, such as a Uint8Array.");
-    }
-    if (array.byteLength > 65536)
-      throw new RangeError("getRandomValues fills at most 65536 bytes at a time.");
-    ops.op_random(bytesOf(array));
-    return array;
-  },
-
-  randomUUID() {
-    const bytes = crypto.getRandomValues(new Uint8Array(16));
-    bytes[6] = (bytes[6] & 0x0f) | 0x40;
-    bytes[8] = (bytes[8] & 0x3f) | 0x80;
-    const hex = Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
-    return hex.replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
-  },
-};
+export function randomUUID() {
+  const bytes = fillRandom(new Uint8Array(16));
+  bytes[6] = (bytes[6] & 0x0f) | 0x40;
+  bytes[8] = (bytes[8] & 0x3f) | 0x80;
+  return bytes.toHex().replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+}

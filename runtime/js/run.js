@@ -2,8 +2,8 @@
 
 import { encodeValue, valueTooLarge } from "./encode.js";
 import { coded, report } from "./errors.js";
-import { ops } from "./native.js";
-import { hasPendingCalls, r } from "./sdk.js";
+import { library, ops } from "./native.js";
+import { awaitsReply, hasPendingCalls, r } from "./sdk.js";
 import { resetClock, runDueTimer } from "./timers.js";
 
 const FINISHED = -1;
@@ -16,6 +16,8 @@ let thrown;
 
 /** @param {unknown} value */
 const enter = (value) => (typeof value === "function" ? value(r) : value);
+/** @param {string} specifier @param {string[]} names */
+enter.import = (specifier, ...names) => library("modules").importNames(specifier, names);
 
 /** @param {unknown} value */
 function sendValue(value) {
@@ -33,8 +35,13 @@ export async function start(body, sender = sendValue) {
   try {
     returned = { value: await body(enter) };
   } catch (error) {
-    thrown ??= { error };
+    reportError(error);
   }
+}
+
+/** Fails the run, as an error that nothing caught. @param {unknown} error */
+export function reportError(error) {
+  thrown ??= { error };
 }
 
 /** @param {() => void} callback */
@@ -45,7 +52,7 @@ export function queueMicrotask(callback) {
     try {
       callback();
     } catch (error) {
-      thrown ??= { error };
+      reportError(error);
     }
   })();
 }
@@ -57,14 +64,14 @@ export function turn() {
     const calling = hasPendingCalls();
     if (calling || !returned) {
       const wait = runDueTimer();
-      if (calling || wait < Infinity) return wait;
+      if (awaitsReply() || wait < Infinity) return wait;
     }
     const unhandled = ops.op_unhandled_rejection();
     if (unhandled.length > 0) throw unhandled[0];
     if (!returned) {
       throw coded({
         code: "RUN_EXCEPTION",
-        message: "The snippet awaits a promise that nothing can settle.",
+        message: "The code awaits a promise that nothing can settle.",
       });
     }
     send(returned.value);

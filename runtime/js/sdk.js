@@ -23,17 +23,27 @@ const pending = new Map();
 /** @type {WeakMap<object, Place>} */
 const places = new WeakMap();
 let lastId = 0;
+let transfers = 0;
+let held = 0;
 
-export const hasPendingCalls = () => pending.size > 0;
+export const awaitsReply = () => pending.size > 0;
+/** A run waits for its calls, but not for a body that nobody reads. */
+export const hasPendingCalls = () => pending.size > transfers || held > 0;
+
+/** Has the run wait for `work` as for a call. @template T @param {Promise<T>} work */
+export function holding(work) {
+  held++;
+  return work.finally(() => held--);
+}
 
 /** A request up to its arguments. @param {Place & { list?: Step }} place */
-export const headOf = (place) => `${stringify(place).slice(0, -1)},"args":`;
+const headOf = (place) => `${stringify(place).slice(0, -1)},"args":`;
 
 /**
  * An error thrown here has the line of the snippet that awaits the call.
  * @param {string} head @param {unknown[]} args @returns {Promise<any>}
  */
-export async function call(head, args) {
+async function call(head, args) {
   const request = `${head}${encodeArguments(args)}}`;
   const id = ++lastId;
   if (!ops.op_call(id, request)) throw argumentsTooLarge();
@@ -50,15 +60,36 @@ export async function call(head, args) {
   return envelope ? { ...parse(envelope), body: value } : value;
 }
 
+/** A step in a hosted function's traffic, as `Transfer` in the platform.
+ * @param {unknown} step @param {Uint8Array} bytes @returns {Promise<any>} */
+export async function transfer(step, bytes = new Uint8Array(0)) {
+  const id = ++lastId;
+  if (!ops.op_transfer(id, stringify(step), bytes)) throw argumentsTooLarge();
+  transfers++;
+  const { outcome, body } = await new NativePromise((resolve) => pending.set(id, resolve));
+  transfers--;
+  if (outcome === FAILURE) throw coded(parse(body), TypeError);
+  return body;
+}
+
 /** Turns each `{base64, size}` back into bytes. @param {any} value @returns {any} */
 function withBytes(value) {
   if (typeof value !== "object" || value === null) return value;
   const names = Object.keys(value);
   const isShown = names.length === 2 && names[0] === "base64" && names[1] === "size";
-  const bytes = isShown && typeof value.base64 === "string" && ops.op_base64_decode(value.base64);
+  const bytes = isShown && fromBase64(value.base64);
   if (bytes && bytes.length === value.size) return bytes;
   for (const name of names) value[name] = withBytes(value[name]);
   return value;
+}
+
+/** @param {string} text */
+function fromBase64(text) {
+  try {
+    return Uint8Array.fromBase64(text);
+  } catch {
+    return undefined;
+  }
 }
 
 /** Turns the marked strings back into integers. @param {[any, string, number]} reply */

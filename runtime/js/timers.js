@@ -1,6 +1,6 @@
 // Timers, in a binary heap ordered by when they are due.
 
-import { ops } from "./native.js";
+import { core, ops } from "./native.js";
 
 /** @typedef {{ id: number, due: number, order: number, every?: number, run: () => void }} Timer */
 
@@ -10,11 +10,21 @@ const heap = [];
 const active = new Set();
 let serial = 0;
 let origin = 0;
+let areHeld = false;
 
-export const performance = { now: () => ops.op_clock() - origin };
+/** Milliseconds into the run. What a function's modules have set goes on from here in each request. */
+const now = () => ops.op_clock() - origin;
+
+export const performance = { now, timeOrigin: 0 };
+
+/** While they are held, none is due. @param {boolean} holds */
+export function holdTimers(holds) {
+  areHeld = holds;
+}
 
 export function resetClock() {
   origin = ops.op_clock();
+  performance.timeOrigin = Date.now();
 }
 
 /** @param {Timer} a @param {Timer} b */
@@ -50,12 +60,23 @@ const scheduler =
     const id = ++serial;
     active.add(id);
     const every = repeats ? Math.max(wait, 1) : undefined;
-    push({ id, due: ops.op_clock() + wait, order: id, every, run: () => callback(...args) });
+    const context = core.getAsyncContext();
+    function run() {
+      core.setAsyncContext(context);
+      callback(...args);
+      core.setAsyncContext(undefined);
+    }
+    push({ id, due: now() + wait, order: id, every, run });
     return id;
   };
 
 export const setTimeout = scheduler(false);
 export const setInterval = scheduler(true);
+/** @param {Function} callback @param {unknown[]} args */
+export const setImmediate = (callback, ...args) => setTimeout(callback, 0, ...args);
+
+/** Whether something is still to happen once, such as the end of a sleep. */
+export const hasTimeout = () => heap.some(({ id, every }) => every === undefined && active.has(id));
 
 /** @param {unknown} id */
 export function clearTimer(id) {
@@ -65,13 +86,13 @@ export function clearTimer(id) {
 /** Runs the first timer if it is due and returns 0, or else returns the milliseconds until it is. */
 export function runDueTimer() {
   while (heap.length > 0 && !active.has(heap[0].id)) removeFirst();
-  if (heap.length === 0) return Infinity;
+  if (heap.length === 0 || areHeld) return Infinity;
   const timer = heap[0];
-  const now = ops.op_clock();
-  if (timer.due > now) return timer.due - now;
+  const wait = timer.due - now();
+  if (wait > 0) return wait;
   removeFirst();
   if (timer.every === undefined) active.delete(timer.id);
-  else push({ ...timer, due: now + timer.every, order: ++serial });
+  else push({ ...timer, due: now() + timer.every, order: ++serial });
   timer.run();
   return 0;
 }

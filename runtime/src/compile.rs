@@ -3,6 +3,7 @@
 //! Hostile input can overflow the stack or take unbounded time here, so this runs inside a cell.
 
 mod check;
+pub mod imports;
 mod positions;
 mod shape;
 
@@ -24,9 +25,6 @@ use swc_ecma_transforms_typescript::typescript;
 
 use crate::job::Position;
 use crate::{Fault, limits};
-
-pub(crate) const NO_IMPORTS: &str = "A snippet cannot import. Everything outside the sandbox is \
-                                     reached through `r`; the `docs` tool lists it.";
 
 /// swc reserves position 0 for nodes that have none.
 const FIRST_BYTE: BytePos = BytePos(1);
@@ -64,12 +62,8 @@ pub fn module(source: &str) -> Result<Compiled, Fault> {
     })
 }
 
-pub(crate) fn syntax_error(message: impl Into<String>) -> Fault {
-    Fault::new("RUN_SYNTAX_ERROR", message)
-}
-
 pub(crate) fn too_deep() -> Fault {
-    syntax_error(format!(
+    Fault::syntax(format!(
         "The code nests more than {} deep. Move inner parts into variables.",
         limits::NESTING
     ))
@@ -138,7 +132,7 @@ fn parse(text: &str) -> Result<Module, (BytePos, Fault)> {
             shebang: None,
         });
     }
-    Err((error.span_lo(), syntax_error(error.kind().msg())))
+    Err((error.span_lo(), Fault::syntax(error.kind().msg())))
 }
 
 fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module)) -> Program {

@@ -11,15 +11,21 @@ pub const MAX_PAYLOAD: usize = limits::ARGUMENT_BYTES;
 pub enum Kind {
     // To the cell.
     Snippet,
-    /// The payload is the program and the head, a line each, then the body from `split` on.
+    /// The payload is the head, then the body from `split` on.
     Function,
+    LoadFunction,
     CheckFunction,
+    PackFunction,
     Probe,
     /// `tag` is the encoding. The payload is the envelope, then the body from `split` on.
     Reply,
     // From the cell.
     Call,
+    /// The payload is JSON, then bytes from `split` on.
+    Transfer,
     Members,
+    Resolve,
+    Read,
     /// `tag` is the level.
     Log,
     /// `id` counts the lines that were not sent.
@@ -33,14 +39,19 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 14] = [
+    const ALL: [Self; 19] = [
         Self::Snippet,
         Self::Function,
+        Self::LoadFunction,
         Self::CheckFunction,
+        Self::PackFunction,
         Self::Probe,
         Self::Reply,
         Self::Call,
+        Self::Transfer,
         Self::Members,
+        Self::Resolve,
+        Self::Read,
         Self::Log,
         Self::LogsDropped,
         Self::Value,
@@ -108,7 +119,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..16u8, mut bytes: [u8; HEADER_BYTES]) {
+        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..21u8, mut bytes: [u8; HEADER_BYTES]) {
             bytes[0] = kind;
             if let Some(header) = Header::decode(&bytes) {
                 prop_assert_eq!(header.encode(), bytes);

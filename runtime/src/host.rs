@@ -1,6 +1,10 @@
 //! What a cell may ask of the program that runs it.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+
+use crate::modules::{Modules, NoModules};
 
 /// Answers a cell. Whatever arrives here was written by untrusted code.
 pub trait Host: Sync {
@@ -9,6 +13,17 @@ pub trait Host: Sync {
 
     /// Lists the members of a namespace of `r`.
     fn members(&self, path: Vec<String>) -> impl Future<Output = Vec<String>> + Send;
+
+    /// What the code may import.
+    fn modules(&self) -> Arc<dyn Modules> {
+        Arc::new(NoModules)
+    }
+
+    /// Takes a step in a hosted function's traffic. It is dropped when the run ends.
+    fn transfer(&self, _step: Bytes, _bytes: Bytes) -> impl Future<Output = Reply> + Send {
+        let refusal = r#"{"code":"POLICY_DENIED","message":"This job has no traffic."}"#;
+        std::future::ready(Reply::new(Encoding::Failure, refusal))
+    }
 
     /// Holds true while a call waits for a person. The cell and its clock stop, and its slot is
     /// free for others.

@@ -4,30 +4,25 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 /// The one piece of work that a cell does.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Job {
     /// TypeScript, run as the body of an async function.
     Snippet(String),
     /// A request to a hosted function. The value is a line of JSON, `{status, headers}`, and then
-    /// the body.
+    /// the body. There is none if the response has gone by [`crate::Host::transfer`].
     Function {
-        /// A [`Program`] as JSON.
-        program: Bytes,
-        /// JSON on one line: `{env, method, url, headers}`.
+        /// JSON, as `request` in `js/function.js` takes it.
         head: Bytes,
         body: Bytes,
     },
-    /// Compiles and links a [`Program`], given as JSON, without running any of it.
-    CheckFunction(Bytes),
+    /// Runs a function's modules, for [`crate::Cells::template`].
+    LoadFunction(Bytes),
+    /// Compiles and links the function with this entry module, without running any of it.
+    CheckFunction(String),
+    /// As `CheckFunction`, after it has asked for every file that the function might import.
+    PackFunction(String),
     /// Native code that tries to leave the cell. Its value is a [`Probe`].
     Probe,
-}
-
-/// The source of a hosted function.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Program {
-    pub entry: String,
-    pub files: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -62,6 +57,18 @@ impl Fault {
             message: message.into(),
             details: serde_json::Map::new(),
         }
+    }
+
+    pub fn syntax(message: impl Into<String>) -> Self {
+        Self::new("RUN_SYNTAX_ERROR", message)
+    }
+
+    /// Puts a module's name before the message. A snippet has none.
+    pub(crate) fn in_file(mut self, name: &str) -> Self {
+        if !name.is_empty() {
+            self.message = format!("{name}: {}", self.message);
+        }
+        self
     }
 
     pub(crate) fn at(mut self, position: Position) -> Self {

@@ -1,21 +1,20 @@
 //! The server's side of starting and killing cells, by fork from a zygote or by spawning.
 
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use crate::cell;
+use crate::order::Order;
 use crate::role::{Profile, Role};
 use crate::socket::Socket;
+use crate::{cell, descriptors};
 
 /// How cells come to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
@@ -58,9 +57,28 @@ impl Cell {
     }
 
     pub fn fork(zygote: &Arc<Zygote>) -> io::Result<Self> {
+        Self::order(zygote, |id| Order::Fork { id })
+    }
+
+    /// A cell that, after its job, makes copies of itself.
+    pub fn fork_template(zygote: &Arc<Zygote>) -> io::Result<Self> {
+        Self::order(zygote, |id| Order::ForkTemplate { id })
+    }
+
+    pub fn copy(template: &Process) -> io::Result<Self> {
+        match *template {
+            Process::Forked {
+                ref zygote,
+                id: template,
+            } => Self::order(zygote, |id| Order::Copy { id, template }),
+            Process::Spawned(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    fn order(zygote: &Arc<Zygote>, order: impl FnOnce(u64) -> Order) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let id = zygote.next_id.fetch_add(1, Ordering::Relaxed);
-        zygote.order(id, 0, Some(theirs.as_fd()))?;
+        zygote.order(order(id), Some(theirs.as_fd()))?;
         Self::new(
             ours,
             Process::Forked {
@@ -82,7 +100,13 @@ impl Process {
     pub fn signal(&self, signal: Signal) {
         // This fails only when the process is gone already: a zygote's cells die with it.
         let _ = match self {
-            Self::Forked { zygote, id } => zygote.order(*id, signal.as_raw(), None),
+            Self::Forked { zygote, id } => zygote.order(
+                Order::Signal {
+                    id: *id,
+                    signal: signal.as_raw(),
+                },
+                None,
+            ),
             Self::Spawned(child) => {
                 pid_of(child).map_or(Ok(()), |pid| Ok(kill_process(pid, signal)?))
             }
@@ -93,7 +117,7 @@ impl Process {
     pub fn lift_ceiling(&self) {
         // This fails only when the process is gone already.
         let _ = match self {
-            Self::Forked { zygote, id } => zygote.order(*id, cell::LIFT_CEILING, None),
+            Self::Forked { zygote, id } => zygote.order(Order::LiftCeiling { id: *id }, None),
             Self::Spawned(child) => pid_of(child).map_or(Ok(()), cell::lift_ceiling),
         };
     }
@@ -134,28 +158,13 @@ impl Zygote {
         }))
     }
 
-    /// With a socket, the order is to fork cell `id`. Without, it is to send it `signal`,
-    /// or to lift its ceiling.
-    fn order(&self, id: u64, signal: i32, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut rights = SendAncillaryBuffer::new(&mut space);
-        if socket.is_some() {
-            rights.push(SendAncillaryMessage::ScmRights(socket.as_slice()));
-        }
-        let id = (id << 8 | signal as u64).to_le_bytes();
-        let sent = rustix::io::retry_on_intr(|| {
-            rustix::net::sendmsg(
-                &self.socket,
-                &[IoSlice::new(&id)],
-                &mut rights,
-                SendFlags::empty(),
-            )
-        });
+    fn order(&self, order: Order, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {
+        let sent = descriptors::send(&self.socket, &order.encode(), socket);
         if let (Err(rustix::io::Errno::AGAIN), Some(pid)) = (sent, self.pid) {
             // Its socket is open, so the process is alive and the id is still its own.
             kill_process(pid, Signal::KILL)?;
         }
-        Ok(sent.map(drop)?)
+        Ok(sent?)
     }
 }
 

@@ -6,9 +6,11 @@
 
 #![deny(unsafe_code)]
 
+mod builtins;
 mod cell;
 pub mod compile;
 pub mod confined_command;
+mod descriptors;
 mod entry;
 mod frame;
 #[doc(hidden)]
@@ -17,6 +19,8 @@ mod host;
 mod job;
 mod launch;
 pub mod limits;
+pub mod modules;
+mod order;
 pub mod pages;
 mod pool;
 mod role;
@@ -25,7 +29,7 @@ mod supervise;
 
 pub use entry::serve_if_cell;
 pub use host::{Encoding, Host, Reply};
-pub use job::{Fault, Finished, Job, Level, Log, Probe, Program};
+pub use job::{Fault, Finished, Job, Level, Log, Probe};
 pub use launch::Launch;
-pub use pool::Cells;
+pub use pool::{Cells, Template};
 pub use role::Profile;

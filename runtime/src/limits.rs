@@ -12,8 +12,12 @@ pub const ARGUMENT_BYTES: usize = 24 << 20;
 pub const HELD_REPLY_BYTES: usize = 128 << 20;
 /// The most that they can add to it. JSON that is all brackets takes 30 times its size.
 pub const REPLY_HEAP_BYTES: usize = 1 << 30;
-/// The body of a hosted function's request, and of its response.
+/// The body of a hosted function's request or response that crosses whole. A larger one streams.
 pub const HTTP_BODY_BYTES: usize = 6 << 20;
+/// One piece of a response that streams.
+pub const CHUNK_BYTES: usize = 64 << 10;
+/// One file that is imported.
+pub const MODULE_BYTES: u64 = 16 << 20;
 /// Calls past this number wait in the cell until an earlier one settles.
 pub const CALLS_IN_FLIGHT: usize = 32;
 /// How deep brackets may nest in source text.

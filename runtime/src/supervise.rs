@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use crate::frame::{HEADER_BYTES, Header, Kind, MAX_PAYLOAD};
 use crate::launch::Cell;
+use crate::modules::Modules;
 use crate::socket::Socket;
 use crate::{Encoding, Fault, Finished, Host, Job, Level, Log, Profile, Reply, limits};
 
@@ -28,19 +29,17 @@ pub struct NeverStarted;
 #[derive(Clone, Default)]
 pub struct Outbox(VecDeque<Bytes>);
 
+fn json(value: &impl serde::Serialize) -> Bytes {
+    serde_json::to_vec(value).unwrap_or_default().into()
+}
+
 pub fn encode(job: Job) -> Outbox {
     let (kind, lead, body) = match job {
         Job::Snippet(code) => (Kind::Snippet, Bytes::new(), code.into()),
-        Job::Function {
-            program,
-            head,
-            body,
-        } => (
-            Kind::Function,
-            [&program, &b"\n"[..], &head].concat().into(),
-            body,
-        ),
-        Job::CheckFunction(program) => (Kind::CheckFunction, Bytes::new(), program),
+        Job::Function { head, body } => (Kind::Function, head, body),
+        Job::LoadFunction(setup) => (Kind::LoadFunction, setup, Bytes::new()),
+        Job::CheckFunction(entry) => (Kind::CheckFunction, json(&entry), Bytes::new()),
+        Job::PackFunction(entry) => (Kind::PackFunction, json(&entry), Bytes::new()),
         Job::Probe => (Kind::Probe, Bytes::new(), Bytes::new()),
     };
     let mut outbox = Outbox::default();
@@ -142,6 +141,8 @@ pub async fn run(
     let mut logs = Vec::new();
     let mut logs_dropped = 0;
     let mut calls = FuturesUnordered::new();
+    // How many of those are transfers, for which nothing waits once the cell has ended.
+    let mut transfers = 0;
     let mut argument_bytes = 0;
     let mut stirred = Instant::now();
     let mut inbox = BytesMut::new();
@@ -176,12 +177,13 @@ pub async fn run(
                             process.signal(Signal::CONT);
                         }
                     },
-                    Some((id, bytes, reply)) = calls.next() => {
+                    Some(Answered { asked, reply }) = calls.next() => {
                         if ceiling.must_lift_for(&reply) {
                             process.lift_ceiling();
                         }
-                        argument_bytes -= bytes;
-                        outbox.reply(id, reply);
+                        argument_bytes -= asked.length as usize;
+                        transfers -= usize::from(asked.kind == Kind::Transfer);
+                        outbox.reply(asked.id, reply);
                     }
                     written = outbox.write_some(socket), if !outbox.0.is_empty() => {
                         if written.is_err() {
@@ -207,10 +209,10 @@ pub async fn run(
             }
         };
         match header.kind {
-            Kind::Call | Kind::Members => {
+            Kind::Call | Kind::Transfer | Kind::Members | Kind::Resolve | Kind::Read => {
+                transfers += usize::from(header.kind == Kind::Transfer);
                 argument_bytes += payload.len();
-                // A sound cell holds calls back at these limits. One more request may ask for
-                // members.
+                // A sound cell holds calls back at these limits. One more question may block it.
                 let unanswered = calls.len() + outbox.0.len() / 3;
                 if unanswered > limits::CALLS_IN_FLIGHT
                     || argument_bytes > 2 * limits::ARGUMENT_BYTES
@@ -245,14 +247,17 @@ pub async fn run(
         }
     };
 
-    if !calls.is_empty() {
+    if calls.len() > transfers {
         process.signal(Signal::KILL);
         // What has been sent upstream takes effect whatever became of the snippet, so its outcome
         // is worth the wait. A call that waits for a person has not been sent, and is
         // dropped.
         let paused = async { pauses?.wait_for(|&paused| paused).await.map(drop).ok() };
+        let open = calls.len() - transfers;
+        let outcomes =
+            calls.filter(|answered| std::future::ready(answered.asked.kind != Kind::Transfer));
         tokio::select! {
-            _ = tokio::time::timeout_at(deadline + limits::GRACE, calls.for_each(|_| async {})) => {}
+            _ = tokio::time::timeout_at(deadline + limits::GRACE, outcomes.take(open).count()) => {}
             Some(()) = paused => {}
         }
     }
@@ -269,20 +274,42 @@ async fn next_pause(pauses: &mut Option<watch::Receiver<bool>>) -> Option<bool> 
     Some(*pauses.borrow_and_update())
 }
 
-async fn answer(host: &impl Host, header: Header, payload: Bytes) -> (u32, usize, Reply) {
-    let bytes = payload.len();
-    let reply = if header.kind == Kind::Call {
-        host.call(payload).await
-    } else {
-        let members = host
-            .members(serde_json::from_slice(&payload).unwrap_or_default())
-            .await;
-        Reply::new(
-            Encoding::Doubles,
-            serde_json::Value::from(members).to_string(),
-        )
+struct Answered {
+    asked: Header,
+    reply: Reply,
+}
+
+async fn answer(host: &impl Host, header: Header, mut payload: Bytes) -> Answered {
+    let reply = match header.kind {
+        Kind::Call => host.call(payload).await,
+        Kind::Transfer => {
+            Box::pin(host.transfer(payload.split_to(header.split as usize), payload)).await
+        }
+        Kind::Members => {
+            let path = serde_json::from_slice(&payload).unwrap_or_default();
+            Reply::new(Encoding::Doubles, json(&host.members(path).await))
+        }
+        kind => {
+            let modules = host.modules();
+            let answer =
+                tokio::task::spawn_blocking(move || find_module(&*modules, kind, &payload));
+            Reply::new(
+                Encoding::Doubles,
+                answer.await.ok().flatten().unwrap_or_default(),
+            )
+        }
     };
-    (header.id, bytes, reply)
+    Answered {
+        asked: header,
+        reply,
+    }
+}
+
+fn find_module(modules: &dyn Modules, kind: Kind, question: &[u8]) -> Option<Bytes> {
+    Some(match kind {
+        Kind::Resolve => json(&modules.resolve(&serde_json::from_slice(question).ok()?)),
+        _ => json(&modules.read(&serde_json::from_slice::<String>(question).ok()?)),
+    })
 }
 
 pub fn take_frame(inbox: &mut BytesMut) -> Result<Option<(Header, Bytes)>, Fault> {

@@ -28,7 +28,7 @@ pub struct Guide {
 }
 
 pub struct Docs {
-    primer: &'static str,
+    primer: String,
     pub guides: Vec<Guide>,
     index: OnceLock<Index>,
 }
@@ -40,9 +40,9 @@ pub struct Found {
 }
 
 impl Docs {
-    pub fn new(primer: &'static str, guides: Vec<Guide>) -> Self {
+    pub fn new(primer: impl Into<String>, guides: Vec<Guide>) -> Self {
         Self {
-            primer,
+            primer: primer.into(),
             guides,
             index: OnceLock::new(),
         }

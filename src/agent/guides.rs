@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use runcell_runtime::modules::Disk;
 use runcell_sdk::docs::{Docs, Guide};
 use runcell_sdk::{
     Code, Context, Declaration, Effect, Failure, Nothing, Operation, Result, bind, text,
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const SKILL_BYTES: usize = 1 << 20;
+const JAVASCRIPT: &str = "javascript";
 
 /// The name, what it is about, and the text. The topics are pages of the manual.
 const TOPICS: &[(&str, &str, &str)] = &[
@@ -19,6 +21,11 @@ const TOPICS: &[(&str, &str, &str)] = &[
         "run",
         "How a snippet runs: its value, globals, results, limits and errors.",
         include_str!("../../docs/snippets.md"),
+    ),
+    (
+        JAVASCRIPT,
+        "What code can use: web APIs, Buffer, node: modules, and npm packages to import.",
+        include_str!("../../docs/javascript.md"),
     ),
     (
         "manifest",
@@ -59,7 +66,23 @@ const SKILLS: &[(&str, &str, &str)] = &[
     ),
 ];
 
-pub fn docs(folders: &[PathBuf]) -> Result<Docs> {
+/// The line of the primer that names what the operator has installed.
+fn offered(packages: &Path) -> String {
+    let listed = Disk::packages(packages).listed();
+    let names: Vec<_> = listed
+        .iter()
+        .map(|(name, version)| text::one_line(&format!("{name} {version}")))
+        .collect();
+    match names.is_empty() {
+        true => String::new(),
+        false => format!(
+            "\nPackages that a snippet or an inline function can import: {}.\n",
+            names.join(", ")
+        ),
+    }
+}
+
+pub fn docs(folders: &[PathBuf], packages: Option<&Path>) -> Result<Docs> {
     let built_in = |is_skill| {
         move |&(name, description, text): &(&str, &str, &str)| Guide {
             name: name.to_owned(),
@@ -103,7 +126,14 @@ pub fn docs(folders: &[PathBuf]) -> Result<Docs> {
             guides.push(skill);
         }
     }
-    Ok(Docs::new(include_str!("guides/primer.md"), guides))
+    let offer = packages.map(offered).unwrap_or_default();
+    if let Some(guide) = guides.iter_mut().find(|guide| guide.name == JAVASCRIPT) {
+        guide.text += &offer;
+    }
+    Ok(Docs::new(
+        [include_str!("guides/primer.md"), &offer].concat(),
+        guides,
+    ))
 }
 
 fn read_skill(path: &Path) -> Result<Guide, String> {

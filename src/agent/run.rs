@@ -185,12 +185,13 @@ impl Run<'_> {
         share: Option<OwnedSemaphorePermit>,
     ) -> Finished {
         let snippets = &self.agent.snippets;
-        let host = GateHost::new(Recorder {
+        let recorder = Recorder {
             gate: Arc::clone(&self.agent.gate),
             context: Arc::clone(self.context),
             calls: calls.clone(),
             limit: snippets.calls_per_run,
-        });
+        };
+        let host = GateHost::new(recorder, snippets.modules());
         let give_back_when_paused = async {
             let _ = self.context.pauses().wait_for(|&paused| paused).await;
             drop(share);

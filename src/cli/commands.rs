@@ -112,6 +112,7 @@ async fn serve_http(global: &Global, listen: Option<SocketAddr>, mode: Mode) -> 
         listen,
         url: config.server.url.clone(),
         oidc: config.server.oidc.clone(),
+        trusted_proxies: config.server.trusted_proxies.clone(),
         sites_url: config.server.sites_url.clone(),
         mode,
         writes: app.settings.writes,

@@ -10,6 +10,7 @@ use runcell_platform::folder::Folder;
 use runcell_platform::model::fault::invalid;
 use runcell_platform::model::plan::{Deployed, Options, Plan};
 use runcell_platform::model::spec::{Spec, ValidSpec};
+use runcell_platform::sandbox::Sandbox;
 use runcell_sdk::Result;
 use serde::Deserialize;
 use serde_json::Value;
@@ -47,7 +48,7 @@ impl Deploy {
         let app = &terminal.app;
         let context = terminal.context();
         let project = context.caller.scope.clone();
-        let spec = read_spec(&self.spec, app.home()).await?;
+        let spec = read_spec(&self.spec, app.home(), &app.sandbox).await?;
         let mut deployment = Deployment::new(project.map(Into::into), spec)?;
         if self.plan {
             let plan = app
@@ -82,7 +83,7 @@ impl Deploy {
     }
 }
 
-async fn read_spec(path: &Path, home: &Path) -> Result<ValidSpec> {
+async fn read_spec(path: &Path, home: &Path, sandbox: &Sandbox) -> Result<ValidSpec> {
     let not_json = |error| {
         invalid(
             &path.display().to_string(),
@@ -108,7 +109,8 @@ async fn read_spec(path: &Path, home: &Path) -> Result<ValidSpec> {
         home: home.to_owned(),
         is_plain: false,
     };
-    Ok(folder.validate(Spec::parse(json)?).await?)
+    let spec = folder.validate(Spec::parse(json)?).await?;
+    Ok(Box::pin(sandbox.pack(spec, Some(&folder))).await?)
 }
 
 fn show_plan(plan: &Plan) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
+use runcell_platform::model::ProjectId;
 use runcell_sdk::{Call, Code, Result};
 use serde::{Deserialize, Serialize};
 
@@ -69,19 +70,44 @@ impl Logs {
         }
         let Page { logs } = terminal.request(first).await?;
         // What came before the first line that is shown is not new.
-        let mut follower = Follower {
-            terminal,
-            call,
-            since: Timestamp::UNIX_EPOCH,
-            shown: HashMap::new(),
-        };
-        follower.since = logs
+        let since = logs
             .first()
             .map_or_else(Timestamp::now, |line| line.timestamp);
+        let mut follower = Follower::new(terminal, call, since);
         follower.show(logs);
+        follower.follow().await
+    }
+}
+
+pub async fn follow_from_now(terminal: &Terminal, project: Option<ProjectId>) -> Result<ExitCode> {
+    let call = Call::to("functions.logs").with("project_id", project);
+    Follower::new(terminal, call, Timestamp::now() - OVERLAP)
+        .follow()
+        .await
+}
+
+struct Follower<'a> {
+    terminal: &'a Terminal,
+    call: Call,
+    since: Timestamp,
+    /// How often each line from `since` on has been shown. A request may log the same one twice.
+    shown: HashMap<Line, usize>,
+}
+
+impl<'a> Follower<'a> {
+    fn new(terminal: &'a Terminal, call: Call, since: Timestamp) -> Self {
+        Self {
+            terminal,
+            call,
+            since,
+            shown: HashMap::new(),
+        }
+    }
+
+    async fn follow(mut self) -> Result<ExitCode> {
         loop {
             tokio::time::sleep(POLL).await;
-            match follower.poll().await {
+            match self.poll().await {
                 // The server may be restarting.
                 Err(failure)
                     if failure.code.status().is_server_error()
@@ -93,17 +119,7 @@ impl Logs {
             }
         }
     }
-}
 
-struct Follower<'a> {
-    terminal: &'a Terminal,
-    call: Call,
-    since: Timestamp,
-    /// How often each line from `since` on has been shown. A request may log the same one twice.
-    shown: HashMap<Line, usize>,
-}
-
-impl Follower<'_> {
     async fn poll(&mut self) -> Result<()> {
         let mut from = self.since;
         loop {

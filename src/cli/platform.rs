@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use runcell_platform::model::tier::Tier;
-use runcell_sdk::{Call, Channel, Code, Failure, Result};
+use runcell_sdk::{Call, Channel, Code, Failure, Result, json};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
@@ -15,7 +15,8 @@ use super::input::{one_of, read_input};
 use super::logs::Logs;
 use super::terminal::Terminal;
 use super::views::Row;
-use super::{Global, archive, print, prompt, views};
+use super::wiring::Life;
+use super::{Global, archive, print, prompt, views, watch};
 use crate::health::Diagnosis;
 use crate::run402::ProjectView;
 use crate::signal::stop_signal;
@@ -122,6 +123,10 @@ pub struct Up {
     /// Approve creating and linking the project, building, and replacing site files
     #[arg(short, long)]
     yes: bool,
+    /// Go on to ship each saved change, and show the app's logs
+    #[arg(long, conflicts_with_all = ["check", "dry_run", "require_plan", "idempotency_key"])]
+    #[serde(skip)]
+    watch: bool,
     /// Approve removing functions, secrets, subdomains or tables
     #[arg(long)]
     allow_prune: bool,
@@ -180,7 +185,11 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
     {
         return archive::restore(Path::new(name), consent.plan, global).await;
     }
-    let mut terminal = Terminal::new(global, Channel::Terminal)?;
+    let life = match &command {
+        Command::Up(up) if up.watch => Life::Watcher,
+        _ => Life::Command,
+    };
+    let mut terminal = Terminal::of(global.app(life)?, global, Channel::Terminal);
     // `doctor` reports a bad policy among its checks.
     if !matches!(command, Command::Doctor) {
         terminal.app.gate.check_policy().await?;
@@ -285,9 +294,15 @@ impl Terminal {
 
     async fn up(&self, mut up: Up) -> Result<ExitCode> {
         up.dry_run |= up.check;
+        let ship = async {
+            match up.watch {
+                true => Box::pin(watch::watch(self, up.source.as_deref(), json::object(&up))).await,
+                false => self.tool("up", &up, views::up).await,
+            }
+        };
         // Dropping the call ends the build's processes, and removes its copy of the app.
         tokio::select! {
-            status = self.tool("up", &up, views::up) => status,
+            status = ship => status,
             () = stop_signal() => Ok(ExitCode::from(130)),
         }
     }

@@ -15,6 +15,8 @@ use crate::run402::{gateway, login};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Life {
     Command,
+    /// A command that stays, and hosts the sites meanwhile.
+    Watcher,
     Server,
 }
 
@@ -91,8 +93,8 @@ impl Global {
             project: self.project.clone(),
             remote: None,
             // A proxy runs no snippets, so it keeps no cells.
-            is_long_lived: life == Life::Server && self.server.is_none(),
-            is_command: life == Life::Command,
+            is_long_lived: life != Life::Command && self.server.is_none(),
+            is_command: life != Life::Server,
         })
     }
 

@@ -140,7 +140,7 @@ pub async fn examine(
 async fn run(snippets: &Snippets, job: Job) -> Result<Bytes> {
     let finished = snippets
         .cells
-        .run(snippets.profile, job, CELL_TIME, &NoCalls)
+        .run(snippets.profile, job, CELL_TIME, &NoCalls::default())
         .await;
     Ok(finished.outcome.map_err(failure_of)?.unwrap_or_default())
 }

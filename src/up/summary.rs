@@ -23,6 +23,13 @@ pub struct Outline {
     pub next_actions: Vec<NextAction>,
 }
 
+impl Outline {
+    /// Whether a build started, which may have written to the folder.
+    pub fn has_built(&self) -> bool {
+        self.steps.iter().any(|step| step.id.starts_with("build."))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Step {
     id: String,

@@ -189,8 +189,12 @@ export function hostingCases({ store, server, outside, project }) {
       like(await Promise.all(["/throws", "/spins", "/large"].map((path) => app.get(path))), [
         { status: 500, text: /^(?!.*inner detail)/s },
         { status: 504 },
-        { status: 500 },
+        { status: 200, bytes: { length: 7 << 20 } },
       ]);
+      like(
+        await app.value("p.functions.invoke('large').catch((error) => error.message)"),
+        /over 6 MiB/,
+      );
       like([await app.get("/fresh"), await app.get("/fresh")], [{ text: "1" }, { text: "1" }]);
       like(await app.value("p.functions.logs('throws')"), {
         logs: [{ level: "error", message: /inner detail/ }],

@@ -83,7 +83,7 @@ export async function platformCases(store) {
         [{ secrets: { set: { KEY: "hunter22" } } }, "INVALID_SPEC", /^(?!.*hunter22).*never holds/],
         [{ database: { expose: { tables: ["a"] } } }, "UNSUPPORTED_FEATURE", /database.expose/],
         [withFunction({ require_auth: true }), "UNSUPPORTED_FEATURE", /require_auth/],
-        [withFunction({ deps: ["left-pad"] }), "UNSUPPORTED_FEATURE", /deps/],
+        [withFunction({ deps: ["left-pad"] }), "INVALID_SPEC", /deps.*npm install left-pad/],
         [
           withFunction({ source: "import fs from 'node:fs'; export default () => fs" }),
           "UNSUPPORTED_FEATURE",

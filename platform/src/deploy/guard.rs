@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use runcell_runtime::modules::is_in_package;
 use runcell_sdk::{Ask, Context, Result, json, text};
 use serde::Serialize;
 
@@ -33,7 +34,7 @@ pub async fn check_functions(platform: &Platform, transition: &Transition<'_>) -
     } = transition;
     for (name, function) in to.changed_functions(from) {
         if let Some(program) = functions::read(platform, project, function, sources).await? {
-            platform.sandbox().check(name, function, &program).await?;
+            platform.sandbox().check(name, function, program).await?;
         }
     }
     Ok(())
@@ -86,6 +87,17 @@ struct Code {
     files: Option<BTreeMap<String, String>>,
 }
 
+/// The function's own files, and in place of its packages' files, their number.
+fn for_review(files: BTreeMap<String, String>) -> BTreeMap<String, String> {
+    let (packages, mut own): (BTreeMap<_, _>, _) =
+        files.into_iter().partition(|(name, _)| is_in_package(name));
+    if !packages.is_empty() {
+        let note = format!("{} files of packages, which are not shown.", packages.len());
+        own.insert("node_modules".to_owned(), note);
+    }
+    own
+}
+
 /// Whoever writes a function can read its project's secrets, so an agent needs a person's leave to
 /// change one.
 pub async fn approve_functions(
@@ -113,7 +125,7 @@ pub async fn approve_functions(
     };
     for (name, function) in changed {
         let program = functions::read(platform, project, function, sources).await?;
-        let files = program.map(|program| program.files.into_iter().collect());
+        let files = program.map(|program| for_review(program.files));
         review.functions.insert(
             name,
             Code {

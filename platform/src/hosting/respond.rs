@@ -142,7 +142,15 @@ impl<'a> Visitor<'a> {
             .filter(|route| route.matches(path));
         routes
             .find(|route| route.allows(self.head.method.as_str()))
+            .filter(|route| !(route.takes_every_path() && self.has_file(path)))
             .map(|route| &route.target)
+    }
+
+    fn has_file(&self, path: &str) -> bool {
+        let release = &self.site.release;
+        let is_page =
+            || pages::find(release, path).is_some() || pages::canonical(release, path).is_some();
+        self.reads() && (path.starts_with(assets::PREFIX) || is_page())
     }
 
     fn protected(&self, mut response: Response) -> Response {

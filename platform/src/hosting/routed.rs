@@ -3,21 +3,28 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use axum::body::Body;
 use axum::extract::Request;
 use axum::http::response::Parts;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use bytes::Bytes;
+use futures_util::StreamExt;
+use hyper::body::Body as _;
 use runcell_runtime::limits::HTTP_BODY_BYTES;
 use runcell_sdk::{Code, Failure, Result};
 
 use super::{files, locale};
 use crate::functions::{self, Visit};
-use crate::http::{read_body, text_of};
+use crate::http::{chunks, read_body, text_of};
 use crate::platform::{Platform, Site};
+use crate::sandbox::Payload;
 
 /// The most that one project's responses may hold while they wait to be read.
 const UNSENT_BYTES: usize = 1 << 30;
+
+/// The most of a request's body that streams.
+const STREAMED_BYTES: usize = 100 << 20;
 
 /// A body that counts as unsent until it is dropped.
 struct Unsent {
@@ -80,7 +87,7 @@ pub async fn call(
     let visit = Visit {
         name: name.to_owned(),
         url: format!("{origin}{target}"),
-        request: Request::from_parts(head, read_body(body, HTTP_BODY_BYTES).await?),
+        request: Request::from_parts(head, payload(body).await?),
         vouched,
     };
     let (mut head, body) = functions::invoke(platform, site, visit).await?.into_parts();
@@ -90,11 +97,38 @@ pub async fn call(
     head.headers
         .entry(header::CACHE_CONTROL)
         .or_insert(HeaderValue::from_static("private, no-store"));
-    let body = compress(&mut head, body, takes_gzip).await?;
-    Ok(Response::from_parts(
-        head,
-        Bytes::from_owner(Unsent::new(body, site)).into(),
-    ))
+    let body = match body {
+        Payload::Stream(chunks) => Body::from_stream(chunks),
+        Payload::Whole(bytes) => {
+            let bytes = compress(&mut head, bytes, takes_gzip).await?;
+            Bytes::from_owner(Unsent::new(bytes, site)).into()
+        }
+    };
+    Ok(Response::from_parts(head, body))
+}
+
+/// A body that is known to be small is read first, so that a slow visitor holds no cell.
+async fn payload(body: Body) -> Result<Payload> {
+    let size = body.size_hint();
+    if size
+        .upper()
+        .is_some_and(|size| size <= HTTP_BODY_BYTES as u64)
+    {
+        return read_body(body, HTTP_BODY_BYTES).await.map(Payload::Whole);
+    }
+    const TOO_LARGE: &str = "the request's body is over 100 MB";
+    if size.lower() > STREAMED_BYTES as u64 {
+        return Err(Failure::new(Code::RequestTooLarge, TOO_LARGE));
+    }
+    let mut room = STREAMED_BYTES;
+    let bounded = chunks(body).map(move |chunk| {
+        let chunk = chunk?;
+        room = room
+            .checked_sub(chunk.len())
+            .ok_or_else(|| std::io::Error::other(TOO_LARGE))?;
+        Ok(chunk)
+    });
+    Ok(Payload::Stream(bounded.boxed()))
 }
 
 async fn compress(head: &mut Parts, body: Bytes, takes_gzip: bool) -> Result<Bytes> {

@@ -16,6 +16,7 @@ use crate::data::{content, history};
 use crate::deploy;
 use crate::functions::{self, Visit};
 use crate::platform::Platform;
+use crate::sandbox::Payload;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(30 * 60);
 const RECOVER_EVERY: Duration = Duration::from_secs(60);
@@ -118,11 +119,13 @@ async fn fire(platform: Arc<Platform>, schedule: Schedule, minute: Timestamp) ->
             platform.origin_of(&site.project).await?
         ),
         request: request
-            .body(serde_json::to_vec(&tick)?.into())
+            .body(Payload::Whole(serde_json::to_vec(&tick)?.into()))
             .map_err(Failure::internal)?,
         vouched: vec![("x-run402-trigger", "cron".to_owned())],
     };
-    functions::invoke(&platform, &site, visit).await.map(drop)
+    functions::invoke_whole(&platform, &site, visit)
+        .await
+        .map(drop)
 }
 
 /// Carries on the deletions that failed halfway, or whose processes died.

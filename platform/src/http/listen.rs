@@ -16,6 +16,7 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 
 use super::body::PATIENCE;
+use super::peer::Peer;
 
 const CONNECTIONS: usize = 4096;
 const SHUTDOWN_TIME: Duration = Duration::from_secs(30);
@@ -48,17 +49,20 @@ where
         )
     };
     while let Some((place, accepted)) = stop.run_until_cancelled(accept()).await {
-        let Ok((stream, local)) = accepted.and_then(|(stream, _)| {
+        let Ok((stream, local, remote)) = accepted.and_then(|(stream, remote)| {
             stream
                 .local_addr()
-                .and_then(|local| Ok((prepare(stream)?, local)))
+                .and_then(|local| Ok((prepare(stream)?, local, remote)))
         }) else {
             // Most likely out of descriptors, which a moment may cure.
             tokio::time::sleep(Duration::from_millis(20)).await;
             continue;
         };
         let answer = answer.clone();
-        let service = hyper::service::service_fn(move |request: hyper::Request<_>| {
+        let service = hyper::service::service_fn(move |mut request: hyper::Request<_>| {
+            request
+                .extensions_mut()
+                .insert(Peer(remote.ip().to_canonical()));
             let response = answer(local, request.map(Body::new));
             async { Ok::<_, std::convert::Infallible>(response.await) }
         });

@@ -50,6 +50,11 @@ impl Route {
         self.pattern.strip_suffix('*')
     }
 
+    /// Such a route leaves the site's files and assets to be served as they are.
+    pub fn takes_every_path(&self) -> bool {
+        self.pattern == "/*"
+    }
+
     /// `path` is decoded.
     pub fn matches(&self, path: &str) -> bool {
         let pattern = percent_encoding::percent_decode_str(self.prefix().unwrap_or(&self.pattern))
@@ -115,10 +120,10 @@ impl Route {
                     "pattern",
                     "it must be a path of at most 256 bytes that starts with `/`, without a query",
                 )
-            } else if stem.contains('*') || stem.is_empty() {
+            } else if stem.contains('*') {
                 (
                     "pattern",
-                    "the only wildcard is a final `/*`, after at least one step, as in `/api/*`",
+                    "the only wildcard is a final `/*`, as in `/api/*`",
                 )
             } else if methods.is_some_and(|methods| {
                 methods.is_empty()

@@ -17,6 +17,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 pub use valid::{Migration, NewAsset, Sql, ValidSpec};
+pub use validate::FUNCTION_BYTES;
 
 use super::content::ContentHash;
 use super::route::Route;
@@ -145,7 +146,7 @@ section!(Function {
     config: FunctionConfig,
     schedule: String,
     triggers: Vec<Trigger>,
-    deps: Value,
+    deps: Vec<String>,
     #[serde(alias = "requireAuth")] require_auth: Value,
     #[serde(alias = "requireRole")] require_role: Value,
     class: String,
@@ -342,6 +343,15 @@ impl Spec {
 }
 
 impl Function {
+    /// The path in the app's folder that its entry module came from.
+    pub fn entry_origin(&self) -> Option<&str> {
+        let entry = self
+            .source
+            .as_ref()
+            .or_else(|| self.files.as_ref()?.get(&self.entry()?));
+        entry?.origin.as_deref()
+    }
+
     /// The name of the module to start from. `source` goes under it.
     pub fn entry(&self) -> Option<String> {
         let named = self

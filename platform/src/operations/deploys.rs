@@ -13,10 +13,15 @@ use crate::deploy::{self, Deployment};
 use crate::model::ProjectId;
 use crate::model::plan::{Deployed, Options, Plan};
 use crate::model::spec::Spec;
+use crate::sandbox::Sandbox;
 use crate::target::Target;
 
 /// The operations that do their work in this process, and reach `target` as they need to.
-pub fn operations(target: &Arc<dyn Target>) -> Vec<Operation> {
+pub fn operations(target: &Arc<dyn Target>, sandbox: &Arc<Sandbox>) -> Vec<Operation> {
+    let deployer = &Arc::new(Deployer {
+        target: Arc::clone(target),
+        sandbox: Arc::clone(sandbox),
+    });
     const ARGUMENTS: &[&str] = &["project_id", "spec"];
     vec![
         declare(
@@ -25,16 +30,21 @@ pub fn operations(target: &Arc<dyn Target>) -> Vec<Operation> {
             ARGUMENTS,
             "Deploy a release: site, functions, migrations, routes and assets",
         )
-        .preview(bind(target, preview))
-        .returns(bind(target, apply)),
+        .preview(bind(deployer, preview))
+        .returns(bind(deployer, apply)),
         declare(
             Read,
             "project.apply.plan",
             ARGUMENTS,
             "Show what a deploy would change, and its warnings",
         )
-        .returns(bind(target, plan)),
+        .returns(bind(deployer, plan)),
     ]
+}
+
+struct Deployer {
+    target: Arc<dyn Target>,
+    sandbox: Arc<Sandbox>,
 }
 
 // The spec is parsed apart, so that a fault in it gets the path of its field.
@@ -46,8 +56,9 @@ struct Input {
 }
 
 impl Input {
-    async fn deployment(self) -> Result<Deployment> {
+    async fn deployment(self, sandbox: &Sandbox) -> Result<Deployment> {
         let spec = deploy::validate(Spec::parse(self.spec.into())?).await?;
+        let spec = Box::pin(sandbox.pack(spec, None)).await?;
         Deployment::new(self.project_id, spec)
     }
 }
@@ -60,29 +71,38 @@ struct Apply {
     options: Options,
 }
 
-async fn plan(target: Arc<dyn Target>, input: Input, context: Arc<Context>) -> Result<Plan> {
-    target.plan(&context, &mut input.deployment().await?).await
+async fn plan(deployer: Arc<Deployer>, input: Input, context: Arc<Context>) -> Result<Plan> {
+    deployer
+        .target
+        .plan(&context, &mut input.deployment(&deployer.sandbox).await?)
+        .await
 }
 
 async fn apply(
-    target: Arc<dyn Target>,
+    deployer: Arc<Deployer>,
     Apply { input, options }: Apply,
     context: Arc<Context>,
 ) -> Result<Deployed> {
-    target
-        .apply(&context, &mut input.deployment().await?, options)
+    deployer
+        .target
+        .apply(
+            &context,
+            &mut input.deployment(&deployer.sandbox).await?,
+            options,
+        )
         .await
 }
 
 async fn preview(
-    target: Arc<dyn Target>,
+    deployer: Arc<Deployer>,
     Apply { input, options }: Apply,
     context: Arc<Context>,
 ) -> Result<Preview> {
-    let mut deployment = input.deployment().await?;
-    let plan = target.show(&context, &mut deployment).await?;
+    let mut deployment = input.deployment(&deployer.sandbox).await?;
+    let plan = deployer.target.show(&context, &mut deployment).await?;
     let proceed = async move {
-        target
+        deployer
+            .target
             .apply_as_shown(&context, &mut deployment, options)
             .await
     };

@@ -24,6 +24,7 @@ use crate::model::release::Release;
 use crate::model::route::Target;
 use crate::model::spec::Trigger;
 use crate::platform::Platform;
+use crate::sandbox::Payload;
 use crate::target::Local;
 
 pub fn operations(local: &Arc<Local>) -> Vec<Operation> {
@@ -184,11 +185,11 @@ async fn invoke(
     let visit = Visit {
         name: name.clone(),
         url,
-        request: input.request()?,
+        request: input.request()?.map(Payload::Whole),
         vouched: Vec::new(),
     };
     let started = Instant::now();
-    let (head, body) = functions::invoke(&platform, &site, visit)
+    let (head, body) = functions::invoke_whole(&platform, &site, visit)
         .await?
         .into_parts();
     let reply = match context.caller.channel {

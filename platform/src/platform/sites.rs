@@ -19,6 +19,7 @@ use crate::data::{history, secrets, subdomains};
 use crate::model::release::{File, Release};
 use crate::model::rules::{self, Rules};
 use crate::model::{ProjectId, ReleaseId};
+use crate::sandbox::Runnable;
 
 const CACHED_SITES: u64 = 256;
 const CACHED_FILE_BYTES: u64 = 48 << 20;
@@ -37,8 +38,8 @@ pub struct Site {
     pub secrets: BTreeMap<String, String>,
     pub redactor: Redactor,
     pub rules: Rules,
-    /// The source of each function, as a cell takes it, once it has run.
-    pub programs: HashMap<String, OnceCell<Bytes>>,
+    /// Each function with its code, once it has run.
+    pub runnables: HashMap<String, OnceCell<Arc<Runnable>>>,
     /// The bytes of its functions' responses that visitors have yet to read.
     pub unsent: Arc<AtomicUsize>,
     retired: OnceCell<Retired>,
@@ -174,7 +175,7 @@ impl Platform {
         let release = self.active_release(&project).await?;
         Ok(Arc::new(Site {
             rules: self.read_rules(&project.id, &release).await?,
-            programs: release
+            runnables: release
                 .functions
                 .keys()
                 .map(|name| (name.clone(), OnceCell::new()))

@@ -1,55 +1,45 @@
-//! What a hosted function can reach: its own project's SQL and assets, and the hosts that the
-//! operator lists.
+//! What a hosted function can reach: its own project's SQL and assets, its visitor, and the hosts
+//! that the operator lists.
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use reqwest::header::{HeaderMap, HeaderName};
-use reqwest::{Request, Response};
 use runcell_bridge::{CallList, GateHost, Recorder, encode};
-use runcell_runtime::{Host, limits};
-use runcell_sdk::http::{MovedWrite, Redirects};
+use runcell_runtime::Host;
+use runcell_runtime::modules::Modules;
 use runcell_sdk::json::parse_arguments;
-use runcell_sdk::{
-    Arguments, Call, Code, Context, Deed, Failure, Format, Gate, Reply, Result, http,
-};
-use serde::{Deserialize, Serialize};
-use url::Url;
+use runcell_sdk::{Arguments, Call, Context, Failure, Format, Gate, Reply, Result};
+use serde::Deserialize;
 
-use super::Sandbox;
-
-const MAX_REDIRECTS: usize = 5;
-const OWN_HEADERS: [&str; 5] = [
-    "host",
-    "content-length",
-    "transfer-encoding",
-    "connection",
-    "accept-encoding",
-];
+use super::fetch::{Fetch, Fetcher};
+use super::traffic::{ResponseHead, Traffic};
+use super::{Runnable, Sandbox};
 
 pub struct FunctionHost<'a> {
     fetch_hosts: &'a [String],
     context: &'a Arc<Context>,
+    traffic: &'a Traffic,
     gate: Arc<Gate>,
     calls: GateHost,
 }
 
+/// A step in a function's traffic. A number is the id of a body.
 #[derive(Deserialize)]
-struct Fetch {
-    url: Url,
-    method: String,
-    headers: Vec<(String, String)>,
-    follow: bool,
-    body: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Fetched<'a> {
-    status: u16,
-    headers: Vec<[&'a str; 2]>,
-    url: &'a Url,
+#[serde(rename_all = "lowercase")]
+enum Transfer {
+    /// With the request's body.
+    Fetch(Fetch),
+    Read(u32),
+    Close(u32),
+    /// With the whole body. The function goes on after it.
+    Respond(ResponseHead),
+    /// Starts a response that streams.
+    Begin(ResponseHead),
+    /// With a chunk.
+    Write,
+    End,
+    /// Is answered once the visitor has left.
+    Watch,
 }
 
 /// A path as it would be under `r.project(id)`, where `r.sql` is short for `r.projects.sql`.
@@ -60,55 +50,26 @@ fn bound(mut path: Vec<String>) -> Vec<String> {
     path
 }
 
-impl Fetch {
-    fn into_request(self) -> Result<Request> {
-        let method = self
-            .method
-            .parse()
-            .map_err(|error| Failure::invalid_argument("method", error))?;
-        let mut request = Request::new(method, self.url);
-        for (name, value) in self.headers {
-            let header = name.parse::<HeaderName>().ok().zip(value.parse().ok());
-            let (name, value) = header
-                .ok_or_else(|| Failure::invalid_argument("headers", "one is not valid in HTTP."))?;
-            if !OWN_HEADERS.contains(&name.as_str()) {
-                request.headers_mut().append(name, value);
-            }
-        }
-        http::accept_gzip(request.headers_mut());
-        if let Some(body) = self.body {
-            let bytes = BASE64_STANDARD
-                .decode(body)
-                .map_err(|error| Failure::invalid_argument("body", error))?;
-            *request.body_mut() = Some(bytes.into());
-        }
-        Ok(request)
-    }
-}
-
-/// The headers that may go along to another origin.
-fn harmless(headers: &HeaderMap) -> HeaderMap {
-    let is_harmless =
-        |name: &HeaderName| name.as_str().starts_with("accept") || name == "content-type";
-    let kept = headers.iter().filter(|(name, _)| is_harmless(name));
-    kept.map(|(name, value)| (name.clone(), value.clone()))
-        .collect()
-}
-
 impl<'a> FunctionHost<'a> {
-    pub fn new(sandbox: &'a Sandbox, context: &'a Arc<Context>) -> Result<Self> {
+    pub fn new(
+        sandbox: &'a Sandbox,
+        runnable: &Runnable,
+        context: &'a Arc<Context>,
+        traffic: &'a Traffic,
+    ) -> Result<Self> {
         let gate = sandbox.gate.get()?;
         let recorder = Recorder {
             gate: Arc::clone(&gate),
             context: Arc::clone(context),
             calls: CallList::default(),
-            limit: sandbox.calls_per_run,
+            limit: sandbox.settings.calls_per_run,
         };
         Ok(Self {
-            fetch_hosts: &sandbox.fetch_hosts,
+            fetch_hosts: &sandbox.settings.fetch_hosts,
             context,
+            traffic,
             gate,
-            calls: GateHost::new(recorder),
+            calls: GateHost::new(recorder, runnable.program.clone()),
         })
     }
 
@@ -117,12 +78,6 @@ impl<'a> FunctionHost<'a> {
         let Arguments::Listed(values) = &mut call.arguments else {
             return Err(Failure::internal("a cell lists its arguments"));
         };
-        if call.path == ["fetch"] {
-            let request = serde_json::from_value(values.pop().unwrap_or_default());
-            return self
-                .fetch(request.map_err(|error| Failure::invalid_argument("request", error))?)
-                .await;
-        }
         // Code that was tried in a snippet first may still pass its project's id.
         if values
             .first()
@@ -135,67 +90,29 @@ impl<'a> FunctionHost<'a> {
         self.calls.pass(call).await
     }
 
-    async fn fetch(&self, fetch: Fetch) -> Result<Reply> {
-        let origin = fetch.url.origin();
-        let follows = fetch.follow;
-        let redirects = Redirects {
-            most: MAX_REDIRECTS,
-            moved_write: MovedWrite::BecomesGet,
-            allows: &|_, _| follows,
-        };
-        let send = |mut request: Request| {
-            if request.url().origin() != origin {
-                *request.headers_mut() = harmless(request.headers());
+    async fn take_step(&self, step: &[u8], bytes: Bytes) -> Result<Reply> {
+        let traffic = self.traffic;
+        match parse_arguments(step)? {
+            Transfer::Fetch(fetch) => {
+                let fetcher = Fetcher {
+                    hosts: self.fetch_hosts,
+                    gate: &self.gate,
+                    caller: &self.context.caller,
+                };
+                let id = fetch.id;
+                let (head, body) = fetcher.fetch(fetch, bytes).await?;
+                traffic.offer(id, body);
+                return Reply::json(&head);
             }
-            self.send(request)
-        };
-        let mut response = redirects.follow(fetch.into_request()?, send).await?;
-        if follows && http::location(&response).is_some() {
-            return Err(Failure::upstream("fetch was redirected too many times."));
+            Transfer::Read(id) => return Ok(Reply::new(Format::Bytes, traffic.read(id).await?)),
+            Transfer::Write => return Reply::json(&traffic.write(bytes).await?),
+            Transfer::Close(id) => traffic.close(id),
+            Transfer::Respond(head) => traffic.respond(head, bytes)?,
+            Transfer::Begin(head) => traffic.begin(head)?,
+            Transfer::End => traffic.complete(),
+            Transfer::Watch => traffic.visitor_left().await,
         }
-        let bytes =
-            http::read(&mut response, self.context.buffer(), limits::ARGUMENT_BYTES).await?;
-        let headers = response.headers().iter();
-        let headers: Vec<_> = headers
-            .map(|(name, value)| [name.as_str(), value.to_str().unwrap_or_default()])
-            .collect();
-        let head = Fetched {
-            status: response.status().as_u16(),
-            headers,
-            url: response.url(),
-        };
-        Ok(Reply::new(Format::Bytes, bytes).within(&head))
-    }
-
-    async fn send(&self, request: Request) -> Result<Response> {
-        let host = request
-            .url()
-            .authority()
-            .rsplit('@')
-            .next()
-            .unwrap_or_default()
-            .to_owned();
-        let deed = Deed {
-            caller: &self.context.caller,
-            path: "fetch",
-            subject: Some(&host),
-        };
-        self.gate
-            .audited(deed, self.send_if_listed(request, &host))
-            .await
-    }
-
-    async fn send_if_listed(&self, request: Request, host: &str) -> Result<Response> {
-        let url = request.url().clone();
-        if !http::is_listed(self.fetch_hosts, &url, http::Ports::Usual) {
-            let message = format!(
-                "fetch may not reach {host}. The operator can add it to `fetch_hosts` under \
-                 [functions]."
-            );
-            return Err(Failure::new(Code::PolicyDenied, message));
-        }
-        let response = http::client(&url)?.execute(request).await;
-        response.map_err(|error| http::unreachable(&url, error))
+        Reply::json(&())
     }
 }
 
@@ -206,5 +123,13 @@ impl Host for FunctionHost<'_> {
 
     async fn members(&self, path: Vec<String>) -> Vec<String> {
         self.gate.members(&self.context.caller, &bound(path)).await
+    }
+
+    fn modules(&self) -> Arc<dyn Modules> {
+        self.calls.modules()
+    }
+
+    async fn transfer(&self, step: Bytes, bytes: Bytes) -> runcell_runtime::Reply {
+        encode(self.take_step(&step, bytes).await)
     }
 }

@@ -26,6 +26,9 @@ pub enum Error {
     #[cfg(target_os = "linux")]
     #[error("could not apply seccomp, which runcell requires: {0}")]
     Seccomp(#[from] seccompiler::Error),
+    #[cfg(target_os = "linux")]
+    #[error("could not hand the forks of a template to its zygote: {0}")]
+    Handover(std::io::Error),
     #[cfg(target_os = "macos")]
     #[error("could not apply Seatbelt, which runcell requires: {0}")]
     Seatbelt(std::io::Error),
@@ -56,10 +59,13 @@ pub fn lower(resource: Resource, to: u64) -> Result<(), Error> {
 }
 
 #[cfg(target_os = "linux")]
-pub use linux::{Confinement, drop_privileges};
+pub use linux::{Confinement, die_with, drop_privileges};
 
 #[cfg(target_os = "linux")]
 mod linux {
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
     use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetStatus, Scope};
     use rustix::process::Signal;
     use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -69,6 +75,8 @@ mod linux {
     };
 
     use super::{Error, Pid, Profile, Resource, lower, system};
+    use crate::cell::notices;
+    use crate::descriptors;
 
     /// Stands for the cell's process id in a filter that is built before the cell exists.
     const OWN_PID: u32 = 0x7e57_ce11;
@@ -103,18 +111,22 @@ mod linux {
                 .create()?
                 .restrict_self()?;
             Ok(Self {
-                filter: filter()?,
+                filter: filter(Vec::new())?,
                 landlock: status.ruleset != RulesetStatus::NotEnforced,
             })
         }
 
         /// Returns the names of the layers in force.
-        pub fn enter(mut self, parent: Option<Pid>) -> Result<&'static [&'static str], Error> {
-            let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
-            if tied.is_err() || rustix::process::getppid() != parent {
-                return Err(Error::Orphaned);
-            }
+        pub fn enter(
+            mut self,
+            parent: Option<Pid>,
+            handover: Option<UnixStream>,
+        ) -> Result<&'static [&'static str], Error> {
+            die_with(parent)?;
             system::set_name(c"runcell-cell");
+            if let Some(handover) = handover {
+                self.filter = hand_over_forks(handover)?;
+            }
             system::close_standard_streams();
             for instruction in self
                 .filter
@@ -130,6 +142,104 @@ mod linux {
                 &["seccomp", "rlimits"]
             })
         }
+    }
+
+    pub fn die_with(parent: Option<Pid>) -> Result<(), Error> {
+        let tied = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+        match tied.is_ok() && rustix::process::getppid() == parent {
+            true => Ok(()),
+            false => Err(Error::Orphaned),
+        }
+    }
+
+    type Rules = Vec<(i64, Vec<SeccompRule>)>;
+
+    fn when(
+        argument: u8,
+        operator: SeccompCmpOp,
+        value: i64,
+    ) -> Result<SeccompRule, seccompiler::BackendError> {
+        let condition =
+            SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value as u64)?;
+        SeccompRule::new(vec![condition])
+    }
+
+    fn compile(
+        rules: Rules,
+        matching: SeccompAction,
+        otherwise: SeccompAction,
+    ) -> Result<BpfProgram, seccompiler::BackendError> {
+        let architecture = std::env::consts::ARCH.try_into()?;
+        SeccompFilter::new(
+            rules.into_iter().collect(),
+            otherwise,
+            matching,
+            architecture,
+        )?
+        .try_into()
+    }
+
+    /// Makes this process a template, which forks only with its zygote's leave. Returns the filter
+    /// to apply last. The kernel takes the strictest answer of them all, and copies inherit them.
+    fn hand_over_forks(zygote: UnixStream) -> Result<BpfProgram, Error> {
+        let equals = |argument, value: i32| {
+            SeccompCondition::new(
+                argument,
+                SeccompCmpArgLen::Dword,
+                SeccompCmpOp::Eq,
+                value as u64,
+            )
+        };
+        let death_signal = SeccompRule::new(vec![
+            equals(0, libc::PR_SET_PDEATHSIG)?,
+            equals(1, libc::SIGKILL)?,
+        ])?;
+        let by_leave = vec![
+            (
+                libc::SYS_clone,
+                vec![when(0, SeccompCmpOp::Eq, notices::FORK_FLAGS.into())?],
+            ),
+            (libc::SYS_prctl, vec![death_signal]),
+        ];
+        // V8 would keep its new pages out of the copies, so this succeeds and does nothing.
+        let ignored = vec![(
+            libc::SYS_madvise,
+            vec![when(2, SeccompCmpOp::Eq, libc::MADV_DONTFORK.into())?],
+        )];
+        seccompiler::apply_filter(&compile(
+            ignored,
+            SeccompAction::Errno(0),
+            SeccompAction::Allow,
+        )?)?;
+        // A filter cannot know a copy's process id, so any signal that it sends comes back to it.
+        let signals = vec![(libc::SYS_tgkill, vec![])];
+        seccompiler::apply_filter(&compile(
+            signals.clone(),
+            SeccompAction::Trap,
+            SeccompAction::Allow,
+        )?)?;
+
+        // The library has no action for a notice, so another stands in for it.
+        let mut asking = compile(
+            by_leave.clone(),
+            SeccompAction::Trace(0),
+            SeccompAction::Allow,
+        )?;
+        for instruction in asking
+            .iter_mut()
+            .filter(|instruction| instruction.k == libc::SECCOMP_RET_TRACE)
+        {
+            instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+        let hand_over = || {
+            rustix::process::setpgid(None, None)?;
+            let listener = notices::listen(&asking)?;
+            Ok(descriptors::send(&zygote, &[0], Some(listener.as_fd()))?)
+        };
+        hand_over().map_err(Error::Handover)?;
+        // A copy checks that its zygote is still alive.
+        let parent = vec![(libc::SYS_getppid, vec![])];
+        Ok(filter([by_leave, signals, parent].concat())?)
     }
 
     pub fn drop_privileges() -> Result<(), Error> {
@@ -156,16 +266,8 @@ mod linux {
         Some(kilobytes.parse::<u64>().ok()? << 10)
     }
 
-    /// Every system call that is not listed here fails with `EPERM`.
-    fn filter() -> Result<BpfProgram, seccompiler::BackendError> {
-        let when = |argument, operator, value: i64| {
-            SeccompRule::new(vec![SeccompCondition::new(
-                argument,
-                SeccompCmpArgLen::Dword,
-                operator,
-                value as u64,
-            )?])
-        };
+    /// Every system call that is not listed here or in `more` fails with `EPERM`.
+    fn filter(more: Rules) -> Result<BpfProgram, seccompiler::BackendError> {
         let mapping_kind = SeccompCmpOp::MaskedEq(
             (libc::MAP_TYPE | libc::MAP_GROWSDOWN | libc::MAP_HUGETLB) as u64,
         );
@@ -224,10 +326,8 @@ mod linux {
             (libc::SYS_exit_group, vec![]),
         ];
         let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-        let architecture = std::env::consts::ARCH.try_into()?;
-        let mut program: BpfProgram =
-            SeccompFilter::new(allowed.into(), refuse, SeccompAction::Allow, architecture)?
-                .try_into()?;
+        let rules = allowed.into_iter().chain(more).collect();
+        let mut program = compile(rules, SeccompAction::Allow, refuse)?;
         // To cache its answers, the kernel first runs a filter for every call number. That takes
         // longer than the cache saves in a cell's life, and it gives up at an instruction
         // that loads an argument.
@@ -256,7 +356,11 @@ impl Confinement {
     }
 
     /// Returns the names of the layers in force.
-    pub fn enter(self, parent: Option<Pid>) -> Result<&'static [&'static str], Error> {
+    pub fn enter(
+        self,
+        parent: Option<Pid>,
+        _: Option<std::os::unix::net::UnixStream>,
+    ) -> Result<&'static [&'static str], Error> {
         // macOS has no signal for a parent's death.
         let watch = move || {
             while rustix::process::getppid() == parent {

@@ -1,18 +1,15 @@
 //! The V8 in a cell: starts it, and drives a job until its JavaScript has sent a result.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
-use deno_core::v8::script_compiler::{CompileOptions, NoCacheReason, Source};
-use deno_core::{Extension, ExtensionFileSource, JsRuntime, RuntimeOptions, ascii_str_include, v8};
+use deno_core::v8::script_compiler::{CompileOptions, NoCacheReason};
+use deno_core::{Extension, JsRuntime, OpDecl, RuntimeOptions, v8};
 
 use super::ops::{self, Driver};
 use super::replies::{self, text};
-use super::{hooks, link, modules, stack, system};
-use crate::job::Position;
-use crate::{Fault, Profile, Program, compile};
-
-pub const SNIPPET: &str = "snippet";
+use super::stack::SNIPPET;
+use super::{codec, crypto, hooks, imports, library, link, modules, script, stack, system};
+use crate::{Fault, Profile, compile};
 
 const FLAGS: &str = concat!(
     // A fork keeps only the thread that made it.
@@ -27,29 +24,54 @@ const FLAGS: &str = concat!(
     " --no-compilation-cache",
 );
 
-macro_rules! modules {
-    ($($file:literal),*) => {
-        &[$(ExtensionFileSource::new(concat!("runcell:/", $file), ascii_str_include!(concat!("../../js/", $file)))),*]
-    };
-}
+/// What the names of the native functions that we take from `deno_web` start with.
+const WEB_OPS: [&str; 4] = ["op_base64_atob", "op_base64_btoa", "op_encoding_", "op_url"];
 
-const MODULES: &[ExtensionFileSource] = modules![
-    "console.js",
-    "encode.js",
-    "errors.js",
-    "inspect.js",
-    "main.js",
-    "native.js",
-    "paging.js",
-    "random.js",
-    "run.js",
-    "sdk.js",
-    "text.js",
-    "timers.js",
-    "url.js"
+const LOADER_OPS: &[OpDecl] = &[
+    library::op_library(),
+    script::op_compile_eagerly(),
+    modules::op_resolve(),
+    modules::op_compile(),
+    modules::op_imported_names(),
+    modules::op_facade(),
+    modules::op_link(),
+    modules::op_instantiate(),
+    modules::op_evaluate(),
+    modules::op_evaluate_now(),
 ];
 
-const FUNCTION_MODULES: &[ExtensionFileSource] = modules!["function.js", "http.js", "subtle.js"];
+/// What a function's cell is asked to do. As `TASKS` in `js/function.js`.
+#[derive(Clone, Copy)]
+pub enum Task {
+    Request,
+    Load,
+    Check,
+    Rehearsal,
+}
+
+impl Task {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Request => "request",
+            Self::Load => "load",
+            Self::Check => "check",
+            Self::Rehearsal => "rehearsal",
+        }
+    }
+}
+
+fn extension() -> Extension {
+    let web = deno_web::deno_web::lazy_init().ops;
+    let is_wanted = |op: &&OpDecl| WEB_OPS.iter().any(|start| op.name.starts_with(start));
+    let own = [ops::OPS, LOADER_OPS, codec::OPS, crypto::OPS]
+        .into_iter()
+        .flatten();
+    Extension {
+        name: "runcell",
+        ops: own.chain(web.iter().filter(is_wanted)).copied().collect(),
+        ..Extension::default()
+    }
+}
 
 pub struct Engine {
     profile: Profile,
@@ -72,38 +94,26 @@ impl Engine {
         let mut runtime = JsRuntime::new(RuntimeOptions {
             v8_platform: Some(v8::new_single_threaded_default_platform(false).make_shared()),
             create_params: Some(parameters),
-            extensions: vec![Extension {
-                name: "runcell",
-                ops: Cow::Borrowed(ops::ALL),
-                esm_files: [
-                    MODULES,
-                    if profile.functions {
-                        FUNCTION_MODULES
-                    } else {
-                        &[]
-                    },
-                ]
-                .concat()
-                .into(),
-                esm_entry_point: Some(if profile.functions {
-                    "runcell:/function.js"
-                } else {
-                    "runcell:/main.js"
-                }),
-                ..Extension::default()
-            }],
+            extensions: vec![extension()],
             ..RuntimeOptions::default()
         });
-        hooks::install(runtime.v8_isolate(), profile.reply_room());
-        runtime
-            .v8_isolate()
-            .set_capture_stack_trace_for_uncaught_exceptions(false, 0);
-        runtime
-            .v8_isolate()
-            .set_prepare_stack_trace_callback(stack::format);
-        runtime
-            .v8_isolate()
-            .set_host_import_module_with_phase_dynamically_callback(refuse_import);
+        let isolate = runtime.v8_isolate();
+        hooks::install(isolate, profile.reply_room());
+        isolate.set_capture_stack_trace_for_uncaught_exceptions(false, 0);
+        isolate.set_prepare_stack_trace_callback(stack::format);
+        isolate.set_host_import_module_with_phase_dynamically_callback(modules::import_dynamically);
+        isolate.set_host_initialize_import_meta_object_callback(modules::describe_module);
+        if !profile.functions {
+            imports::serve_snippets();
+        }
+        start_library(
+            &mut runtime,
+            if profile.functions {
+                "function.js"
+            } else {
+                "main.js"
+            },
+        );
         let driver = runtime.op_state().borrow_mut().take();
         Self {
             profile,
@@ -128,43 +138,27 @@ impl Engine {
                         &include_str!("../../js/rehearsal.ts").replace("_0", &suffix),
                     );
                 }
-                let files = [(
-                    "index.ts".to_owned(),
-                    include_str!("../../js/rehearsal-function.ts").to_owned(),
-                )]
-                .into();
-                let head = br#"{"env":{},"method":"POST","url":"http://localhost/?id=1","headers":[["host","localhost"]]}"#;
-                self.run_function(
-                    &Program {
-                        entry: "index.ts".to_owned(),
-                        files,
-                    },
-                    Some((head, b"{}")),
-                );
+                let request = include_bytes!("../../js/rehearsal-request.json");
+                self.run_function(Task::Rehearsal, request, b"{}");
             },
         );
     }
 
-    /// Answers a request, given as its head and its body. Without one, only checks that the program
-    /// can be linked.
-    pub fn run_function(&mut self, program: &Program, request: Option<(&[u8], &[u8])>) {
-        let state = self.runtime.op_state();
+    /// Leaves a template's heap without garbage, so that no copy has to collect it.
+    pub fn tidy(&mut self) {
+        script::compile_eagerly(false);
+        self.runtime.v8_isolate().low_memory_notification();
+    }
+
+    /// `job` is JSON.
+    pub fn run_function(&mut self, task: Task, job: &[u8], body: &[u8]) {
         deno_core::scope!(scope, self.runtime);
-        match (modules::link(scope, program, request.is_none()), request) {
-            (Err(fault), _) => link::fail(&fault),
-            (Ok(_), None) => link::finish(&[]),
-            (Ok(entry), Some((head, body))) => {
-                state
-                    .borrow_mut()
-                    .put(ops::Entry(v8::Global::new(scope, entry)));
-                let job = [
-                    text(scope, head).into(),
-                    ops::byte_array(scope, body),
-                    entry.get_module_namespace(),
-                ];
-                drive(scope, &self.driver, &job);
-            }
-        }
+        let job = [
+            text(scope, task.name().as_bytes()).into(),
+            text(scope, job).into(),
+            ops::byte_array(scope, body),
+        ];
+        drive(scope, &self.driver, &job);
     }
 
     pub fn run_snippet(&mut self, code: &str) {
@@ -172,27 +166,13 @@ impl Engine {
             Ok(compiled) => compiled,
             Err(fault) => return link::fail(&fault),
         };
-        stack::register(SNIPPET, compiled.positions);
+        stack::register(SNIPPET, compiled.positions, None);
         deno_core::scope!(scope, self.runtime);
         v8::tc_scope!(let scope, scope);
-        let name = text(scope, SNIPPET.as_bytes());
-        let source = text(scope, compiled.code.as_bytes());
-        let origin = v8::ScriptOrigin::new(
-            scope,
-            name.into(),
-            0,
-            0,
-            false,
-            0,
-            None,
-            false,
-            false,
-            false,
-            None,
-        );
+        let code = text(scope, compiled.code.as_bytes());
         // A snippet calls nearly every function that it has, and compiling one later means parsing
         // it twice.
-        let mut source = Source::new(source, Some(&origin));
+        let mut source = script::source(scope, SNIPPET, code, false);
         let eager = CompileOptions::EagerCompile;
         match v8::script_compiler::compile(scope, &mut source, eager, NoCacheReason::NoReason)
             .and_then(|script| script.run(scope))
@@ -201,31 +181,21 @@ impl Engine {
             // V8 knows early errors that swc leaves to it, such as a name declared twice.
             None => {
                 let message = scope.message();
-                link::fail(&syntax_error(scope, message));
+                link::fail(&script::syntax_error(scope, message));
             }
         }
     }
 }
 
-pub fn syntax_error(
-    scope: &mut v8::PinScope<'_, '_>,
-    message: Option<v8::Local<'_, v8::Message>>,
-) -> Fault {
-    let Some(message) = message else {
-        return compile::too_deep().at(Position::START);
-    };
-    let text = message.get(scope).to_rust_string_lossy(scope);
-    let script = message
-        .get_script_resource_name(scope)
-        .map(|name| name.to_rust_string_lossy(scope));
-    let line = message.get_line_number(scope).unwrap_or(1);
-    let position =
-        script.and_then(|script| stack::locate(&script, line, message.get_start_column()));
-    compile::syntax_error(
-        text.trim_start_matches("Uncaught ")
-            .trim_start_matches("SyntaxError: "),
-    )
-    .at(position.unwrap_or(Position::START))
+fn start_library(runtime: &mut JsRuntime, name: &str) {
+    deno_core::scope!(scope, runtime);
+    v8::tc_scope!(let scope, scope);
+    if library::load(scope, name).is_none() {
+        let cause = scope
+            .exception()
+            .map(|error| error.to_rust_string_lossy(scope));
+        panic!("{name} did not start: {cause:?}");
+    }
 }
 
 /// The event loop. It blocks on the socket itself, which saves a wake-up on each call.
@@ -257,19 +227,4 @@ fn drive(scope: &mut v8::PinScope<'_, '_>, driver: &Driver, job: &[v8::Local<'_,
             settle.call(scope, receiver, &arguments);
         }
     }
-}
-
-/// The compiler refuses `import()`, so only `eval` gets here.
-fn refuse_import<'s>(
-    scope: &mut v8::PinScope<'s, '_>,
-    _: v8::Local<'s, v8::Data>,
-    _: v8::Local<'s, v8::Value>,
-    _: v8::Local<'s, v8::String>,
-    _: v8::ModuleImportPhase,
-    _: v8::Local<'s, v8::FixedArray>,
-) -> Option<v8::Local<'s, v8::Promise>> {
-    let resolver = v8::PromiseResolver::new(scope)?;
-    let error = v8::Exception::type_error(scope, text(scope, compile::NO_IMPORTS.as_bytes()));
-    resolver.reject(scope, error);
-    Some(resolver.get_promise(scope))
 }

@@ -166,3 +166,19 @@ pub fn in_callback<'s, T>(
     v8::callback_scope!(unsafe scope, context);
     work(scope)
 }
+
+/// Lets JavaScript hold a value of this type, which must hold none of JavaScript's.
+macro_rules! collectable {
+    ($name:ident) => {
+        // SAFETY: it refers to nothing that the collector manages, so there is nothing to trace.
+        #[expect(unsafe_code)]
+        unsafe impl deno_core::GarbageCollected for $name {
+            fn trace(&self, _: &mut deno_core::v8::cppgc::Visitor) {}
+
+            fn get_name(&self) -> &'static std::ffi::CStr {
+                c"native"
+            }
+        }
+    };
+}
+pub(super) use collectable;

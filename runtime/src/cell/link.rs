@@ -28,7 +28,7 @@ struct Link {
     arrived: VecDeque<Frame>,
     /// The id and size of each call that the server has.
     in_flight: Vec<(u32, usize)>,
-    held_back: VecDeque<(u32, String)>,
+    held_back: VecDeque<Frame>,
     lines: usize,
     dropped: u32,
 }
@@ -43,6 +43,11 @@ pub fn connect(socket: UnixStream) {
     LINK.with_borrow_mut(|link| link.socket = Some(BufReader::with_capacity(4096, socket)));
 }
 
+/// In a new copy of a template, which may log as much as any run.
+pub fn start_afresh() {
+    LINK.with_borrow_mut(|link| (link.lines, link.dropped) = (0, 0));
+}
+
 /// Runs `work` cut off from the server.
 pub fn rehearse(reply: String, work: impl FnOnce()) {
     LINK.with_borrow_mut(|link| link.rehearsed_reply = Some(reply));
@@ -50,20 +55,23 @@ pub fn rehearse(reply: String, work: impl FnOnce()) {
     LINK.with_borrow_mut(|link| (link.rehearsed_reply, link.lines) = (None, 0));
 }
 
-pub fn call(id: u32, request: String) {
+pub fn call(header: Header, request: Vec<u8>) {
     LINK.with_borrow_mut(|link| {
-        link.held_back.push_back((id, request));
+        link.held_back.push_back((header, request));
         link.release_calls();
     });
 }
 
-/// Asks for a namespace's members and blocks for the answer, as `Object.keys` cannot wait.
-pub fn members(path: &str) -> Vec<u8> {
+/// Blocks for the answer, as `Object.keys` and `require` cannot wait.
+pub fn ask(kind: Kind, question: &str) -> Vec<u8> {
     LINK.with_borrow_mut(|link| {
-        link.send(Header::new(Kind::Members, path.len()), path.as_bytes());
+        if link.rehearsed_reply.is_some() {
+            return Vec::new();
+        }
+        link.send(Header::new(kind, question.len()), question.as_bytes());
         loop {
             match link.read() {
-                (Header { id: 0, .. }, names) => return names,
+                (Header { id: 0, .. }, answer) => return answer,
                 other => link.arrived.push_back(other),
             }
         }
@@ -161,20 +169,15 @@ impl Link {
         while self.in_flight.len() < limits::CALLS_IN_FLIGHT {
             let room = limits::ARGUMENT_BYTES
                 - self.in_flight.iter().map(|(_, bytes)| bytes).sum::<usize>();
-            let Some((id, request)) = self
+            let Some((header, request)) = self
                 .held_back
                 .pop_front_if(|(_, request)| request.len() <= room)
             else {
                 break;
             };
+            let id = header.id;
             self.in_flight.push((id, request.len()));
-            self.send(
-                Header {
-                    id,
-                    ..Header::new(Kind::Call, request.len())
-                },
-                request.as_bytes(),
-            );
+            self.send(header, &request);
             if let Some(reply) = &self.rehearsed_reply {
                 let header = Header {
                     id,

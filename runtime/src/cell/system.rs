@@ -40,6 +40,8 @@ pub fn prepare_process() {
         libc::SIGSEGV,
         libc::SIGBUS,
         libc::SIGABRT,
+        // What `abort` becomes in a copy of a template.
+        libc::SIGSYS,
         libc::SIGTRAP,
         libc::SIGILL,
     ] {

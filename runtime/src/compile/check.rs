@@ -1,24 +1,23 @@
-//! Refuses what parses but may not run: imports, impossible assignments, and brackets nested past
+//! Refuses what parses but may not run: what only a module can do, impossible assignments, and brackets nested past
 //! the limit.
 
 use swc_common::{BytePos, Span, Spanned};
 use swc_ecma_ast::{
     ArrayLit, ArrayPat, BlockStmt, ComputedPropName, ExportAll, Expr, ExprOrSpread, FunctionBody,
-    Import, ImportDecl, MetaPropExpr, MetaPropKind, Module, NamedExport, ObjectLit, ObjectPat,
-    ParenExpr, SimpleAssignTarget, Tpl, TsAsExpr, TsExternalModuleRef, TsInstantiation,
-    TsNonNullExpr, TsSatisfiesExpr, TsTypeAssertion,
+    ImportDecl, MetaPropExpr, MetaPropKind, Module, NamedExport, ObjectLit, ObjectPat, ParenExpr,
+    SimpleAssignTarget, Tpl, TsAsExpr, TsInstantiation, TsNonNullExpr, TsSatisfiesExpr,
+    TsTypeAssertion,
 };
 use swc_ecma_visit::{Visit, VisitWith};
 
-use super::{NO_IMPORTS, syntax_error, too_deep};
+use super::too_deep;
+use crate::builtins::{self, Builtin};
 use crate::{Fault, limits};
 
 pub fn snippet(module: &Module) -> Result<(), (BytePos, Fault)> {
     Check::default().run(module)
 }
 
-/// A function's modules may import, but only in declarations, so that all of them are known when it
-/// is deployed.
 pub fn module(module: &Module) -> Result<(), (BytePos, Fault)> {
     Check {
         is_module: true,
@@ -50,10 +49,12 @@ impl Check {
         self.depth -= 1;
     }
 
-    fn import(&mut self, span: Span) {
+    fn only_in_module(&mut self, span: Span) {
         if !self.is_module {
+            let message =
+                "A snippet is no module: it has no `import.meta`, and cannot export from another.";
             self.refusal
-                .get_or_insert_with(|| (span.lo, syntax_error(NO_IMPORTS)));
+                .get_or_insert_with(|| (span.lo, Fault::syntax(message)));
         }
     }
 }
@@ -106,41 +107,36 @@ impl Visit for Check {
         ) {
             let message = "Only a variable or a property can be assigned to.";
             self.refusal
-                .get_or_insert_with(|| (inner.span_lo(), syntax_error(message)));
+                .get_or_insert_with(|| (inner.span_lo(), Fault::syntax(message)));
         }
         node.visit_children_with(self);
     }
 
+    /// One that is never used would be dropped with the types, and its advice with it.
     fn visit_import_decl(&mut self, node: &ImportDecl) {
-        if !node.type_only {
-            self.import(node.span);
+        let specifier = node.src.value.to_string_lossy();
+        if let Some(Builtin::Absent(message)) = builtins::find(&specifier, true)
+            && !node.type_only
+            && !self.is_module
+        {
+            self.refusal
+                .get_or_insert_with(|| (node.span.lo, Fault::syntax(message)));
         }
     }
 
     fn visit_named_export(&mut self, node: &NamedExport) {
         if node.src.is_some() && !node.type_only {
-            self.import(node.span);
+            self.only_in_module(node.span);
         }
     }
 
     fn visit_meta_prop_expr(&mut self, node: &MetaPropExpr) {
         if node.kind == MetaPropKind::ImportMeta {
-            self.import(node.span);
+            self.only_in_module(node.span);
         }
     }
 
-    fn visit_import(&mut self, node: &Import) {
-        self.import(node.span);
-        let message = "A function cannot use import(). Import the file at the top of the module.";
-        self.refusal
-            .get_or_insert_with(|| (node.span.lo, Fault::new("UNSUPPORTED_FEATURE", message)));
-    }
-
     fn visit_export_all(&mut self, node: &ExportAll) {
-        self.import(node.span);
-    }
-
-    fn visit_ts_external_module_ref(&mut self, node: &TsExternalModuleRef) {
-        self.import(node.span);
+        self.only_in_module(node.span);
     }
 }

@@ -20,6 +20,7 @@ pub fn is_empty(item: &ModuleItem) -> bool {
 
 /// Takes a module without types, and leaves the statements of a function.
 pub fn function_body(module: &mut Module) {
+    let imports = super::imports::take_as_statements(&mut module.body);
     let mut default = None;
     let items = module
         .body
@@ -44,7 +45,11 @@ pub fn function_body(module: &mut Module) {
         }
         return_value_of(last);
     }
-    module.body = body.into_iter().map(ModuleItem::Stmt).collect();
+    module.body = imports
+        .into_iter()
+        .chain(body)
+        .map(ModuleItem::Stmt)
+        .collect();
     module.shebang = None;
 }
 

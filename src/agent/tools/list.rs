@@ -26,7 +26,7 @@ return { count: open.length, customer: first.customer };
 
 - The code is the body of an async function. Its value is what it returns, or its last \
 expression.
-- There is no fetch, import, process or file system. Credentials are added for you.
+- Web APIs, Buffer and node: basics work, but not fetch, process or files. Credentials are added for you.
 - A failed call throws an Error with `code`, and `status` and `body` for HTTP.
 - A destructive call needs `{ confirm: true }` as a further argument. Ask the user first.
 - A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or use it \

@@ -26,6 +26,9 @@ pub struct Content {
     /// Taken when the spec is resolved.
     #[serde(skip)]
     pub(super) given: Option<Given>,
+    /// The path that it was read from.
+    #[serde(skip)]
+    pub(super) origin: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -58,13 +61,14 @@ enum Encoding {
 }
 
 impl Content {
-    fn of(bytes: impl Into<Bytes>) -> Self {
+    pub(super) fn of(bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
         Self {
             sha256: ContentHash::of(&bytes),
             size: bytes.len() as u64,
             content_type: None,
             given: Some(Given::Bytes(bytes)),
+            origin: None,
         }
     }
 
@@ -220,6 +224,7 @@ impl Resolver<'_> {
                 let piece = self.files.hash(&name).map_err(|error| error.at(path))?;
                 content.sha256 = piece.sha256;
                 content.size = piece.size;
+                content.origin = Some(name);
                 Some(piece.source)
             }
             None if content.sha256.is_well_formed() => None,
@@ -276,6 +281,7 @@ impl Resolver<'_> {
             let content = Content {
                 sha256,
                 size,
+                origin: (!is_site).then(|| format!("{folder}/{name}")),
                 ..Content::default()
             };
             self.note(&content, Some(source), &name)?;

@@ -57,7 +57,7 @@ impl FileError {
 /// Why a spec is not valid.
 #[derive(Debug)]
 pub struct Unresolved {
-    failure: Box<Failure>,
+    pub(crate) failure: Box<Failure>,
     /// The field and its file, if the cause is a file that is not there.
     pub missing: Option<String>,
 }

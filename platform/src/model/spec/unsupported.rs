@@ -63,11 +63,7 @@ pub fn refuse(spec: &Spec) -> Result<()> {
             &format!("{path}.capabilities"),
             "",
         )?;
-        refuse(
-            is_set(&function.deps),
-            &format!("{path}.deps"),
-            "Bundle packages into the function's files.",
-        )?;
+
         refuse(
             function.class.as_deref() == Some("ssr"),
             &format!("{path}.class"),

@@ -5,7 +5,7 @@ use runcell_store::id::sha256;
 use serde::{Deserialize, Serialize};
 
 use super::files::{Files, NoFiles, Unresolved};
-use super::{Asset, AssetSync, Spec, Transaction, Visibility, content, validate};
+use super::{Asset, AssetSync, Content, Spec, Transaction, Visibility, content, validate};
 use crate::model::content::{ContentHash, Sources, Wanted};
 
 #[derive(Debug)]
@@ -121,6 +121,40 @@ impl ValidSpec {
             assets: assets.filter_map(NewAsset::of).collect(),
             wire,
         }
+    }
+
+    /// The same spec, in which each of these functions is just one file, called `file_name`.
+    pub(crate) fn with_lone_files(
+        self,
+        file_name: &str,
+        files: Vec<(String, Vec<u8>)>,
+    ) -> Result<Self> {
+        if files.is_empty() {
+            return Ok(self);
+        }
+        let Self {
+            mut wire,
+            mut sources,
+            ..
+        } = self;
+        let functions = wire.functions.get_or_insert_default();
+        let patched = functions
+            .patch
+            .as_mut()
+            .and_then(|patch| patch.set.as_mut());
+        if let Some(given) = functions.replace.as_mut().or(patched) {
+            for (name, bytes) in files {
+                let function = given.entry(name).or_default();
+                function.files = Some([(file_name.to_owned(), Content::of(bytes))].into());
+                function.entrypoint = Some(file_name.to_owned());
+                function.source = None;
+                function.deps = None;
+            }
+        }
+        let mut spec = wire.validate()?;
+        sources.retain(|hash, _| spec.wanted.contains_key(hash));
+        spec.sources.extend(sources);
+        Ok(spec)
     }
 
     /// As it is sent and stored: in snake_case, with each piece of content as its hash.

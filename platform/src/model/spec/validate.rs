@@ -13,7 +13,7 @@ use crate::model::names::{
 };
 use crate::model::route;
 
-const FUNCTION_BYTES: u64 = 8 << 20;
+pub const FUNCTION_BYTES: u64 = 32 << 20;
 const MAX_TRIGGERS: usize = 20;
 
 fn require(holds: bool, path: &str, rule: &str) -> Result<()> {
@@ -201,7 +201,7 @@ fn function(function: &Function, path: &str) -> Result<()> {
     require(
         bytes <= FUNCTION_BYTES,
         path,
-        "its code is over the limit of 8 MB",
+        "its code is over the limit of 32 MB",
     )?;
     if let Some(cron) = &function.schedule {
         Schedule::parse(cron, None).map_err(|cause| invalid(&field("schedule"), cause))?;

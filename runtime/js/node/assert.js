@@ -1,0 +1,5 @@
+// `node:assert`.
+
+import "./buffer.js";
+
+export { default } from "assert";
