@@ -12,7 +12,7 @@ demo: build
 # The tests use a dev build, which takes less than half as long to make.
 test: lint
 	scripts/test-tools
-	cargo test --locked --lib
+	cargo test --locked --lib --test templates
 	cargo build --locked
 	RUNCELL_BIN=target/debug/runcell node --test --test-concurrency=2 tests/*.test.mjs
 

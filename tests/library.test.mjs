@@ -231,6 +231,18 @@ sameAsNode("WebCrypto refuses what the standard refuses", async () => {
       ]),
     ),
     await failure(subtle.digest("MD5", sealed)),
+    await failure(
+      subtle.generateKey(
+        {
+          name: "RSA-PSS",
+          hash: "SHA-256",
+          modulusLength: 1024,
+          publicExponent: Uint8Array.of(1, 0, 0),
+        },
+        false,
+        ["sign"],
+      ),
+    ),
   ];
 });
 
@@ -316,6 +328,12 @@ test("a small input that unpacks to gigabytes ends at the memory limit", async (
   const code = `const zlib = require("zlib"); const one = zlib.gzipSync(new Uint8Array(1 << 20));
     zlib.gunzipSync(Buffer.concat(Array(4000).fill(one))).length`;
   like(await agent.error(code), { code: "RUN_MEMORY_EXCEEDED" });
+});
+
+test("the memory of a Blob is given back", async () => {
+  const code =
+    "let size = 0; for (let i = 0; i < 300; i++) size += new Blob([new Uint8Array(1 << 20)]).size; size >> 20";
+  assert.equal(await agent.value(code), 300);
 });
 
 test("Temporal knows zones and calendars", async () => {

@@ -57,6 +57,8 @@ const PATCHES = [
     /^class (\w+)[^{]*\{/gm,
     '$& static { Object.defineProperty(this, "name", { value: "$1" }); }',
   ],
+  // Our AES-GCM takes an IV of any length, as the standard does.
+  [/00_crypto\.js$/, "!ArrayPrototypeIncludes([12, 16], ivLen)", "false"],
   // A cell has no `Atomics`.
   [/node-inspect-extracted\/dist/, '"Atomics",', ""],
 ];
@@ -108,11 +110,12 @@ function setup(build) {
   build.onResolve({ filter: /^\w/ }, ({ path, kind, resolveDir }) =>
     resolveDir.startsWith(here) ? build.resolve(path, { kind, resolveDir: out }) : undefined,
   );
-  for (const [filter, from, to] of PATCHES) {
-    build.onLoad({ filter }, ({ path }) => ({
-      contents: fs.readFileSync(path, "utf8").replace(from, to),
-    }));
-  }
+  build.onLoad({ filter: /\.js$/ }, ({ path }) => {
+    const patches = PATCHES.filter(([pattern]) => pattern.test(path));
+    if (patches.length === 0) return undefined;
+    const original = fs.readFileSync(path, "utf8");
+    return { contents: patches.reduce((text, [, from, to]) => text.replace(from, to), original) };
+  });
 }
 
 function entryPoints() {

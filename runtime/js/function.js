@@ -37,8 +37,23 @@ function loadWhatIsNamed() {
   }
 }
 
+let rehearsals = 0;
+
+/** Routers and validators build code and patterns at their first use, which takes V8's compilers. */
+function rehearseFramework() {
+  const name = `field_${++rehearsals}`;
+  const check = `const { ${name} = [] } = input, issues = []; class Issue { #at = 0; get at() { return this.#at } }
+    for (const key of Object.keys(input)) if (typeof input[key] !== "string") issues.push({ ...new Issue(), key });
+    return Object.defineProperty({ ${name}, issues: issues.concat(${name}.map((one) => \`\${one}\`)) }, "ok", { value: true })`;
+  new Function("input", check)({ [name]: [1] });
+  const route = new RegExp(`^/(?:${name}$()|([^/]+)/.*$())`);
+  for (const path of ["/a/b", "/a/c"])
+    path.match(route)?.[1].replace(/\W|\d+/g, decodeURIComponent);
+}
+
 /** Takes the paths of a usual request. @param {any} request */
 async function rehearsed(request) {
+  rehearseFramework();
   const id = new globals.URL(request.url).searchParams.get("id");
   const rows = await r.sql("select 1", [id, await request.json(), request.headers.get("host")]);
   new globals.Response("", { status: 200, headers: new globals.Headers({ vary: "cookie" }) });

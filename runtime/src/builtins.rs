@@ -46,7 +46,7 @@ const ABSENT: [(&str, &str, &str); 6] = [
         "Nothing can be started. Use `Promise.all` to make calls at once.",
     ),
     (
-        "sqlite",
+        "node:sqlite",
         "Use `r.project(id).sql`, or a SQL source.",
         "Use `r.sql`.",
     ),
@@ -56,7 +56,7 @@ const ABSENT: [(&str, &str, &str); 6] = [
         "There is no machine to describe. Secrets are in `process.env`.",
     ),
     (
-        "constants diagnostics_channel domain inspector punycode readline repl sea sys test \
+        "constants diagnostics_channel domain inspector punycode readline repl sys \
          trace_events tty v8 vm wasi",
         "Use the language's own built-ins, and `console` for output.",
         "Use the language's own built-ins, and `console` for output.",
@@ -78,9 +78,11 @@ pub fn find(specifier: &str, for_snippet: bool) -> Option<Builtin<'_>> {
         return Some(Builtin::Present(name));
     }
     let family = name.trim_end_matches("/promises");
-    let row = ABSENT
-        .iter()
-        .find(|(names, ..)| names.split(' ').any(|absent| absent == family));
+    let row = ABSENT.iter().find(|(names, ..)| {
+        names
+            .split(' ')
+            .any(|absent| absent == family || absent == specifier)
+    });
     let advice = match row {
         Some((_, snippet, _)) if for_snippet => snippet,
         Some((_, _, function)) => function,

@@ -17,7 +17,15 @@ export const core = {
   }),
 };
 
-// A form's boundary comes from it, and must not be the same in every cell.
-export const primordials = { __proto__: originals, MathRandom: random };
+export const primordials = {
+  __proto__: originals,
+  // A form's boundary comes from it, and must not be the same in every cell.
+  MathRandom: random,
+  // A cell runs no finalizers, so a real one would keep each Blob's bytes for ever.
+  SafeFinalizationRegistry: class {
+    register() {}
+    unregister() {}
+  },
+};
 
 export const internals = {};

@@ -10,7 +10,8 @@ export const kKeyObject = Symbol("key");
 
 /** What a relative URL in a `Request` or a redirect starts from. @type {{ href?: string }} */
 export const location = {};
-export const getLocationHref = () => location.href;
+export const getLocationHref = () =>
+  location.href ?? /** @type {any} */ (globalThis).location?.href;
 
 /** The fields of a web object that `console.log` shows.
  * @param {{ object: any, keys: string[], evaluate: boolean }} shown */

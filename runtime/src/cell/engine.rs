@@ -24,6 +24,9 @@ const FLAGS: &str = concat!(
     " --no-compilation-cache",
 );
 
+/// V8 compiles warm functions in batches. A short request would pay for one that its template began.
+const FUNCTION_FLAGS: &str = "--baseline-batch-compilation-threshold=65536";
+
 /// What the names of the native functions that we take from `deno_web` start with.
 const WEB_OPS: [&str; 4] = ["op_base64_atob", "op_base64_btoa", "op_encoding_", "op_url"];
 
@@ -83,6 +86,9 @@ pub struct Engine {
 impl Engine {
     pub fn new(profile: Profile) -> Self {
         v8::V8::set_flags_from_string(FLAGS);
+        if profile.functions {
+            v8::V8::set_flags_from_string(FUNCTION_FLAGS);
+        }
         let limit = (profile.memory_mb as usize) << 20;
         let parameters = v8::CreateParams::default()
             .set_max_old_generation_size_in_bytes(limit)
@@ -147,7 +153,10 @@ impl Engine {
     /// Leaves a template's heap without garbage, so that no copy has to collect it.
     pub fn tidy(&mut self) {
         script::compile_eagerly(false);
-        self.runtime.v8_isolate().low_memory_notification();
+        let isolate = self.runtime.v8_isolate();
+        isolate.low_memory_notification();
+        // To walk the heap, V8 first finishes sweeping it.
+        isolate.get_heap_code_and_metadata_statistics();
     }
 
     /// `job` is JSON.

@@ -147,11 +147,11 @@ pub fn walk(entry: &str) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Where each import leads, and whether it is certain. A file that has been seen has none.
-fn imports_of(
-    name: &str,
-    seen: &mut HashSet<String>,
-) -> Result<Vec<(Result<Resolved, Fault>, bool)>, Fault> {
+/// Where an import leads, and whether it is certain.
+type Followed = (Result<Resolved, Fault>, bool);
+
+/// A file that has been seen has none.
+fn imports_of(name: &str, seen: &mut HashSet<String>) -> Result<Vec<Followed>, Fault> {
     if !seen.insert(name.to_owned()) {
         return Ok(Vec::new());
     }

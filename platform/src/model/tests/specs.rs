@@ -120,7 +120,7 @@ fn a_route_that_is_wrong_is_named_by_its_place() {
     let cases = [
         (json!([route("api")]), "routes.replace[0].pattern"),
         (
-            json!([route("/a"), route("/*")]),
+            json!([route("/a"), route("/a*")]),
             "routes.replace[1].pattern",
         ),
         (json!([route("/a?b")]), "routes.replace[0].pattern"),

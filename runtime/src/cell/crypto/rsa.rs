@@ -66,6 +66,13 @@ impl RsaKey {
             return Err("An RSA key has from 1024 to 8192 bits.".into());
         }
         let exponent = BoxedUint::from_be_slice_vartime(exponent);
+        // The search for primes would never end.
+        if !(2..=33).contains(&exponent.bit_width()) || !exponent.bit_vartime(0) {
+            return Err(
+                "The public exponent must be odd and from 3 to 2^33. The usual one is 65537."
+                    .into(),
+            );
+        }
         Ok(PrivateKey::new_with_exp(&mut SysRng, bits, exponent)?.into())
     }
 
