@@ -6,10 +6,20 @@ import http from "node:http";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import zlib from "node:zlib";
-import { atEnd, cellsOf, eventually, folder, isAlive, like, write } from "./support/runcell.mjs";
+import {
+  atEnd,
+  cellsOf,
+  eventually,
+  execute,
+  folder,
+  isAlive,
+  like,
+  write,
+} from "./support/runcell.mjs";
 import { request, serve } from "./support/team.mjs";
 
 let unsent;
+const written = [];
 const upstream = http.createServer(async (asked, response) => {
   const send = (status, headers, body) => response.writeHead(status, headers).end(body);
   if (asked.url === "/br")
@@ -17,6 +27,9 @@ const upstream = http.createServer(async (asked, response) => {
   else if (asked.url === "/moved") send(302, { location: "/br" });
   else if (asked.url === "/echo")
     send(200, { "x-name": asked.headers["x-name"] }, Buffer.concat(await asked.toArray()));
+  else if (asked.url === "/hang") return;
+  else if (asked.url.startsWith("/write"))
+    setTimeout(() => send(200, {}, JSON.stringify(written.push(asked.url))), 30);
   else if (asked.url === "/cut") response.writeHead(200).write("a", () => response.destroy());
   else (unsent = response).writeHead(200, "Going On").write("first");
 });
@@ -36,6 +49,7 @@ async function ship(source, { on = server, config, cwd = folder() } = {}) {
   const { port, host } = new URL(origin);
   return {
     cwd,
+    origin,
     get: (options) => request(origin, options),
     open: (options) =>
       http
@@ -89,10 +103,12 @@ test("a response that fails or times out halfway does not look whole", async () 
     await new Promise((resolve) => setTimeout(resolve, request.url.endsWith("slow") ? 9999 : 20));
     throw new Error("halfway");
   }()))`;
-  const { get, logs } = await ship(source, { config: { timeout_seconds: 1 } });
+  const { get, logs, origin } = await ship(source, { config: { timeout_seconds: 1 } });
   await assert.rejects(get(), { code: "ECONNRESET" });
   await assert.rejects(get({ path: "/slow" }), { code: "ECONNRESET" });
-  like(await logs(), [/halfway \(source:4\)/, /RUN_TIMEOUT/]);
+  const old = await execute("curl", ["-s", "--http1.0", "--noproxy", "*", origin]);
+  assert.match(old.stdout, /^500 /);
+  like((await logs()).slice(0, 2), [/halfway \(source:4\)/, /RUN_TIMEOUT/]);
 });
 
 test("work that is handed to waitUntil goes on after the response", async () => {
@@ -104,6 +120,33 @@ test("work that is handed to waitUntil goes on after the response", async () => 
   like(await get(), { text: "prj" });
   (await eventually(() => unsent)).end(" last");
   assert.equal(await eventually(async () => (await logs())[0]), "first last");
+});
+
+test("a function is not stopped between two writes", async () => {
+  const { get, open } = await ship(`const write = (name) => fetch("http://${host}/write/" + name);
+    const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+    async function twice(name) { await sleep(100); await write(name); await sleep(30); await write(name + "/again") }
+    export default (request, _, { waitUntil }) => {
+      const name = request.url.split("/").pop();
+      if (name === "unawaited") write(name).then((reply) => reply.json()).then(() => write(name + "/again"));
+      if (name === "beside-a-failure") [Promise.reject(new Error()), twice(name)].forEach(waitUntil);
+      const stream = new ReadableStream({ start: (c) => name === "left" && (c.enqueue("a"), void twice(name)) });
+      return new Response(name === "left" ? stream : "");
+    }`);
+  for (const path of ["/unawaited", "/beside-a-failure"])
+    like(await get({ path }), { status: 200 });
+  (await responseOf(open({ path: "/left" }).end())).destroy();
+  const names = ["unawaited", "beside-a-failure", "left"];
+  await eventually(() => names.every((name) => written.includes(`/write/${name}/again`)), 5);
+});
+
+test("fetches that are aborted leave room for other calls", async () => {
+  const { get } = await ship(`export default async () => {
+    const given = (path) => fetch("http://${host}" + path, { signal: AbortSignal.timeout(300) }).then((reply) => reply.text());
+    for (const path of ["/hang", "/open"]) await Promise.allSettled(Array(40).fill(path).map(given));
+    return Response.json((await r.sql("select 1 as one")).rows);
+  }`);
+  like(await get(), { text: '[{"one":1}]' });
 });
 
 test("fetch follows the standard", async () => {
@@ -181,7 +224,7 @@ test("modules run once, no variable outlives a request, and each has its own ran
 test("modules that read data or keep random bytes run anew for each request", async () => {
   for (const top of [
     '(await r.sql("select random() as n")).rows[0].n',
-    "crypto.getRandomValues(new Uint32Array(64))[0]",
+    "Array.from({ length: 64 }, () => crypto.getRandomValues(new Uint32Array(1)))[0]",
   ]) {
     const { get } = await ship(
       `const value = ${top}; export default () => new Response(String(value))`,

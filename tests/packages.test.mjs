@@ -262,6 +262,10 @@ test("[packages] dir offers its packages to snippets and inline functions, and n
     (await agent.error(`require(${JSON.stringify(specifier)})`)).message.replace(specifier, "");
   assert.equal(await refusal("./own.json"), await refusal("./none.json"));
   assert.equal(await refusal(join(outside, "index.js")), await refusal(join(outside, "none.js")));
+  assert.match(await refusal(`./${"a/".repeat(8000)}x`), /512 bytes and 40 steps/);
+  const flood =
+    'for (let i = 0; ; i++) try { require("none" + i) } catch ({ message }) { if (/thousand/.test(message)) return i }';
+  assert.ok((await agent.value(flood)) < 2000);
   assert.match(await refusal("linked"), /not installed/);
   assert.match(await refusal("mode/../../own.json"), /no such module/);
 

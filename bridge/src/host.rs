@@ -1,7 +1,6 @@
 //! Answers a cell's calls.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use runcell_runtime::modules::{Modules, NoModules};
@@ -9,6 +8,7 @@ use runcell_runtime::{Encoding, Host};
 use runcell_sdk::json::parse_arguments;
 use runcell_sdk::{Call, Code, Failure, Format, ListStep, Reply, Result};
 use serde::Deserialize;
+use tokio::sync::Notify;
 
 use crate::calls::Recorder;
 use crate::lists::Lists;
@@ -81,7 +81,7 @@ impl Host for GateHost {
 /// For a job that may reach nothing but its own code.
 pub struct NoCalls {
     modules: Arc<dyn Modules>,
-    was_called: AtomicBool,
+    called: Notify,
 }
 
 impl Default for NoCalls {
@@ -94,13 +94,13 @@ impl NoCalls {
     pub fn importing(modules: Arc<dyn Modules>) -> Self {
         Self {
             modules,
-            was_called: AtomicBool::new(false),
+            called: Notify::new(),
         }
     }
 
-    /// Whether the job tried to reach more.
-    pub fn was_called(&self) -> bool {
-        self.was_called.load(Ordering::Relaxed)
+    /// Returns once the job has tried to reach more.
+    pub async fn called(&self) {
+        self.called.notified().await;
     }
 }
 
@@ -114,7 +114,7 @@ impl Host for NoCalls {
     }
 
     async fn call(&self, _: Bytes) -> runcell_runtime::Reply {
-        self.was_called.store(true, Ordering::Relaxed);
+        self.called.notify_one();
         encode(Err(Failure::new(
             Code::PolicyDenied,
             "This job makes no calls.",
@@ -122,7 +122,7 @@ impl Host for NoCalls {
     }
 
     async fn members(&self, _: Vec<String>) -> Vec<String> {
-        self.was_called.store(true, Ordering::Relaxed);
+        self.called.notify_one();
         Vec::new()
     }
 }

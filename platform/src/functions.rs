@@ -9,7 +9,7 @@ use bytes::Bytes;
 use runcell_bridge::failure_of;
 use runcell_runtime::modules::Program;
 use runcell_runtime::{Job, Level, Log, limits};
-use runcell_sdk::{Caller, Channel, Code, Context, Failure, Result, Writes};
+use runcell_sdk::{Caller, Channel, Code, Failure, Result, Writes};
 use runcell_store::id::new_id;
 use runcell_store::promptly;
 use serde::Serialize;
@@ -156,11 +156,11 @@ async fn run(
         Payload::Stream(chunks) => (Bytes::new(), Some(chunks)),
     };
     let traffic = Traffic::new(visitor, chunks);
-    let context = Arc::new(Context::new(caller(site, name), function.timeout()));
+
     let job = Job::Function { head, body };
     let finished = platform
         .sandbox()
-        .run(runnable, job, &context, &traffic, slot)
+        .run(runnable, job, caller(site, name), &traffic, slot)
         .await?;
     let mut logs = finished.logs;
     let outcome = match finished.outcome {

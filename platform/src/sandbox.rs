@@ -18,9 +18,9 @@ use host::FunctionHost;
 use runcell_bridge::{NoCalls, failure_of};
 use runcell_runtime::modules::{Modules, Program};
 use runcell_runtime::{Cells, Finished, Job, limits};
-use runcell_sdk::{Code, Context, Failure, GateHandle, Result};
+use runcell_sdk::{Caller, Code, Context, Failure, GateHandle, Result};
 use templates::{Loaded, Templates};
-pub(crate) use traffic::{Payload, Traffic, response, to_latin1};
+pub(crate) use traffic::{BYTES_AHEAD, Payload, Traffic, response, to_latin1};
 
 use crate::model::fault::{invalid, unsupported};
 use crate::model::release::Function;
@@ -80,7 +80,7 @@ impl Sandbox {
         &self,
         runnable: &Runnable,
         job: Job,
-        context: &Arc<Context>,
+        caller: Arc<Caller>,
         traffic: &Traffic,
         _slot: Share,
     ) -> Result<Finished> {
@@ -98,7 +98,9 @@ impl Sandbox {
             Some(finished) => finished.logs,
             None => Vec::new(),
         };
-        let host = FunctionHost::new(self, runnable, context, traffic)?;
+        // Its time starts once the template is there.
+        let context = Arc::new(Context::new(caller, function.timeout()));
+        let host = FunctionHost::new(self, runnable, &context, traffic)?;
         let in_copy = match &template {
             Some(template) => {
                 self.cells

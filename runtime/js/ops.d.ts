@@ -42,7 +42,8 @@ interface Ops {
   ): void;
   op_limits(): { value: number; media: number; arguments: number; response: number; chunk: number };
   op_call(id: number, request: string): boolean;
-  op_transfer(id: number, step: string, bytes: Uint8Array): boolean;
+  op_transfer(id: number, step: string, bytes: Uint8Array, hasEffect: boolean): boolean;
+  op_cancel(id: number): void;
   op_members(path: string): string[];
   op_admit_line(): boolean;
   op_log(level: number, line: string): void;

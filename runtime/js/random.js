@@ -2,15 +2,15 @@
 
 import { bytesOf, ops } from "./native.js";
 
-/** More than a key or an id takes. A package that draws this much keeps it for later calls. */
+/** More than a key and an id take. Code that draws this much keeps it for later calls. */
 const POOL_BYTES = 64;
 
 /** @type {Int32Array | undefined} */
 let state;
-let hasPool = false;
+let drawn = 0;
 
 /** Whether copies of this process would all hand out the same bytes as random. */
-export const mayHoldPool = () => hasPool;
+export const mayHoldPool = () => drawn > POOL_BYTES;
 
 export function reseed() {
   state = undefined;
@@ -18,7 +18,7 @@ export function reseed() {
 
 /** @template {ArrayBufferView} T @param {T} array */
 export function fillRandom(array) {
-  hasPool ||= array.byteLength > POOL_BYTES;
+  drawn += array.byteLength;
   ops.op_random(bytesOf(array));
   return array;
 }
@@ -33,7 +33,7 @@ function next(s) {
 }
 
 export function random() {
-  state ??= fillRandom(new Int32Array(4));
+  if (!state) ops.op_random(bytesOf((state = new Int32Array(4))));
   return ((next(state) >>> 5) * 2 ** 26 + (next(state) >>> 6)) / 2 ** 53;
 }
 

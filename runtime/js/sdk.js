@@ -61,13 +61,16 @@ async function call(head, args) {
 }
 
 /** A step in a hosted function's traffic, as `Transfer` in the platform.
- * @param {unknown} step @param {Uint8Array} bytes @returns {Promise<any>} */
-export async function transfer(step, bytes = new Uint8Array(0)) {
+ * @param {any} step @param {Uint8Array} bytes @param {any} [signal] Gives it up. @returns {Promise<any>} */
+export async function transfer(step, bytes = new Uint8Array(0), signal) {
   const id = ++lastId;
-  if (!ops.op_transfer(id, stringify(step), bytes)) throw argumentsTooLarge();
+  if (!ops.op_transfer(id, stringify(step), bytes, Boolean(step.fetch))) throw argumentsTooLarge();
+  const cancel = () => ops.op_cancel(id);
+  signal?.addEventListener("abort", cancel);
   transfers++;
   const { outcome, body } = await new NativePromise((resolve) => pending.set(id, resolve));
   transfers--;
+  signal?.removeEventListener("abort", cancel);
   if (outcome === FAILURE) throw coded(parse(body), TypeError);
   return body;
 }

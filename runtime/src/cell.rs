@@ -54,6 +54,8 @@ fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
         Role::Zygote => Some(rustix::process::getpid()),
         Role::Cell => rustix::process::getppid(),
     };
+    #[cfg(target_os = "linux")]
+    let code = (role == Role::Zygote && profile.functions).then(pages::Code::find);
     let mut exact = None;
     if role == Role::Zygote {
         // Enough runs for V8 to compile the runtime's functions and learn their types.
@@ -86,6 +88,9 @@ fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
     if is_template {
         work(&mut engine, layers, parent)?;
         engine.tidy();
+        // Each copy pays for every page that is mapped here, and needs few of those that loading took.
+        code.iter().for_each(pages::Code::forget);
+        engine.rehearse();
         while !notices::fork_sibling()? {}
         // The zygote answers this with the copy's own socket.
         confine::die_with(parent).map_err(std::io::Error::other)?;

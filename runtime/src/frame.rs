@@ -6,6 +6,9 @@ pub const HEADER_BYTES: usize = 14;
 /// The largest payload that the server takes from a cell.
 pub const MAX_PAYLOAD: usize = limits::ARGUMENT_BYTES;
 
+/// The failure that answers a cancelled transfer.
+pub const CANCELLED: &str = r#"{"code":"RUN_EXCEPTION","message":"It was cancelled."}"#;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Kind {
@@ -21,8 +24,10 @@ pub enum Kind {
     Reply,
     // From the cell.
     Call,
-    /// The payload is JSON, then bytes from `split` on.
+    /// The payload is JSON, then bytes from `split` on. `tag` is 1 if it has an effect outside.
     Transfer,
+    /// Gives up the transfer that has this `id`, which is then answered with a failure.
+    Cancel,
     Members,
     Resolve,
     Read,
@@ -39,7 +44,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 19] = [
+    const ALL: [Self; 20] = [
         Self::Snippet,
         Self::Function,
         Self::LoadFunction,
@@ -49,6 +54,7 @@ impl Kind {
         Self::Reply,
         Self::Call,
         Self::Transfer,
+        Self::Cancel,
         Self::Members,
         Self::Resolve,
         Self::Read,
@@ -80,6 +86,11 @@ impl Header {
             split: 0,
             length: u32::try_from(length).unwrap_or(u32::MAX),
         }
+    }
+
+    /// Whether the outcome of this request is worth a wait, once its cell has ended.
+    pub fn has_effect(self) -> bool {
+        self.kind == Kind::Call || (self.kind == Kind::Transfer && self.tag == 1)
     }
 
     pub fn encode(self) -> [u8; HEADER_BYTES] {
@@ -119,7 +130,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..21u8, mut bytes: [u8; HEADER_BYTES]) {
+        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..22u8, mut bytes: [u8; HEADER_BYTES]) {
             bytes[0] = kind;
             if let Some(header) = Header::decode(&bytes) {
                 prop_assert_eq!(header.encode(), bytes);

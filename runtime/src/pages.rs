@@ -5,7 +5,7 @@
 #![expect(unsafe_code)]
 
 #[cfg(target_os = "linux")]
-pub use linux::{map_all_exactly, map_code_exactly, prepare_for_forks};
+pub use linux::{Code, map_all_exactly, map_code_exactly, prepare_for_forks};
 
 #[cfg(target_os = "linux")]
 mod linux {
@@ -208,12 +208,35 @@ mod linux {
                 );
             }
         }
+        give_back_free_memory();
+        Ok(())
+    }
+
+    fn give_back_free_memory() {
         // SAFETY: it gives back only memory that is free.
         #[cfg(target_env = "gnu")]
         unsafe {
             libc::malloc_trim(0)
         };
-        Ok(())
+    }
+
+    /// Where the process's code is, for when it can no longer look.
+    pub struct Code(Vec<Mapping>);
+
+    impl Code {
+        pub fn find() -> Self {
+            let all = mappings().unwrap_or_default().into_iter();
+            Self(all.filter(Mapping::is_code).collect())
+        }
+
+        /// Unmaps the code that has run so far, and the memory that it has freed.
+        pub fn forget(&self) {
+            give_back_free_memory();
+            for code in &self.0 {
+                // SAFETY: the pages equal their file's, so the same bytes come back when they are next read.
+                let _ = unsafe { madvise(code.address(), code.length, Advice::LinuxDontNeed) };
+            }
+        }
     }
 }
 

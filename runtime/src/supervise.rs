@@ -1,16 +1,17 @@
 //! The server's side of one run: feeds the cell, checks each frame from it, and holds the deadline.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, IoSlice};
 use std::sync::LazyLock;
 
 use bytes::{Buf, Bytes, BytesMut};
+use futures_util::future::{AbortHandle, AbortRegistration, Abortable};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rustix::process::Signal;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::Instant;
 
-use crate::frame::{HEADER_BYTES, Header, Kind, MAX_PAYLOAD};
+use crate::frame::{CANCELLED, HEADER_BYTES, Header, Kind, MAX_PAYLOAD};
 use crate::launch::Cell;
 use crate::modules::Modules;
 use crate::socket::Socket;
@@ -141,8 +142,8 @@ pub async fn run(
     let mut logs = Vec::new();
     let mut logs_dropped = 0;
     let mut calls = FuturesUnordered::new();
-    // How many of those are transfers, for which nothing waits once the cell has ended.
-    let mut transfers = 0;
+    let mut effects = 0;
+    let mut cancellable = HashMap::new();
     let mut argument_bytes = 0;
     let mut stirred = Instant::now();
     let mut inbox = BytesMut::new();
@@ -182,7 +183,8 @@ pub async fn run(
                             process.lift_ceiling();
                         }
                         argument_bytes -= asked.length as usize;
-                        transfers -= usize::from(asked.kind == Kind::Transfer);
+                        effects -= usize::from(asked.has_effect());
+                        cancellable.remove(&asked.id);
                         outbox.reply(asked.id, reply);
                     }
                     written = outbox.write_some(socket), if !outbox.0.is_empty() => {
@@ -210,7 +212,7 @@ pub async fn run(
         };
         match header.kind {
             Kind::Call | Kind::Transfer | Kind::Members | Kind::Resolve | Kind::Read => {
-                transfers += usize::from(header.kind == Kind::Transfer);
+                effects += usize::from(header.has_effect());
                 argument_bytes += payload.len();
                 // A sound cell holds calls back at these limits. One more question may block it.
                 let unanswered = calls.len() + outbox.0.len() / 3;
@@ -219,8 +221,17 @@ pub async fn run(
                 {
                     break Err(Fault::crashed("it made too many calls at once"));
                 }
-                calls.push(answer(host, header, payload));
+                let cancelled = (header.kind == Kind::Transfer).then(|| {
+                    let (cancel, cancelled) = AbortHandle::new_pair();
+                    cancellable.insert(header.id, cancel);
+                    cancelled
+                });
+                calls.push(answer(host, header, payload, cancelled));
             }
+            Kind::Cancel => cancellable
+                .get(&header.id)
+                .into_iter()
+                .for_each(AbortHandle::abort),
             Kind::Log
                 if logs.len() < limits::LOG_LINES && payload.len() <= limits::LOG_LINE_BYTES =>
             {
@@ -247,17 +258,16 @@ pub async fn run(
         }
     };
 
-    if calls.len() > transfers {
+    if effects > 0 {
         process.signal(Signal::KILL);
         // What has been sent upstream takes effect whatever became of the snippet, so its outcome
         // is worth the wait. A call that waits for a person has not been sent, and is
         // dropped.
         let paused = async { pauses?.wait_for(|&paused| paused).await.map(drop).ok() };
-        let open = calls.len() - transfers;
-        let outcomes =
-            calls.filter(|answered| std::future::ready(answered.asked.kind != Kind::Transfer));
+
+        let outcomes = calls.filter(|answered| std::future::ready(answered.asked.has_effect()));
         tokio::select! {
-            _ = tokio::time::timeout_at(deadline + limits::GRACE, outcomes.take(open).count()) => {}
+            _ = tokio::time::timeout_at(deadline + limits::GRACE, outcomes.take(effects).count()) => {}
             Some(()) = paused => {}
         }
     }
@@ -279,11 +289,19 @@ struct Answered {
     reply: Reply,
 }
 
-async fn answer(host: &impl Host, header: Header, mut payload: Bytes) -> Answered {
+/// `cancelled` comes with a transfer.
+async fn answer(
+    host: &impl Host,
+    header: Header,
+    mut payload: Bytes,
+    cancelled: Option<AbortRegistration>,
+) -> Answered {
     let reply = match header.kind {
         Kind::Call => host.call(payload).await,
-        Kind::Transfer => {
-            Box::pin(host.transfer(payload.split_to(header.split as usize), payload)).await
+        _ if let Some(cancelled) = cancelled => {
+            let step = payload.split_to(header.split as usize);
+            let reply = Abortable::new(Box::pin(host.transfer(step, payload)), cancelled).await;
+            reply.unwrap_or_else(|_| Reply::new(Encoding::Failure, CANCELLED))
         }
         Kind::Members => {
             let path = serde_json::from_slice(&payload).unwrap_or_default();

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use axum::body::Body;
 use axum::extract::Request;
 use axum::http::response::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, Version, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -18,7 +18,7 @@ use super::{files, locale};
 use crate::functions::{self, Visit};
 use crate::http::{chunks, read_body, text_of};
 use crate::platform::{Platform, Site};
-use crate::sandbox::Payload;
+use crate::sandbox::{BYTES_AHEAD, Payload};
 
 /// The most that one project's responses may hold while they wait to be read.
 const UNSENT_BYTES: usize = 1 << 30;
@@ -26,31 +26,36 @@ const UNSENT_BYTES: usize = 1 << 30;
 /// The most of a request's body that streams.
 const STREAMED_BYTES: usize = 100 << 20;
 
-/// A body that counts as unsent until it is dropped.
+/// Bytes that count as unsent until this is dropped.
 struct Unsent {
-    body: Bytes,
+    bytes: usize,
     count: Arc<AtomicUsize>,
 }
 
 impl Unsent {
-    fn new(body: Bytes, site: &Site) -> Self {
-        site.unsent.fetch_add(body.len(), Ordering::Relaxed);
+    fn new(bytes: usize, site: &Site) -> Self {
+        site.unsent.fetch_add(bytes, Ordering::Relaxed);
         Self {
-            body,
+            bytes,
             count: Arc::clone(&site.unsent),
         }
     }
 }
 
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.body
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        self.count.fetch_sub(self.bytes, Ordering::Relaxed);
     }
 }
 
-impl Drop for Unsent {
-    fn drop(&mut self) {
-        self.count.fetch_sub(self.body.len(), Ordering::Relaxed);
+struct Counted {
+    body: Bytes,
+    _unsent: Unsent,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
     }
 }
 
@@ -75,6 +80,7 @@ pub async fn call(
         .as_ref()
         .filter(|path| navigates && *path != head.uri.path());
     let takes_gzip = files::takes_gzip(&head.headers);
+    let version = head.version;
     let mut vouched = Vec::new();
     if let Some(i18n) = &release.i18n {
         vouched.push(("x-run402-locale", locale::negotiate(i18n, &head.headers)));
@@ -97,11 +103,20 @@ pub async fn call(
     head.headers
         .entry(header::CACHE_CONTROL)
         .or_insert(HeaderValue::from_static("private, no-store"));
+    // HTTP/1.0 cannot show that a body was cut short. Events show it themselves.
+    let is_events = text_of(&head.headers, "content-type")
+        .is_some_and(|media| media.starts_with("text/event-stream"));
     let body = match body {
-        Payload::Stream(chunks) => Body::from_stream(chunks),
-        Payload::Whole(bytes) => {
-            let bytes = compress(&mut head, bytes, takes_gzip).await?;
-            Bytes::from_owner(Unsent::new(bytes, site)).into()
+        Payload::Stream(chunks) if version > Version::HTTP_10 || is_events => {
+            let unsent = Unsent::new(BYTES_AHEAD, site);
+            Body::from_stream(chunks.inspect(move |_| {
+                let _ = &unsent;
+            }))
+        }
+        body => {
+            let body = compress(&mut head, body.whole().await?, takes_gzip).await?;
+            let _unsent = Unsent::new(body.len(), site);
+            Bytes::from_owner(Counted { body, _unsent }).into()
         }
     };
     Ok(Response::from_parts(head, body))

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use indexmap::IndexMap;
 use runcell_bridge::NoCalls;
 use runcell_runtime::{Cells, Finished, Template};
@@ -121,11 +122,14 @@ async fn load(cells: &Cells, runnable: &Runnable, first_run: &mut Option<Finishe
         ..
     } = runnable;
     let host = NoCalls::importing(program.clone());
-    match cells
-        .template(profile(function), setup.clone(), function.timeout(), &host)
-        .await
-    {
-        _ if host.was_called() => State::Unshareable,
+    let loading = cells.template(profile(function), setup.clone(), function.timeout(), &host);
+    // A call and the end of the load may come together, so this looks again afterwards.
+    let loaded = tokio::select! {
+        loaded = loading => loaded,
+        () = host.called() => return State::Unshareable,
+    };
+    match loaded {
+        _ if host.called().now_or_never().is_some() => State::Unshareable,
         Some((finished, Some(template))) => {
             *first_run = Some(finished);
             State::Ready(Arc::new(template))

@@ -20,6 +20,7 @@ use crate::model::names::is_servers_header;
 const HEAD_BYTES: usize = 64 << 10;
 /// How far a function may be ahead of its visitor.
 const CHUNKS_AHEAD: usize = 16;
+pub const BYTES_AHEAD: usize = CHUNKS_AHEAD * limits::CHUNK_BYTES;
 /// What the bodies that a run has fetched and not read may hold. Past it, the oldest is closed.
 const UNREAD_BYTES: usize = 64 << 20;
 /// What an open connection counts as.
@@ -236,6 +237,8 @@ impl Traffic {
         let outlet = lock(&self.outlet)
             .clone()
             .filter(|_| chunk.len() <= limits::CHUNK_BYTES);
+        // The chunk is a part of its frame, which may be far larger.
+        let chunk = Bytes::copy_from_slice(&chunk);
         Ok(outlet
             .ok_or_else(malformed)?
             .chunks

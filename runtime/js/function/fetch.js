@@ -3,16 +3,16 @@
 import { InnerBody } from "ext:deno_fetch/22_body.js";
 import { toInnerRequest } from "ext:deno_fetch/23_request.js";
 import { fromInnerResponse, newInnerResponse, nullBodyStatus } from "ext:deno_fetch/23_response.js";
+import { ReadableStream } from "ext:deno_web/06_streams.js";
 import { library } from "../native.js";
 import { holding, transfer } from "../sdk.js";
 import { Request } from "../web/http.js";
-import { incomingStream } from "./body.js";
+import { VISITORS_BODY, incomingStream } from "./body.js";
 
 /** The format of each content coding. @type {Record<string, string | undefined>} */
 const CODINGS = { gzip: "gzip", "x-gzip": "gzip", deflate: "deflate", br: "brotli" };
 
-/** Body 0 is the visitor's. */
-let lastBody = 0;
+let lastBody = VISITORS_BODY;
 
 /** Settles as `work` does, unless `signal` comes first. @template T @param {Promise<T>} work @param {any} signal */
 function abortable(work, signal) {
@@ -34,10 +34,13 @@ function decoded(stream, response) {
   if (formats.length === 0 || formats.includes(undefined)) return stream;
   response.headerList = headers.filter(([name]) => !/^content-(encoding|length)$/.test(name));
   const { DecompressionStream } = library("web/compression");
-  return formats.reduceRight(
-    (coded, format) => coded.pipeThrough(new DecompressionStream(format)),
-    stream,
-  );
+  // A pipe reads ahead, so it is laid only once something reads.
+  async function* chunks() {
+    for (const format of formats.reverse())
+      stream = stream.pipeThrough(new DecompressionStream(format));
+    yield* stream;
+  }
+  return ReadableStream.from(chunks());
 }
 
 /** @param {any} request @param {string} integrity */
@@ -47,7 +50,7 @@ async function send(request, integrity) {
   signal.throwIfAborted();
   const id = ++lastBody;
   const sent = { id, url, method, headers: [...headers], redirect, has_body: body !== undefined };
-  const head = await transfer({ fetch: sent }, body);
+  const head = await transfer({ fetch: sent }, body, signal);
   const inner = newInnerResponse(head.status, head.status_text);
   Object.assign(inner, { type: "basic", headerList: head.headers, urlList: head.urls });
   if (method === "HEAD" || nullBodyStatus(head.status) || signal.aborted) transfer({ close: id });

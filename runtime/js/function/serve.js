@@ -6,10 +6,10 @@ import { toInnerResponse } from "ext:deno_fetch/23_response.js";
 import { location } from "../deno/surroundings.js";
 import { bytesOf, concatenated, limits, ops } from "../native.js";
 import process from "../node/process.js";
-import { transfer } from "../sdk.js";
+import { hasPendingCalls, transfer } from "../sdk.js";
 import { clearTimer, hasTimeout, setTimeout } from "../timers.js";
 import { Response } from "../web/http.js";
-import { incomingStream } from "./body.js";
+import { VISITORS_BODY, incomingStream } from "./body.js";
 
 /** As `RequestHead` in the platform.
  * @typedef {{ method: string, url: string, headers: string[][], address?: string, is_streamed: boolean }} RequestHead */
@@ -31,7 +31,7 @@ function asBytes(chunk) {
 function requestOf({ method, url, headers, is_streamed }, bytes) {
   let body = null;
   if (method !== "GET" && method !== "HEAD") {
-    if (is_streamed) body = new InnerBody(incomingStream(0));
+    if (is_streamed) body = new InnerBody(incomingStream(VISITORS_BODY));
     else if (bytes.length > 0) body = new InnerBody({ body: bytes, consumed: false });
   }
   location.href = url;
@@ -87,7 +87,8 @@ async function pump(reader, next, request) {
     if (!(await write(asBytes(step.value)))) await leave();
   }
   isDone = true;
-  while (hasLeft && hasTimeout()) await new Promise((resolve) => setTimeout(resolve, 10));
+  while (hasLeft && (hasTimeout() || hasPendingCalls()))
+    await new Promise((resolve) => setTimeout(resolve, 10));
 }
 
 /** The start of a response's body, and if there is more, the way to it.
@@ -105,12 +106,12 @@ async function openBody(response) {
  * @param {any} handler @param {RequestHead} requestHead @param {Uint8Array} requestBody @returns {Promise<Whole | undefined>} */
 export async function answer(handler, requestHead, requestBody) {
   const request = requestOf(requestHead, requestBody);
-  /** @type {Promise<unknown>[]} */
+  /** @type {Promise<PromiseSettledResult<unknown>[]>[]} */
   const afterwards = [];
   const context = {
     remoteAddress: requestHead.address,
     /** @param {Promise<unknown>} work */
-    waitUntil: (work) => void afterwards.push(work),
+    waitUntil: (work) => void afterwards.push(Promise.allSettled([work])),
     passThroughOnException() {},
   };
   const handle = handler?.fetch?.bind(handler) ?? handler;
@@ -132,7 +133,9 @@ export async function answer(handler, requestHead, requestBody) {
     if (next) await pump(reader, next, request);
     if (afterwards.length > 0) await transfer("end");
   }
-  for (const work of afterwards) await work;
+  // One that fails must not stop the others, and each may add more.
+  const outcomes = (await Array.fromAsync(afterwards)).flat();
+  for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
 }
 
 /** @param {any} whole */

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::system;
-use crate::frame::{HEADER_BYTES, Header, Kind};
+use crate::frame::{CANCELLED, HEADER_BYTES, Header, Kind};
 use crate::{Encoding, Fault, limits};
 
 /// Past this many dropped lines, only every thousandth is reported at once, so that a flood costs
@@ -59,6 +59,32 @@ pub fn call(header: Header, request: Vec<u8>) {
     LINK.with_borrow_mut(|link| {
         link.held_back.push_back((header, request));
         link.release_calls();
+    });
+}
+
+/// Gives up a transfer. It is answered all the same.
+pub fn cancel(id: u32) {
+    LINK.with_borrow_mut(|link| {
+        let Some(place) = link
+            .held_back
+            .iter()
+            .position(|(header, _)| header.id == id)
+        else {
+            return link.send(
+                Header {
+                    id,
+                    ..Header::new(Kind::Cancel, 0)
+                },
+                &[],
+            );
+        };
+        link.held_back.remove(place);
+        let header = Header {
+            id,
+            tag: Encoding::Failure as u8,
+            ..Header::new(Kind::Reply, CANCELLED.len())
+        };
+        link.arrived.push_back((header, CANCELLED.into()));
     });
 }
 

@@ -13,6 +13,7 @@ pub const OPS: &[OpDecl] = &[
     op_limits(),
     op_call(),
     op_transfer(),
+    op_cancel(),
     op_members(),
     op_admit_line(),
     op_log(),
@@ -102,9 +103,10 @@ fn op_call(id: u32, #[string] request: String) -> bool {
 
 /// As `op_call`.
 #[op2(fast)]
-fn op_transfer(id: u32, #[string] step: &str, #[buffer] bytes: &[u8]) -> bool {
+fn op_transfer(id: u32, #[string] step: &str, #[buffer] bytes: &[u8], has_effect: bool) -> bool {
     let header = Header {
         id,
+        tag: has_effect.into(),
         split: step.len() as u32,
         ..Header::new(Kind::Transfer, step.len() + bytes.len())
     };
@@ -113,6 +115,11 @@ fn op_transfer(id: u32, #[string] step: &str, #[buffer] bytes: &[u8]) -> bool {
         link::call(header, [step.as_bytes(), bytes].concat());
     }
     fits
+}
+
+#[op2(fast)]
+fn op_cancel(id: u32) {
+    link::cancel(id);
 }
 
 #[op2]

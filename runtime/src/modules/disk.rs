@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nodejs_semver::{Range, Version};
 use oxc_resolver::{
@@ -16,6 +17,13 @@ use crate::{Fault, limits};
 
 const EXTENSIONS: [&str; 7] = [".ts", ".js", ".mts", ".mjs", ".cts", ".cjs", ".json"];
 
+/// The resolver recurses for each step of a path, and remembers each one that it tries.
+const NAME_BYTES: usize = 512;
+const SPECIFIER_STEPS: usize = 40;
+/// The text of all the imports that one cell may have looked up. One that fails counts a hundredfold.
+const LOOKUP_BYTES: usize = 16 << 20;
+const MISS_WEIGHT: usize = 100;
+
 /// Says whether a file may be read, given where it really is.
 pub type Admit = Box<dyn Fn(&Path) -> bool + Send + Sync>;
 
@@ -28,6 +36,7 @@ pub struct Disk {
     place: &'static str,
     admit: Admit,
     resolver: OnceLock<Resolver>,
+    looked_up: AtomicUsize,
 }
 
 #[derive(Deserialize)]
@@ -76,6 +85,7 @@ impl Disk {
             place,
             admit,
             resolver: OnceLock::new(),
+            looked_up: AtomicUsize::new(0),
         }
     }
 
@@ -229,11 +239,29 @@ fn is_code(name: &str) -> bool {
 
 impl Modules for Disk {
     fn resolve(&self, import: &Import) -> Result<Resolved, Fault> {
+        if import.specifier.len() > NAME_BYTES
+            || import.specifier.split('/').count() > SPECIFIER_STEPS
+        {
+            return Err(Fault::syntax(
+                "An import's path may have 512 bytes and 40 steps at most.",
+            ));
+        }
+        let weight = import.specifier.len() + NAME_BYTES / 4;
+        if self.looked_up.fetch_add(weight, Ordering::Relaxed) > LOOKUP_BYTES {
+            return Err(
+                import.refusal("but over a thousand imports have failed, or 100,000 been made.")
+            );
+        }
         let path = match self.find(import) {
             Err(ResolveError::Ignored(_)) => return Ok(Resolved::Empty),
             found => found.ok().and_then(|found| self.admitted(found.path())),
         };
-        let name = self.name_of(&path.ok_or_else(|| self.missing(import))?);
+        let Some(path) = path else {
+            self.looked_up
+                .fetch_add(MISS_WEIGHT * weight, Ordering::Relaxed);
+            return Err(self.missing(import));
+        };
+        let name = self.name_of(&path);
         match is_code(&name) {
             true => Ok(Resolved::File(name)),
             false => Err(import.refusal(
