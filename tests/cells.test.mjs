@@ -165,7 +165,7 @@ test("the globals are exactly those that have been reviewed", async () => {
     encodeURI encodeURIComponent escape eval globalThis isFinite isNaN parseFloat parseInt performance queueMicrotask r setInterval
     setTimeout structuredClone undefined unescape AbortController AbortSignal Blob Buffer ByteLengthQueuingStrategy
     CompressionStream CountQueuingStrategy Crypto CryptoKey CustomEvent DOMException DecompressionStream ErrorEvent Event
-    EventTarget File FormData Headers MessageEvent ReadableByteStreamController ReadableStream ReadableStreamBYOBReader
+    EventTarget File FormData Headers MessageChannel MessageEvent MessagePort ReadableByteStreamController ReadableStream ReadableStreamBYOBReader
     ReadableStreamBYOBRequest ReadableStreamDefaultController ReadableStreamDefaultReader Request Response SubtleCrypto Temporal
     TextDecoderStream TextEncoderStream TransformStream TransformStreamDefaultController URLPattern WritableStream
     WritableStreamDefaultController WritableStreamDefaultWriter clearImmediate global navigator reportError require self setImmediate`;

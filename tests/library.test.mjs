@@ -73,7 +73,12 @@ sameAsNode(
         .then(work)
         .catch((error) => error.code);
     return [
-      [path.join("a", "../b", "c.txt"), path.parse("/a/b.tar.gz"), path.relative("/a/b", "/a/c")],
+      [
+        path.join("a", "../b", "c.txt"),
+        path.parse("/a/b.tar.gz"),
+        path.relative("/a/b", "/a/c"),
+        path.format({ name: "a", ext: "txt" }),
+      ],
       [
         url.parse("http://a.b/c?d=1", true).query,
         url.fileURLToPath("file:///a%20b"),
@@ -94,6 +99,28 @@ sameAsNode(
     ];
   },
 );
+
+sameAsNode("objects with private state are equal only if that is", (require) => {
+  const { createSecretKey } = require("node:crypto");
+  const makers = [
+    (text) => new URL(`http://${text}`),
+    createSecretKey,
+    (cause) => new Error("a", { cause }),
+  ];
+  return makers.map((make) =>
+    ["a", "b"].map((other) => require("node:util").isDeepStrictEqual(make("a"), make(other))),
+  );
+});
+
+sameAsNode("a channel carries copies, of a Blob too", async () => {
+  const { port1, port2 } = new MessageChannel();
+  port1.postMessage({ blob: new Blob(["a", "b"], { type: "a/b" }) });
+  const { data } = await new Promise((resolve) =>
+    port2.addEventListener("message", resolve, port2.start()),
+  );
+  port1.close();
+  return [await data.blob.text(), data.blob.type];
+});
 
 sameAsNode("a context follows awaits and timers", async (require) => {
   const storage = new (require("node:async_hooks").AsyncLocalStorage)();
@@ -119,6 +146,7 @@ sameAsNode(
     await pipeline(Readable.fromWeb(new Blob(["é"]).stream()), Writable.fromWeb(sink));
     const compressed = Readable.toWeb(lines().pipe(zlib.createDeflate()));
     return [
+      require("node:stream") === require("node:stream").Stream,
       hash.read(),
       written,
       (await text(compressed.pipeThrough(new DecompressionStream("deflate")))).length,
@@ -141,15 +169,14 @@ sameAsNode("text is decoded from any encoding, also in pieces", async () => {
 sameAsNode("a form with a file survives a trip through a Request", async () => {
   const form = new FormData();
   form.append('na"me', "é\r\n");
-  form.append("file", new Blob([Uint8Array.of(0, 255, 13, 10)], { type: "image/png" }), "a b.png");
+  form.append(
+    "file",
+    new Blob([Uint8Array.of(0, 255, 13, 10)], { type: "image/png" }),
+    'a=b; "c".png',
+  );
   const read = await new Request("http://a.b/", { method: "POST", body: form }).formData();
   const file = read.get("file");
-  return [
-    [...read.values()][0],
-    file.name,
-    file.type,
-    [...new Uint8Array(await file.arrayBuffer())],
-  ];
+  return [[...read][0], file.name, file.type, [...new Uint8Array(await file.arrayBuffer())]];
 });
 
 sameAsNode(
@@ -168,7 +195,7 @@ sameAsNode(
     ];
     return names.map((name) => [
       crypto.createHash(name).update(data, "hex").copy().update("é").digest("base64url"),
-      crypto.createHmac(name, data).update(data).digest("hex"),
+      crypto.createHmac(name, data, { encoding: "hex" }).update(data).digest("hex"),
       crypto.pbkdf2Sync("password", data, 3, 70, name).toString("hex"),
       Buffer.from(crypto.hkdfSync(name, data, "", "info", 70)).toString("hex"),
       crypto.scryptSync(name, data, 20, { N: 16 }).toString("hex"),
@@ -378,6 +405,7 @@ test("a snippet imports in each form, and is told what to use for the rest", asy
 test("web objects are shown, returned or refused for what they are", async () => {
   const result =
     await agent.run(`console.log(new Headers({ a: "b" }), Buffer.from("a"), new Blob([]));
+    console.log(new URLSearchParams("a=1"), Temporal.PlainDate.from("2027-01-04"));
     [Buffer.from("a"), new Headers({ a: "b" }), new URL("http://a.b"), Request.name]`);
   assert.deepEqual(result.value, [
     { base64: "YQ==", size: 1 },
@@ -386,6 +414,10 @@ test("web objects are shown, returned or refused for what they are", async () =>
     "Request",
   ]);
   assert.equal(result.logs[0].line, "Headers { a: 'b' } <Buffer 61> Blob { size: 0, type: '' }");
+  assert.equal(
+    result.logs[1].line,
+    "URLSearchParams { 'a=1' } Temporal.PlainDate { '2027-01-04' }",
+  );
   like(await agent.error("[new Response('a')]"), {
     message: /\$\[0\] is a Response. Read it with `await`/,
   });

@@ -97,7 +97,7 @@ test("an unbundled Hono app with zod, jose and a CommonJS package works", async 
   like(await get("/order?count=2", { headers: { "if-none-match": first.headers.etag } }), {
     status: 304,
   });
-  assert.match(await lastLog(cwd), /--> GET \/order\?count=2 .*304/);
+  assert.match(await lastLog(cwd), /--> GET \/order\?count=2 .*304 \d+ms$/);
 
   const token = (await get("/token")).text;
   like(jsonwebtoken.verify(token, "shared"), { sub: "cjs" });
@@ -178,6 +178,26 @@ test("pnpm's links, both kinds of module, and what a package never uses", async 
   ]);
 });
 
+test("an app imports its siblings in a workspace, and no loose file there", async () => {
+  const top = folder({
+    "package.json": { workspaces: ["*"] },
+    "loose.json": { key: "MARKER" },
+    "lib/package.json": { main: "index.ts" },
+    "lib/index.ts": 'export { default } from "hoisted";',
+    "node_modules/hoisted/index.js": 'module.exports = "shared";',
+  });
+  symlinkSync(join(top, "lib"), join(top, "node_modules/lib"));
+  const cwd = join(top, "app");
+  const source = (from) => ({
+    "src/api.ts": `import it from "${from}"; export default () => Response.json(it);`,
+  });
+  cpSync(app(source("lib")), cwd, { recursive: true });
+  const get = await shipped(cwd);
+  like(await get("/"), { text: '"shared"' });
+  write(cwd, source("../../loose.json"));
+  like((await up(cwd)).error, { message: /not a module in the app's folder/ });
+});
+
 test("an import that cannot work is refused before anything ships, with what to do", async () => {
   const outside = folder({ "secret.json": { key: "MARKER" } });
   const using = (specifier) => ({
@@ -250,7 +270,7 @@ test("[packages] dir offers its packages to snippets and inline functions, and n
   });
   const code = `import { z } from "zod"; import mode from "mode";
     [z.number().safeParse("a").success, require("nanoid").nanoid().length, mode, typeof process]`;
-  assert.deepEqual(await agent.value(code), [false, 21, "unset", "undefined"]);
+  assert.deepEqual(await agent.value(code), [false, 21, "production", "undefined"]);
   for (const topic of [undefined, "javascript"]) {
     assert.match(
       JSON.stringify(await agent.call("docs", { topic })),

@@ -1,6 +1,7 @@
 //! The files that a manifest may name: those inside its app's folder, once symlinks are resolved.
 
 mod ignored;
+mod workspace;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -59,15 +60,22 @@ impl Folder {
         self.admit(&self.base.join(name.replace('\\', "/")))
     }
 
-    /// What its functions may import: its own files, and packages that a workspace keeps above it.
+    /// What its functions may import: its own files, and the packages of a workspace around it.
     pub(crate) fn modules(&self) -> Disk {
         let folder = self.clone();
+        let workspace = workspace::around(&self.root).map(|root| Self {
+            root,
+            ..self.clone()
+        });
         let admit = move |path: &Path| {
             let is_hoisted = folder
                 .root
                 .ancestors()
                 .any(|above| path.starts_with(above.join("node_modules")));
-            is_hoisted || folder.admit(path).is_ok()
+            let is_sibling = |workspace: &Self| {
+                workspace::is_in_member(&workspace.root, path) && workspace.admit(path).is_ok()
+            };
+            is_hoisted || folder.admit(path).is_ok() || workspace.as_ref().is_some_and(is_sibling)
         };
         Disk::new(
             self.root.clone(),

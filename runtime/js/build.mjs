@@ -7,6 +7,7 @@ import { createRequire } from "node:module";
 import { homedir } from "node:os";
 import { basename, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { patched } from "./patches.mjs";
 
 /** Deno's web APIs, at the versions that go with deno_core. Only their JavaScript is used here. */
 const CRATES = {
@@ -23,7 +24,7 @@ const UNWRAPPED = {
   "web/crypto": "ext:deno_crypto/00_crypto.js",
   "web/encoding": "ext:deno_web/08_text_encoding.js",
   "web/exception": "ext:deno_web/01_dom_exception.js",
-  "web/file": "ext:deno_web/09_file.js",
+
   "web/streams": "ext:deno_web/06_streams.js",
   "web/url": "ext:deno_web/00_url.js",
   "web/url-pattern": "ext:deno_web/01_urlpattern.js",
@@ -40,6 +41,7 @@ const REDIRECTS = [
   ],
   [/^process\/?$/, "node/shared/process.cjs"],
   [/^node:(async_hooks|path)$/, "node/$1.js"],
+  [/^runcell:(.*)/, "$1"],
 ];
 
 /** Where each of Deno's files finds its native functions, if not in deno/ops.js. */
@@ -48,20 +50,6 @@ const OPS = {
   "09_file.js": "deno/blob.js",
   "14_compression.js": "deno/compression.js",
 };
-
-/** Changes to the text of the files whose paths match. */
-const PATCHES = [
-  // The bundler renames some classes, and the web's take their `Symbol.toStringTag` from that name.
-  [
-    /deno_\w+-[\d.]+\/\w+\.js$/,
-    /^class (\w+)[^{]*\{/gm,
-    '$& static { Object.defineProperty(this, "name", { value: "$1" }); }',
-  ],
-  // Our AES-GCM takes an IV of any length, as the standard does.
-  [/00_crypto\.js$/, "!ArrayPrototypeIncludes([12, 16], ivLen)", "false"],
-  // A cell has no `Atomics`.
-  [/node-inspect-extracted\/dist/, '"Atomics",', ""],
-];
 
 const here = dirname(fileURLToPath(import.meta.url));
 const out = process.env.OUT_DIR;
@@ -110,12 +98,9 @@ function setup(build) {
   build.onResolve({ filter: /^\w/ }, ({ path, kind, resolveDir }) =>
     resolveDir.startsWith(here) ? build.resolve(path, { kind, resolveDir: out }) : undefined,
   );
-  build.onLoad({ filter: /\.js$/ }, ({ path }) => {
-    const patches = PATCHES.filter(([pattern]) => pattern.test(path));
-    if (patches.length === 0) return undefined;
-    const original = fs.readFileSync(path, "utf8");
-    return { contents: patches.reduce((text, [, from, to]) => text.replace(from, to), original) };
-  });
+  build.onLoad({ filter: /\.m?js$/ }, ({ path }) => ({
+    contents: patched(path, fs.readFileSync(path, "utf8")),
+  }));
 }
 
 function entryPoints() {

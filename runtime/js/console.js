@@ -7,6 +7,8 @@ import { ops } from "./native.js";
 const LEVELS = { log: 0, info: 1, warn: 2, error: 3, debug: 4 };
 /** The server keeps less than this of a line. */
 const LINE_LENGTH = 4096;
+// oxlint-disable-next-line no-control-regex -- Loggers colour their lines, and no terminal reads these.
+const COLOUR = /\u001b\[[\d;]*m/g;
 
 /** @param {unknown} value @param {(value: any) => number} convert */
 function numeric(value, convert) {
@@ -62,7 +64,7 @@ const writer =
   (level) =>
   (/** @type {unknown[]} */ ...args) => {
     if (!ops.op_admit_line()) return;
-    const line = format(args).slice(0, LINE_LENGTH);
+    const line = format(args).slice(0, LINE_LENGTH).replace(COLOUR, "");
     ops.op_log(level, indent ? line.replace(/^/gm, indent) : line);
   };
 

@@ -38,8 +38,7 @@ export function report(thrown) {
   }
   const frames = [...String(thrown.stack).matchAll(FRAME)];
   // Where the author called a package says more than where that threw.
-  const own = frames.find(([, file]) => !file.includes("node_modules/"));
-  const [, file, line, column] = own ?? frames[0] ?? [];
+  const [, file, line, column] = frames.find(([, name]) => !name.includes("node_modules/")) ?? [];
   const position = file
     ? { line: Number(line), column: Number(column), ...(file !== "snippet" && { file }) }
     : {};
@@ -51,6 +50,8 @@ export function report(thrown) {
   if (HOST_GLOBAL.test(thrown.message)) {
     message += ". Everything outside the sandbox is reached through `r`; the `docs` tool lists it.";
   }
+  if (frames[0]?.[1].includes("node_modules/"))
+    message += ` (in ${frames[0].slice(1, 3).join(":")})`;
   if (thrown.cause instanceof Error) message += ` (cause: ${thrown.cause.message})`;
   return { code: "RUN_EXCEPTION", message: bounded(message), ...position };
 }

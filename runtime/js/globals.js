@@ -7,6 +7,7 @@ const LIBRARY = {
   "node/buffer": "Buffer",
   "web/abort": "AbortController AbortSignal",
   "web/base64": "atob btoa",
+  "web/channel": "MessageChannel MessagePort",
   "web/compression": "CompressionStream DecompressionStream",
   "web/crypto": "crypto Crypto CryptoKey SubtleCrypto",
   "web/encoding": "TextDecoder TextDecoderStream TextEncoder TextEncoderStream",

@@ -105,7 +105,9 @@ class Inspection {
     const isList =
       Array.isArray(value) || (ArrayBuffer.isView(value) && !(value instanceof DataView));
     const skipsKeys =
-      (isList && /** @type {any} */ (value).length > MAX_ITEMS) || value instanceof String;
+      (isList && /** @type {any} */ (value).length > MAX_ITEMS) ||
+      value instanceof String ||
+      value[Symbol.toStringTag] === "URLSearchParams";
     const keys = (skipsKeys ? [] : Reflect.ownKeys(value)).filter(
       (key) =>
         Object.prototype.propertyIsEnumerable.call(value, key) &&
@@ -180,6 +182,11 @@ class Inspection {
     if ([Number, String, Boolean].some((box) => value instanceof box))
       return `[${name}: ${this.show(value.valueOf())}]`;
     const tag = value[Symbol.toStringTag];
+    const showsAll =
+      typeof tag === "string" &&
+      /^(URLSearchParams|Temporal\.[A-Z]\w+)$/.test(tag) &&
+      tag !== "Temporal.Now";
+    if (showsAll) return `${tag} { ${quote(String(value))} }`;
 
     return typeof tag === "string" && name === "Object" ? `Object [${tag}] {}` : undefined;
   }

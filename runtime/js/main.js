@@ -1,24 +1,13 @@
 // Sets the globals that a snippet sees, and removes the others.
 
+import { structuredClone } from "./clone.js";
 import { console } from "./console.js";
 import { defineGlobals, defineLibrary } from "./globals.js";
-import { core, library, ops } from "./native.js";
+import { library, ops } from "./native.js";
 import { random } from "./random.js";
 import { queueMicrotask, reportError, start, turn } from "./run.js";
 import { r, settle } from "./sdk.js";
 import { clearTimer, performance, setImmediate, setInterval, setTimeout } from "./timers.js";
-
-/** @param {unknown} value @param {{ transfer?: ArrayBuffer[] }} [options] */
-function structuredClone(value, options) {
-  try {
-    const clone = core.structuredClone(value);
-    for (const buffer of options?.transfer ?? []) buffer.transfer(0);
-    return clone;
-  } catch (error) {
-    if (!(error instanceof TypeError)) throw error;
-    throw new (library("web/exception").DOMException)(error.message, "DataCloneError");
-  }
-}
 
 defineLibrary();
 defineGlobals({

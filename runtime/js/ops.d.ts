@@ -106,8 +106,12 @@ declare const Deno: {
   core: {
     ops: Ops;
     getPromiseDetails(promise: Promise<unknown>): [state: 0 | 1 | 2, result: unknown];
-    structuredClone<T>(value: T): T;
+    serialize(value: unknown): Uint8Array;
+    deserialize(bytes: Uint8Array, options: object): unknown;
+    getCloneableDeserializers(): object;
     getAsyncContext(): unknown;
+    hostObjectBrand: symbol;
+    registerCloneableResource(type: string, revive: (cloned: any) => unknown): void;
     setAsyncContext(context: unknown): void;
     AsyncVariable: new () => { enter(value: unknown): unknown; get(): unknown };
   };

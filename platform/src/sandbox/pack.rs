@@ -107,7 +107,7 @@ impl Sandbox {
             let disk = self.disk_for(given, folder);
             let missing = |failure| Unresolved {
                 failure: Box::new(failure),
-                missing: Some(format!("A package of `{name}`")),
+                missing: Some(format!("Something that `{name}` needs to compile")),
             };
             require_deps(given, disk.as_ref())
                 .map_err(|problem| missing(invalid(&format!("{path}.deps"), problem)))?;

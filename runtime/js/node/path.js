@@ -3,4 +3,11 @@
 import "./process.js";
 import path from "path-browserify";
 
-export default Object.assign(path, { toNamespacedPath: (/** @type {string} */ same) => same });
+const { format } = path;
+
+export default Object.assign(path, {
+  /** @param {{ ext?: string }} parts */
+  format: (parts) => format({ ...parts, ext: parts.ext?.replace(/^[^.]/, ".$&") }),
+  /** @param {string} same */
+  toNamespacedPath: (same) => same,
+});

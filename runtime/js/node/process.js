@@ -27,12 +27,14 @@ const ignoreListener = () => process;
 
 const process = Object.assign(shared, {
   /** @type {Record<string, string>} */
-  env: {},
+  env: { NODE_ENV: "production" },
   argv: [],
   platform: "linux",
   // The interface that the `node:` modules follow. `versions.node` would promise files and sockets.
   version: "v22.0.0",
   versions: {},
+  // Adapters look here to learn that secrets are in `process.env`.
+  release: { name: "node" },
   cwd: () => "/",
   uptime: () => performance.now() / 1000,
   nextTick,

@@ -1,6 +1,6 @@
 // `node:stream`: the package `readable-stream`, and the ways to and from web streams that it lacks.
 
-import Stream from "readable-stream";
+import { Stream } from "readable-stream";
 import { library } from "../native.js";
 import { Buffer } from "./buffer.js";
 

@@ -41,7 +41,7 @@ const METHODS = {
 
 const NOTHING = new Uint8Array(0);
 
-/** @typedef {{ level?: number, params?: number[], dictionary?: unknown, finishFlush?: number, maxOutputLength?: number }} Options */
+/** @typedef {{ level?: number, params?: number[], dictionary?: unknown, finishFlush?: number, maxOutputLength?: number, info?: boolean }} Options */
 
 /** @param {string} method @param {Options} options @param {Uint8Array} first */
 function codecFor(method, options, first) {
@@ -58,6 +58,8 @@ const lastFlush = ({ finishFlush = constants.Z_FINISH }) =>
 
 /** @param {string} method @param {unknown} data @param {Options} options */
 function atOnce(method, data, options = {}) {
+  if (options.info)
+    throw nodeError("ERR_INVALID_ARG_VALUE", "There is no `info` option.", TypeError);
   const input = toBytes(data);
   const pieces = [];
   let room = options.maxOutputLength ?? Infinity;
@@ -110,7 +112,11 @@ for (const method of Object.keys(METHODS)) {
   const name = method[0].toUpperCase() + method.slice(1);
   zlib[`${method}Sync`] = atOnce.bind(null, method);
   zlib[method] = withCallback(atOnce.bind(null, method));
-  zlib[name] = zlib[`create${name}`] = asStream.bind(null, method);
+  // Packages call these with `new`, and inherit from them.
+  /** @param {Options} [options] */
+  zlib[name] = zlib[`create${name}`] = function (options) {
+    return asStream(method, options);
+  };
 }
 
 export default zlib;

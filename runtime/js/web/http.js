@@ -1,6 +1,7 @@
 // The classes of the Fetch standard.
 
 import "./events.js";
+import "./file.js";
 import { Response } from "ext:deno_fetch/23_response.js";
 
 export { Headers } from "ext:deno_fetch/20_headers.js";

@@ -55,7 +55,7 @@ impl Manifest {
 fn options(kind: ImportKind, importer_is_own: bool) -> ResolveOptions {
     let strings = |words: &[&str]| words.iter().map(ToString::to_string).collect::<Vec<_>>();
     let (condition, main_fields) = match kind {
-        ImportKind::Import => ("import", &["browser", "module", "main"][..]),
+        ImportKind::Import => ("import", &["browser", "main", "module"][..]),
         ImportKind::Require => ("require", &["browser", "main"][..]),
     };
     // A package may ship its TypeScript beside what it was compiled to.

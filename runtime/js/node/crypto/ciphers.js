@@ -22,7 +22,7 @@ class Cipher extends LazyTransform {
   /** Holds back what would split a character, or a group of base64 digits. @type {any} */
   #decoder;
 
-  /** @param {boolean} encrypts @param {string} name @param {unknown} secret @param {unknown} iv @param {{ authTagLength?: number }} [options] */
+  /** @param {boolean} encrypts @param {string} name @param {unknown} secret @param {unknown} iv @param {{ authTagLength?: number, encoding?: string }} [options] */
   constructor(encrypts, name, secret, iv, options) {
     super();
     const [, bits, mode = "cbc"] =
@@ -31,11 +31,16 @@ class Cipher extends LazyTransform {
       const message = `There is no cipher ${name}. Use AES in ECB, CBC, CTR or GCM mode.`;
       throw nodeError("ERR_CRYPTO_UNKNOWN_CIPHER", message);
     }
-    const key = secretOf(secret);
+    const key = secretOf(secret, options?.encoding);
     if (key.length * 8 !== Number(bits)) {
       throw nodeError("ERR_CRYPTO_INVALID_KEYLEN", "Invalid key length", RangeError);
     }
-    this.#cipher = ops.op_cipher_new({ mode, key, iv: toBytes(iv ?? ""), encrypts });
+    this.#cipher = ops.op_cipher_new({
+      mode,
+      key,
+      iv: toBytes(iv ?? "", options?.encoding),
+      encrypts,
+    });
     this.#tagBytes = options?.authTagLength;
   }
 

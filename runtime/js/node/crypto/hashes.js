@@ -72,6 +72,6 @@ class Hash extends LazyTransform {
 /** @param {string} name */
 export const createHash = (name) => new Hash(ops.op_hash_new({ hash: hashName(name) }));
 
-/** @param {string} name @param {unknown} key */
-export const createHmac = (name, key) =>
-  new Hash(ops.op_hash_new({ hash: hashName(name), key: secretOf(key) }));
+/** @param {string} name @param {unknown} key @param {{ encoding?: string }} [options] */
+export const createHmac = (name, key, options) =>
+  new Hash(ops.op_hash_new({ hash: hashName(name), key: secretOf(key, options?.encoding) }));

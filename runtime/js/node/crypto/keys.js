@@ -124,10 +124,10 @@ export function jwkOf(given, side) {
   return jwkOf(key, side);
 }
 
-/** @param {any} given @returns {Uint8Array} */
-export function secretOf(given) {
+/** @param {any} given @param {string} [encoding] @returns {Uint8Array} */
+export function secretOf(given, encoding) {
   if (given?.[Symbol.toStringTag] === "CryptoKey") return secretOf(KeyObject.from(given));
-  return toBytes(given instanceof KeyObject ? materialOf(given) : given);
+  return toBytes(given instanceof KeyObject ? materialOf(given) : given, encoding);
 }
 
 /** @param {unknown} secret @param {string} [encoding] */

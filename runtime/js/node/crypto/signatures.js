@@ -107,15 +107,26 @@ export function createECDH(curve) {
   /** @type {Jwk} */
   let key;
   /** @param {string} [encoding] */
-  const getPublicKey = (encoding) => toBuffer(pointOf(key), encoding);
+  function getPublicKey(encoding, format = "uncompressed") {
+    const point = pointOf(key);
+    if (format === "uncompressed") return toBuffer(point, encoding);
+    if (format !== "compressed")
+      throw nodeError(
+        "ERR_CRYPTO_ECDH_INVALID_FORMAT",
+        `Invalid ECDH format: ${format}`,
+        TypeError,
+      );
+    const isOdd = point[point.length - 1] & 1;
+    return toBuffer(point.slice(0, (point.length + 1) / 2).with(0, 2 + isOdd), encoding);
+  }
   return {
     getPublicKey,
     /** @param {string} [encoding] */
     getPrivateKey: (encoding) => toBuffer(fromBase64Url(key.d ?? ""), encoding),
-    /** @param {string} [encoding] */
-    generateKeys(encoding) {
+    /** @param {string} [encoding] @param {string} [format] */
+    generateKeys(encoding, format) {
       key = ops.op_key_generate({ ec: crv });
-      return getPublicKey(encoding);
+      return getPublicKey(encoding, format);
     },
     /** @param {unknown} secret @param {string} [encoding] */
     setPrivateKey(secret, encoding) {
