@@ -12,7 +12,7 @@ use oxc_resolver::{
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Import, ImportKind, Modules, NoModules, Resolved, Source};
+use super::{Import, ImportKind, Modules, NoModules, Resolved, Source, is_in_package};
 use crate::{Fault, limits};
 
 const EXTENSIONS: [&str; 7] = [".ts", ".js", ".mts", ".mjs", ".cts", ".cjs", ".json"];
@@ -229,7 +229,12 @@ fn read_text(path: &Path) -> std::io::Result<String> {
         return Err(std::io::Error::other("it is over the limit of 16 MB"));
     }
     let bytes = std::fs::read(path)?;
-    Ok(String::from_utf8_lossy(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes)).into_owned())
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    // Old packages have Latin-1 in their comments, which Node.js lets pass.
+    if is_malformed && !is_in_package(&path.to_string_lossy()) {
+        return Err(std::io::Error::other("it is not UTF-8. Save it as that"));
+    }
+    Ok(text.into_owned())
 }
 
 fn is_code(name: &str) -> bool {
