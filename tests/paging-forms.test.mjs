@@ -236,7 +236,7 @@ test("with a total it fetches up to eight pages at once, each once, and gives th
   for (const list of ["r.a.counted", "r.a.linked"]) {
     load.most = 0;
     const result = await run(`${ids(list)}.join()`);
-    like(result, { value: range(0, 400).join(), calls: (calls) => calls.length === 40 });
+    like(result, { value: range(0, 400).join(), calls_total: 40 });
     assert.ok(load.most > 4 && load.most <= 8, `${list}: ${load.most} at once`);
   }
 });
@@ -252,11 +252,11 @@ test("it stops at break, and leaves no call without an outcome", async () => {
     [55, 13],
   ]) {
     const before = api.requests.length;
-    const { calls } = await run(
+    const { calls, calls_total: total = calls.length } = await run(
       `for await (const { id } of r.paginate(r.a.counted)) if (id === ${last}) break`,
     );
-    assert.ok(calls.length <= most && calls.every((call) => call.ok), JSON.stringify(calls));
-    assert.equal(api.requests.length - before, calls.length);
+    assert.ok(total <= most && calls.every((call) => call.ok), JSON.stringify(calls));
+    assert.equal(api.requests.length - before, total);
   }
 });
 

@@ -128,10 +128,37 @@ test("600 calls stay within the result's size, and 32 are in flight at most", as
   const result = await run(
     "for (let i = 0; i < 99; i++) console.log('\\x01'.repeat(999)); await Promise.all(Array.from({ length: 600 }, () => r.shop.fast())); Array(900).fill('\"'.repeat(99))",
   );
-  like(result, { status: "ok", calls: { length: 50 }, calls_total: 600 });
+  like(result, { status: "ok", calls: { length: 0 }, calls_total: 600 });
   assert.ok(JSON.stringify(result).length < 48 * 1024);
   assert.equal((await allItems(result.calls_ref)).length, 600);
   assert.ok(mostOpen > 1 && mostOpen <= 32, `${mostOpen} at once`);
+});
+
+test("many calls are shown as their failures and a count for each operation", async () => {
+  const result = await run(
+    "await r.shop.fas().catch(() => {}); for (let i = 0; i < 116; i++) await r.shop.fast(); 1",
+  );
+  like(result, {
+    calls: [{ path: "shop.fas", ok: false }],
+    call_counts: { "shop.fas": 1, "shop.fast": 116 },
+    calls_total: 117,
+  });
+  assert.ok(JSON.stringify(result).length < 600, JSON.stringify(result));
+  assert.equal((await allItems(result.calls_ref)).length, 117);
+});
+
+test("a value of 16 KB comes whole, however many lines it would take", async () => {
+  like(await run("Array(8000).fill(1)"), { value: { length: 8000 } });
+  like(await run("Array(9000).fill(1)"), { value: undefined, total: 9000 });
+});
+
+test("a long run reports progress", async () => {
+  const messages = [];
+  const code = "await r.shop.fast(); await new Promise((resolve) => setTimeout(resolve, 5500))";
+  await client.callTool({ name: "run", arguments: { code } }, undefined, {
+    onprogress: ({ message }) => messages.push(message),
+  });
+  assert.deepEqual(messages, ["Running. Calls so far: 1"]);
 });
 
 test("a call still in flight after the deadline has an unknown outcome", async () => {

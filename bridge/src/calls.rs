@@ -58,6 +58,10 @@ impl CallList {
         self.latest(usize::MAX, &Code::OutcomeUnknown.to_string())
     }
 
+    pub fn total(&self) -> usize {
+        lock(&self.0).total
+    }
+
     /// The latest 50 of a run that goes on.
     pub fn so_far(&self) -> Vec<CallRecord> {
         self.latest(50, "PENDING").0

@@ -27,7 +27,7 @@ pub fn failure_of(
         Code::SandboxUnavailable => failure.run("runcell doctor", "It tests the sandbox."),
         Code::RunSyntaxError => failure.edit("Correct the code. None of it ran."),
         _ => failure.edit(
-            "Change the code. The calls listed in `calls` have been made, so do not repeat their \
+            "Change the code. The calls in `calls` and `call_counts` have been made, so do not repeat their \
              writes.",
         ),
     }

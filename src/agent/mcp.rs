@@ -277,7 +277,7 @@ pub fn result(mut output: Output) -> CallToolResult {
         }
     };
     with_content(
-        std::iter::once(ContentBlock::text(output.json))
+        std::iter::once(ContentBlock::text(output.text.unwrap_or(output.json)))
             .chain(output.media)
             .collect(),
         Some(structured),

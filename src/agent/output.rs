@@ -25,6 +25,8 @@ pub enum Status {
 pub struct Output {
     /// A compact JSON object.
     pub json: String,
+    /// What a model reads in place of the JSON, if that would only be text with escapes in it.
+    pub text: Option<String>,
     pub is_error: bool,
     pub media: Vec<ContentBlock>,
     /// Whether the call was given a secret, so that this may not be stored as it is.

@@ -297,6 +297,7 @@ async fn load(approvals: &Approvals, id: &ApprovalId, text: &str) -> Result<Outp
         None => None,
     };
     Ok(Output {
+        text: None,
         json,
         is_error,
         media,

@@ -1,9 +1,12 @@
 //! One run of a snippet, and its result.
 
+mod calls;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 use rmcp::model::ContentBlock;
 use runcell_bridge::{CallList, CallRecord, GateHost, Recorder, failure_of};
 use runcell_runtime::{Finished, Job, Log, limits};
@@ -20,11 +23,14 @@ use super::output::{Extent, Output, Status};
 use super::refs::{Paged, Shown, media};
 
 const CODE_BYTES: usize = 64 << 10;
-/// Of logs, and of calls.
+/// Of logs.
 const INLINE_ITEMS: usize = 50;
 const INLINE_BYTES: usize = 8 << 10;
 /// A larger value is cut up off the thread that answers requests.
 const LIGHT_VALUE_BYTES: usize = 256 << 10;
+
+/// Clients give up on a request that is silent for a minute, and some sooner.
+const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct RunResult {
@@ -42,6 +48,9 @@ pub struct RunResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     logs_dropped: Option<u64>,
     calls: Vec<CallRecord>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Value>")]
+    call_counts: Option<IndexMap<String, usize>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     calls_ref: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -65,6 +74,7 @@ impl RunResult {
             logs_ref: None,
             logs_dropped: None,
             calls: Vec::new(),
+            call_counts: None,
             calls_ref: None,
             calls_total: None,
             duration_ms: 0,
@@ -201,6 +211,15 @@ impl Run<'_> {
             biased;
             finished = snippets.cells.run(snippets.profile, Job::Snippet(code), timeout, &host) => finished,
             never = give_back_when_paused => never,
+            never = self.report_progress(calls), if self.context.progress.is_some() => never,
+        }
+    }
+
+    async fn report_progress(&self, calls: &CallList) -> Finished {
+        loop {
+            tokio::time::sleep(PROGRESS_EVERY).await;
+            self.context
+                .report(&format!("Running. Calls so far: {}", calls.total()), 0, 1);
         }
     }
 
@@ -271,10 +290,11 @@ impl Run<'_> {
         mut calls: Vec<CallRecord>,
         total: usize,
     ) -> Result<()> {
-        let inline = text::fitting(&calls, INLINE_ITEMS, INLINE_BYTES);
-        if self.extent == Extent::Windowed && inline < calls.len() {
+        let digest = (self.extent == Extent::Windowed).then(|| calls::digest(&calls));
+        if let Some(digest) = digest.flatten() {
             result.calls_ref = self.keep(&calls).await?;
-            calls.truncate(inline);
+            result.call_counts = Some(digest.counts);
+            calls = digest.failures;
         }
         result.calls_total = (total > calls.len()).then_some(total);
         result.calls = calls;

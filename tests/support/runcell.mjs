@@ -141,7 +141,9 @@ export async function wrap(client) {
       ...options,
     });
     assertNoMarker(result.content[0].text, name);
-    assert.deepEqual(JSON.parse(result.content[0].text), result.structuredContent);
+    const isMarkdown = name === "docs" && !result.isError;
+    if (isMarkdown) assert.ok(result.content[0].text.startsWith(result.structuredContent.text));
+    else assert.deepEqual(JSON.parse(result.content[0].text), result.structuredContent);
     assert.equal(Boolean(result.isError), "error" in result.structuredContent);
     if (result.isError)
       assert.ok(result.structuredContent.error.next_actions.length > 0, result.content[0].text);

@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-const INLINE_LINES: usize = 200;
+/// Of the window on a value that is too large to come whole.
+const WINDOW_LINES: usize = 200;
 const INLINE_BYTES: usize = 16 << 10;
 const MAX_DEPTH: usize = 100;
 const PAGE_BYTES: usize = 64 << 10;
@@ -71,7 +72,7 @@ pub struct Page {
 }
 
 fn fits(size: Size) -> bool {
-    size.bytes <= INLINE_BYTES && size.lines <= INLINE_LINES && size.depth <= MAX_DEPTH
+    size.bytes <= INLINE_BYTES && size.lines <= WINDOW_LINES && size.depth <= MAX_DEPTH
 }
 
 /// A field of an object, as an item.
@@ -88,7 +89,7 @@ impl Paged {
     pub fn new(json: &[u8], from_snippet: bool) -> serde_json::Result<Self> {
         let json = json::compact(serde_json::from_slice::<&RawValue>(json)?.get());
         let size = json::measure(&json);
-        let inline = fits(size);
+        let inline = size.bytes <= INLINE_BYTES && size.depth <= MAX_DEPTH;
         let items =
             Items::of(&json).filter(|items| inline || (size.depth <= MAX_DEPTH && items.all_fit()));
         let items = items.unwrap_or_else(|| Items::pieces(&json));
@@ -361,7 +362,7 @@ impl Items {
         // Each line of a value takes a byte or more.
         let mut parts = self.from(0).chain(self.rest.as_deref());
         self.path.len() <= 1000
-            && parts.all(|part| part.len() <= INLINE_LINES || fits(json::measure(part)))
+            && parts.all(|part| part.len() <= WINDOW_LINES || fits(json::measure(part)))
     }
 
     /// The items from `offset` on for as long as `admit` takes them, as an array, and their number.
@@ -399,7 +400,7 @@ mod tests {
         fn the_pages_of_any_value_join_up_to_that_value(value in values(), limit in 1..300usize) {
             let pretty = serde_json::to_string_pretty(&value).unwrap();
             let paged = Paged::new(pretty.as_bytes(), false).unwrap();
-            prop_assert_eq!(paged.inline, pretty.lines().count() <= 200 && value.to_string().len() <= 16 << 10);
+            prop_assert_eq!(paged.inline,  value.to_string().len() <= 16 << 10);
             prop_assert!(serde_json::to_string(&paged.show()).unwrap().len() < 17 << 10);
 
             let mut items = Vec::<Value>::new();

@@ -26,7 +26,7 @@ return { count: open.length, customer: first.customer };
 
 - The code is the body of an async function. Its value is what it returns, or its last \
 expression.
-- Web APIs, Buffer and node: basics work, but not fetch, process or files. Credentials are added for you.
+- Web APIs, Buffer, node: basics and CSV, YAML and XML.parse work, but not fetch or files.
 - A failed call throws an Error with `code`, and `status` and `body` for HTTP.
 - A destructive call needs `{ confirm: true }` as a further argument. Ask the user first.
 - A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or use it \
@@ -34,13 +34,12 @@ in a later run with `await r.results.get(ref)`.
 - Nothing else carries over between runs. `console.log` lines come back in `logs`.";
 
 const DOCS: &str = "\
-The reference for `r`. `search` finds up to eight operations by what they do, with their \
-TypeScript signatures. `topic` opens the index, a namespace, one operation in full, or a skill.";
+The reference for `r`. `search` finds operations by what they do, with their \
+signatures. `topic` opens the index, a namespace, one operation in full, or a skill.";
 
 const EXPAND: &str = "\
 Returns the next items of a value, logs, calls or a docs answer that a result stored under a \
-ref. Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes, and the \
-latest 32 are kept.";
+ref. Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes.";
 
 const ELSEWHERE: &str = " Any other operation is a `run` snippet against `r`.";
 

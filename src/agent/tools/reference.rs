@@ -37,6 +37,20 @@ pub struct Answer {
     has_more: bool,
 }
 
+impl Answer {
+    fn markdown(&self) -> String {
+        let Self {
+            text, shown, total, ..
+        } = self;
+        match &self.reference {
+            None => text.clone(),
+            Some(reference) => format!(
+                "{text}\n\n[{shown} of {total} lines. `expand_result` has the rest: ref {reference}, offset {shown}.]"
+            ),
+        }
+    }
+}
+
 impl Tools {
     /// One silent source must not hold up an answer about the others. But a command cannot ask
     /// again, since its sources end with it.
@@ -104,7 +118,7 @@ impl Tools {
         }
         let text = lines[..shown].join("\n");
         let total = lines.len();
-        Output::new(&Answer {
+        let answer = Answer {
             topic,
             text,
             matches,
@@ -112,6 +126,10 @@ impl Tools {
             shown,
             total,
             has_more: shown < total,
+        };
+        Ok(Output {
+            text: (self.extent == Extent::Windowed).then(|| answer.markdown()),
+            ..Output::new(&answer)?
         })
     }
 }
