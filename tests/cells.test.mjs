@@ -168,7 +168,8 @@ test("the globals are exactly those that have been reviewed", async () => {
     EventTarget File FormData Headers MessageChannel MessageEvent MessagePort ReadableByteStreamController ReadableStream ReadableStreamBYOBReader
     ReadableStreamBYOBRequest ReadableStreamDefaultController ReadableStreamDefaultReader Request Response SubtleCrypto Temporal
     TextDecoderStream TextEncoderStream TransformStream TransformStreamDefaultController URLPattern WritableStream
-    WritableStreamDefaultController WritableStreamDefaultWriter clearImmediate global navigator reportError require self setImmediate`;
+    WritableStreamDefaultController WritableStreamDefaultWriter clearImmediate global navigator reportError require self setImmediate
+    CSV XML YAML`;
   assert.deepEqual(
     await (await connect()).value("Object.getOwnPropertyNames(globalThis).sort()"),
     reviewed.trim().split(/\s+/).sort(),

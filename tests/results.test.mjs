@@ -33,11 +33,11 @@ test("the official client lists the tools, runs a snippet and pages its result",
   assert.ok(
     ["run", "expand_result", "docs"].every((name) => tools.some((tool) => tool.name === name)),
   );
-  const result = await run("Array.from({ length: 1000 }, (_, i) => i)");
+  const result = await run("Array.from({ length: 4000 }, (_, i) => i)");
   like(result, {
     value: undefined,
     shown: 198,
-    total: 1000,
+    total: 4000,
     value_ref: /^res_[0-9a-f]{16}$/,
     value_window: { path: "$" },
   });
@@ -48,27 +48,27 @@ test("the official client lists the tools, runs a snippet and pages its result",
     items: [997, 998],
     offset: 997,
     shown: 2,
-    total: 1000,
+    total: 4000,
     has_more: true,
     next_offset: 999,
   });
   like(await call("expand_result", { ref }), { shown: 100, next_offset: 100 });
   like(await call("expand_result", { ref, offset: 5000 }), { items: [], has_more: false });
   like(await call("expand_result", { ref, limit: 1001 }), { error: { code: "INVALID_REQUEST" } });
-  assert.equal(await value(`(await r.results.get("${ref}")).reduce((a, b) => a + b)`), 499500);
+  assert.equal(await value(`(await r.results.get("${ref}")).reduce((a, b) => a + b)`), 7998000);
 });
 
 test("each kind of value has its own kind of item", async () => {
-  const range = "Array.from({ length: 300 }, (_, i) => i)";
+  const range = "Array.from({ length: 4000 }, (_, i) => i)";
   like(await run(`({ n: 1, few: [1], rows: ${range} })`), {
-    total: 300,
+    total: 4000,
     value_window: { path: "$.rows", rest: { n: 1, few: [1] } },
   });
   like(await run(`Object.fromEntries(${range}.map((i) => ['k' + i, i]))`), {
     value_window: { path: "$entries", items: { 0: { key: "k0", value: 0 } } },
   });
   like(await run(`${range}.map((i) => 'x'.repeat(99)).join('\\n')`), {
-    total: 300,
+    total: 4000,
     value_window: { path: "$lines" },
   });
   for (const code of [

@@ -14,6 +14,7 @@ const LIBRARY = {
   "web/events": "CustomEvent ErrorEvent Event EventTarget MessageEvent",
   "web/exception": "DOMException",
   "web/file": "Blob File",
+  "web/formats": "CSV XML YAML",
   "web/http": "FormData Headers Request Response",
   "web/streams": `ByteLengthQueuingStrategy CountQueuingStrategy ReadableByteStreamController
     ReadableStream ReadableStreamBYOBReader ReadableStreamBYOBRequest ReadableStreamDefaultController

@@ -68,6 +68,13 @@ interface Ops {
   op_evaluate(handle: number): Promise<void>;
   op_evaluate_now(handle: number): void;
 
+  op_csv_parse(text: string, options: object): string;
+  op_csv_write(rows: string, delimiter: string): string;
+  op_yaml_parse(text: string): unknown[];
+  op_yaml_write(json: string): string;
+  op_xml_parse(text: string, options: object): string;
+  op_xml_write(json: string): string;
+
   op_codec_new(settings: object): object;
   op_codec_step(
     codec: object,

@@ -4,6 +4,7 @@ mod codec;
 mod confine;
 mod crypto;
 mod engine;
+mod formats;
 mod hooks;
 mod imports;
 mod library;

@@ -8,7 +8,9 @@ use deno_core::{Extension, JsRuntime, OpDecl, RuntimeOptions, v8};
 use super::ops::{self, Driver};
 use super::replies::{self, text};
 use super::stack::SNIPPET;
-use super::{codec, crypto, hooks, imports, library, link, modules, script, stack, system};
+use super::{
+    codec, crypto, formats, hooks, imports, library, link, modules, script, stack, system,
+};
 use crate::{Fault, Profile, compile};
 
 const FLAGS: &str = concat!(
@@ -66,7 +68,7 @@ impl Task {
 fn extension() -> Extension {
     let web = deno_web::deno_web::lazy_init().ops;
     let is_wanted = |op: &&OpDecl| WEB_OPS.iter().any(|start| op.name.starts_with(start));
-    let own = [ops::OPS, LOADER_OPS, codec::OPS, crypto::OPS]
+    let own = [ops::OPS, LOADER_OPS, codec::OPS, crypto::OPS, formats::OPS]
         .into_iter()
         .flatten();
     Extension {
