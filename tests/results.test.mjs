@@ -147,6 +147,27 @@ test("many calls are shown as their failures and a count for each operation", as
   assert.equal((await allItems(result.calls_ref)).length, 117);
 });
 
+test("a misspelt operation fails the run before its first call, unless the code is ready for that", async () => {
+  const before = api.requests.length;
+  like(await run("await r.shop.fast();\nif (true) await r.shop.fas();"), {
+    error: {
+      code: "RUN_UNKNOWN_MEMBER",
+      line: 2,
+      column: 17,
+      did_you_mean: { 0: /fast/ },
+      message: /No call was made/,
+    },
+    calls: [],
+  });
+  assert.equal(api.requests.length, before);
+  for (const ready of [
+    "await r.shop.fas().catch(() => {})",
+    'if ("fas" in r.shop) await r.shop.fas()',
+  ]) {
+    like(await run(`await r.shop.fast(); ${ready}`), { status: "ok" });
+  }
+});
+
 test("a value of 16 KB comes whole, however many lines it would take", async () => {
   like(await run("Array(8000).fill(1)"), { value: { length: 8000 } });
   like(await run("Array(9000).fill(1)"), { value: undefined, total: 9000 });

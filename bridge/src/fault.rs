@@ -1,6 +1,6 @@
 //! What a cell says of its own failure, which the server does not trust.
 
-use runcell_runtime::Fault;
+use runcell_runtime::{Fault, PlainCall};
 use runcell_sdk::{Code, Failure};
 
 /// Bounds a fault, and adds what to do about it.
@@ -30,5 +30,19 @@ pub fn failure_of(
             "Change the code. The calls in `calls` and `call_counts` have been made, so do not repeat their \
              writes.",
         ),
+    }
+}
+
+/// The failure that `call` would have met, as the end of a run that has sent nothing.
+pub(crate) fn before_any_call(failure: Failure, call: &PlainCall) -> Fault {
+    let advice = failure.next_actions.clone();
+    let failure = failure
+        .with("line", call.line)
+        .with("column", call.column)
+        .with("next_actions", advice);
+    Fault {
+        code: failure.code.to_string(),
+        message: format!("{} No call was made.", failure.message),
+        details: failure.details,
     }
 }

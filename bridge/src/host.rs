@@ -1,17 +1,22 @@
 //! Answers a cell's calls.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use runcell_runtime::modules::{Modules, NoModules};
-use runcell_runtime::{Encoding, Host};
+use runcell_runtime::{Encoding, Fault, Host, PlainCall};
 use runcell_sdk::json::parse_arguments;
 use runcell_sdk::{Call, Code, Failure, Format, ListStep, Reply, Result};
 use serde::Deserialize;
 use tokio::sync::Notify;
 
 use crate::calls::Recorder;
+use crate::fault;
 use crate::lists::Lists;
+
+/// How long a source may take to start, before a run goes ahead without knowing its operations.
+const REVIEW_TIME: Duration = Duration::from_secs(5);
 
 pub struct GateHost {
     recorder: Recorder,
@@ -67,6 +72,28 @@ impl Host for GateHost {
     async fn members(&self, path: Vec<String>) -> Vec<String> {
         let Recorder { gate, context, .. } = &self.recorder;
         gate.members(&context.caller, &path).await
+    }
+
+    async fn review(&self, calls: Vec<PlainCall>) -> Result<(), Fault> {
+        let Recorder { gate, context, .. } = &self.recorder;
+        let lookups = calls.iter().map(|call| {
+            tokio::time::timeout(REVIEW_TIME, gate.resolve(&context.caller, &call.path))
+        });
+        for (call, found) in calls
+            .iter()
+            .zip(futures_util::future::join_all(lookups).await)
+        {
+            // A source that is down or slow fails its own calls, if they are made.
+            if let Ok(Err(failure)) = found
+                && failure.code == Code::RunUnknownMember
+            {
+                return Err(fault::before_any_call(
+                    gate.redactor().failure(failure),
+                    call,
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn modules(&self) -> Arc<dyn Modules> {

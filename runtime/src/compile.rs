@@ -2,6 +2,7 @@
 //!
 //! Hostile input can overflow the stack or take unbounded time here, so this runs inside a cell.
 
+mod calls;
 mod check;
 pub mod imports;
 mod positions;
@@ -23,7 +24,7 @@ use swc_ecma_transforms_base::{hygiene, resolver};
 use swc_ecma_transforms_proposal::decorator_2022_03::decorator_2022_03;
 use swc_ecma_transforms_typescript::typescript;
 
-use crate::job::Position;
+use crate::job::{PlainCall, Position};
 use crate::{Fault, limits};
 
 /// swc reserves position 0 for nodes that have none.
@@ -32,6 +33,8 @@ const FIRST_BYTE: BytePos = BytePos(1);
 pub struct Compiled {
     pub code: String,
     pub positions: Positions,
+    /// The calls that a snippet plainly makes.
+    pub calls: Vec<PlainCall>,
 }
 
 /// Compiles a snippet to an expression: an async function whose result is the snippet's value.
@@ -44,11 +47,20 @@ pub fn snippet(source: &str) -> Result<Compiled, Fault> {
     GLOBALS.set(&Globals::new(), || {
         let module = parse(&text).map_err(fail)?;
         check::snippet(&module).map_err(fail)?;
-        Ok(emit(
-            &strip_types(module, &text, shape::function_body),
-            source,
-            true,
-        ))
+        let located = |site: calls::Site| {
+            let Position { line, column } = Position::of(source, site.at);
+            PlainCall {
+                path: site.path,
+                line,
+                column,
+            }
+        };
+        let calls = calls::plain(&module).into_iter().map(located).collect();
+        let program = strip_types(module, &text, shape::function_body);
+        Ok(Compiled {
+            calls,
+            ..emit(&program, source, true)
+        })
     })
 }
 
@@ -201,5 +213,6 @@ fn emit(program: &Program, source: &str, as_function: bool) -> Compiled {
     Compiled {
         code,
         positions: Positions::new(source, mappings, usize::from(as_function)),
+        calls: Vec::new(),
     }
 }

@@ -23,6 +23,8 @@ pub enum Kind {
     /// `tag` is the encoding. The payload is the envelope, then the body from `split` on.
     Reply,
     // From the cell.
+    /// A snippet's plain calls, as JSON. It comes first, and has no answer.
+    Plan,
     Call,
     /// The payload is JSON, then bytes from `split` on. `tag` is 1 if it has an effect outside.
     Transfer,
@@ -44,7 +46,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 20] = [
+    const ALL: [Self; 21] = [
         Self::Snippet,
         Self::Function,
         Self::LoadFunction,
@@ -52,6 +54,7 @@ impl Kind {
         Self::PackFunction,
         Self::Probe,
         Self::Reply,
+        Self::Plan,
         Self::Call,
         Self::Transfer,
         Self::Cancel,
@@ -130,7 +133,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..22u8, mut bytes: [u8; HEADER_BYTES]) {
+        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..23u8, mut bytes: [u8; HEADER_BYTES]) {
             bytes[0] = kind;
             if let Some(header) = Header::decode(&bytes) {
                 prop_assert_eq!(header.encode(), bytes);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::modules::{Modules, NoModules};
+use crate::{Fault, PlainCall};
 
 /// Answers a cell. Whatever arrives here was written by untrusted code.
 pub trait Host: Sync {
@@ -13,6 +14,11 @@ pub trait Host: Sync {
 
     /// Lists the members of a namespace of `r`.
     fn members(&self, path: Vec<String>) -> impl Future<Output = Vec<String>> + Send;
+
+    /// Looks at what a snippet means to call, before its first call. A fault ends the run.
+    fn review(&self, _calls: Vec<PlainCall>) -> impl Future<Output = Result<(), Fault>> + Send {
+        std::future::ready(Ok(()))
+    }
 
     /// What the code may import.
     fn modules(&self) -> Arc<dyn Modules> {

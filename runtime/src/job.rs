@@ -25,6 +25,14 @@ pub enum Job {
     Probe,
 }
 
+/// A call that is written out in a snippet, where nothing would catch its failure.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PlainCall {
+    pub path: Vec<String>,
+    pub line: u32,
+    pub column: u32,
+}
+
 #[derive(Debug)]
 pub struct Finished {
     /// The value as JSON, which is unchecked, or `None` for `undefined`.

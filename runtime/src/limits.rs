@@ -20,6 +20,8 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 pub const MODULE_BYTES: u64 = 16 << 20;
 /// Calls past this number wait in the cell until an earlier one settles.
 pub const CALLS_IN_FLIGHT: usize = 32;
+/// How many of a snippet's operations are looked up before it makes a call.
+pub const PLAIN_CALLS: usize = 100;
 /// How deep brackets may nest in source text.
 pub const NESTING: usize = 512;
 pub const LOG_LINES: usize = 500;

@@ -228,6 +228,15 @@ pub async fn run(
                 });
                 calls.push(answer(host, header, payload, cancelled));
             }
+            Kind::Plan if calls.is_empty() && payload.len() <= FAULT_BYTES => {
+                let mut planned: Vec<_> = serde_json::from_slice(&payload).unwrap_or_default();
+                planned.truncate(limits::PLAIN_CALLS);
+                let verdict =
+                    tokio::time::timeout_at(deadline, Box::pin(host.review(planned))).await;
+                if let Err(fault) = verdict.unwrap_or_else(|_| Err(timed_out())) {
+                    break Err(fault);
+                }
+            }
             Kind::Cancel => cancellable
                 .get(&header.id)
                 .into_iter()

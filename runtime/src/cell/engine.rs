@@ -177,6 +177,9 @@ impl Engine {
             Ok(compiled) => compiled,
             Err(fault) => return link::fail(&fault),
         };
+        if !compiled.calls.is_empty() {
+            link::announce(&compiled.calls);
+        }
         stack::register(SNIPPET, compiled.positions, None);
         deno_core::scope!(scope, self.runtime);
         v8::tc_scope!(let scope, scope);

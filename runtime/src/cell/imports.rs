@@ -97,6 +97,7 @@ impl File {
             "json" | "js" | "mjs" | "cjs" => Compiled {
                 code: code.to_owned(),
                 positions: Positions::unchanged(),
+                calls: Vec::new(),
             },
             _ => system::while_compiling(|| compile::module(code))
                 .map_err(|fault| fault.in_file(name))?,

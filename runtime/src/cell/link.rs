@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::system;
 use crate::frame::{CANCELLED, HEADER_BYTES, Header, Kind};
-use crate::{Encoding, Fault, limits};
+use crate::{Encoding, Fault, PlainCall, limits};
 
 /// Past this many dropped lines, only every thousandth is reported at once, so that a flood costs
 /// the server little.
@@ -60,6 +60,11 @@ pub fn call(header: Header, request: Vec<u8>) {
         link.held_back.push_back((header, request));
         link.release_calls();
     });
+}
+
+pub fn announce(calls: &[PlainCall]) {
+    let json = serde_json::to_vec(calls).unwrap_or_default();
+    LINK.with_borrow_mut(|link| link.send(Header::new(Kind::Plan, json.len()), &json));
 }
 
 /// Gives up a transfer. It is answered all the same.
