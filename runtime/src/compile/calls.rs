@@ -36,9 +36,8 @@ pub fn plain(module: &Module) -> Vec<Site> {
     } = search;
     let mut paths = HashSet::new();
     // A function may be called from where failures are caught.
-    sites.retain(|site| {
-        !(catches && site.is_in_function) && !probed.contains(&site.path.first().cloned())
-    });
+    sites.retain(|site| !(catches && site.is_in_function));
+    sites.retain(|site| !probed.contains(&site.path.first().cloned()));
     sites.retain(|site| paths.insert(site.path.clone()));
     sites.truncate(limits::PLAIN_CALLS);
     sites
