@@ -84,6 +84,13 @@ test("the archive runs outside the checkout, on the libraries that it carries", 
     await execute("bin/runcell", ["run", "-e", "6 * 7"], { cwd, env: { RUNCELL_HOME: folder() } }),
     { stdout: "42\n" },
   );
+  const licences = readFileSync(join(cwd, "share/doc/runcell/THIRD-PARTY.txt"), "utf8");
+  for (const name of ["tokio", "readable-stream"]) {
+    assert.match(
+      licences,
+      new RegExp(`^== ${name} \\S+ \\(MIT\\)\\n[^=]*Permission is hereby`, "m"),
+    );
+  }
   const server = spawn("bin/runcell", ["mcp"], { cwd, env: { RUNCELL_HOME: folder() } });
   atEnd(() => server.kill());
   const [{ pid }] = await eventually(() => cellsOf(server.pid).length > 0 && cellsOf(server.pid));
