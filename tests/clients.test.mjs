@@ -143,6 +143,14 @@ test("direct tools come in pages, each once", async () => {
   await assert.rejects(client.listTools({ cursor: "gone" }), /Start again/);
 });
 
+test("the list of tools, which a model reads in every conversation, stays small", async () => {
+  for (const flags of [[], ["--allow-writes"]]) {
+    const { client } = await connect(flags);
+    const size = JSON.stringify(await client.listTools()).length;
+    assert.ok(size <= 10_055, `${size} bytes`);
+  }
+});
+
 test("an odd message gets an answer, and one over a limit gets that limit's name", async () => {
   const { ask } = bare();
   await ask(

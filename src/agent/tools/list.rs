@@ -15,9 +15,8 @@ const RUN: &str = "\
 Runs TypeScript in a sandbox against `r`, the SDK for every connected API and the built-in \
 platform. Chain calls, loop and filter in one run, and return only what you need.
 
-Find an operation with `docs` first, then call it as `await r.<source>.<operation>(args)`. \
-`args` is one object: parameters by name, and a request body under `body`. The reply comes back \
-parsed.
+Find an operation with `docs`, then call `await r.<source>.<operation>(args)`. \
+`args` is one object: parameters by name, and a request body under `body`. Replies come parsed.
 
 const open = [];
 for await (const o of r.paginate(r.shop.listOrders, { status: \"open\" })) open.push(o);
@@ -26,11 +25,11 @@ return { count: open.length, customer: first.customer };
 
 - The code is the body of an async function. Its value is what it returns, or its last \
 expression.
-- Web APIs, Buffer, node: basics and CSV, YAML and XML.parse work, but not fetch or files.
+- Web APIs, Buffer, node: basics, CSV, YAML and XML work, but not fetch or files.
 - A failed call throws an Error with `code`, and `status` and `body` for HTTP.
 - A destructive call needs `{ confirm: true }` as a further argument. Ask the user first.
-- A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or use it \
-in a later run with `await r.results.get(ref)`.
+- A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or \
+`await r.results.get(ref)` in a later run.
 - Nothing else carries over between runs. `console.log` lines come back in `logs`.";
 
 const DOCS: &str = "\
@@ -38,8 +37,8 @@ The reference for `r`. `search` finds operations by what they do, with their \
 signatures. `topic` opens the index, a namespace, one operation in full, or a skill.";
 
 const EXPAND: &str = "\
-Returns the next items of a value, logs, calls or a docs answer that a result stored under a \
-ref. Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes.";
+Returns the next items of the value, logs, calls or docs stored under a ref. \
+Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes.";
 
 const ELSEWHERE: &str = " Any other operation is a `run` snippet against `r`.";
 
