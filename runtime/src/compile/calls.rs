@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 
-use swc_common::{BytePos, Spanned};
+use swc_common::{BytePos, Span, Spanned};
 use swc_ecma_ast::{
-    ArrowExpr, BindingIdent, CallExpr, Expr, Function, Ident, Lit, MemberExpr, MemberProp, Module,
-    TryStmt,
+    ArrowExpr, AwaitExpr, BindingIdent, CallExpr, Expr, ForOfStmt, Function, Ident, Lit,
+    MemberExpr, MemberProp, Module, ReturnStmt, TryStmt,
 };
 use swc_ecma_visit::{Visit, VisitWith};
 
@@ -18,7 +18,8 @@ const CATCHERS: [&str; 3] = ["catch", "allSettled", "any"];
 pub struct Site {
     pub path: Vec<String>,
     pub at: BytePos,
-    is_in_function: bool,
+    /// It is in a function, or its promise is handed on, so a catch anywhere may take its failure.
+    fails_elsewhere: bool,
 }
 
 /// There are none if the snippet has just one, which fails by itself soon enough.
@@ -35,8 +36,7 @@ pub fn plain(module: &Module) -> Vec<Site> {
         ..
     } = search;
     let mut paths = HashSet::new();
-    // A function may be called from where failures are caught.
-    sites.retain(|site| !(catches && site.is_in_function));
+    sites.retain(|site| !(catches && site.fails_elsewhere));
     sites.retain(|site| !probed.contains(&site.path.first().cloned()));
     sites.retain(|site| paths.insert(site.path.clone()));
     sites.truncate(limits::PLAIN_CALLS);
@@ -50,6 +50,8 @@ struct Search {
     seen: usize,
     /// The namespaces that are used as values. `None` is `r` itself.
     probed: HashSet<Option<String>>,
+    /// The calls whose failure is thrown where they stand.
+    awaited: HashSet<Span>,
     catches: bool,
     has_own_r: bool,
     is_caught: bool,
@@ -67,6 +69,11 @@ fn name_of(member: &MemberExpr) -> Option<String> {
         },
         MemberProp::PrivateName(_) => None,
     }
+}
+
+fn method_of(call: &CallExpr) -> String {
+    let member = call.callee.as_expr().and_then(|callee| callee.as_member());
+    member.and_then(name_of).unwrap_or_default()
 }
 
 fn is_r(ident: &Ident) -> bool {
@@ -90,15 +97,28 @@ impl Search {
         }
     }
 
-    fn note(&mut self, path: Vec<String>, at: BytePos) {
+    fn note(&mut self, path: Vec<String>, at: BytePos, call: &CallExpr) {
         self.seen += 1;
         if !self.is_caught {
-            let is_in_function = self.is_in_function;
+            let fails_elsewhere = self.is_in_function || !self.awaited.contains(&call.span);
             self.sites.push(Site {
                 path,
                 at,
-                is_in_function,
+                fails_elsewhere,
             });
+        }
+    }
+
+    fn note_awaited(&mut self, promise: &Expr) {
+        let Some(call) = promise.unwrap_parens().as_call() else {
+            return;
+        };
+        self.awaited.insert(call.span);
+        let list = call.args.first().and_then(|first| first.expr.as_array());
+        if let Some(list) = list.filter(|_| method_of(call) == "all") {
+            for element in list.elems.iter().flatten() {
+                self.note_awaited(&element.expr);
+            }
         }
     }
 
@@ -129,9 +149,7 @@ impl Visit for Search {
     fn visit_call_expr(&mut self, node: &CallExpr) {
         let callee = node.callee.as_expr();
         let Some(path) = callee.and_then(|callee| self.path_of(callee)) else {
-            let method = callee
-                .and_then(|callee| name_of(callee.as_member()?))
-                .unwrap_or_default();
+            let method = method_of(node);
             return match CATCHERS.contains(&&*method) || (method == "then" && node.args.len() > 1) {
                 true => self.caught(|search| node.visit_children_with(search)),
                 false => node.visit_children_with(self),
@@ -141,13 +159,30 @@ impl Visit for Search {
         if let Some((path, first)) =
             paged.and_then(|first| Some((self.path_of(&first.expr)?, first)))
         {
-            self.note(path, first.span_lo());
+            self.note(path, first.span_lo(), node);
             return node.args[1..].visit_with(self);
         }
         if path != ["project"] && path != ["paginate"] {
-            self.note(path, node.span.lo);
+            self.note(path, node.span.lo, node);
         }
         node.args.visit_with(self);
+    }
+
+    fn visit_await_expr(&mut self, node: &AwaitExpr) {
+        self.note_awaited(&node.arg);
+        node.visit_children_with(self);
+    }
+
+    fn visit_for_of_stmt(&mut self, node: &ForOfStmt) {
+        self.note_awaited(&node.right);
+        node.visit_children_with(self);
+    }
+
+    fn visit_return_stmt(&mut self, node: &ReturnStmt) {
+        if let Some(value) = &node.arg {
+            self.note_awaited(value);
+        }
+        node.visit_children_with(self);
     }
 
     fn visit_try_stmt(&mut self, node: &TryStmt) {
@@ -207,7 +242,20 @@ mod tests {
                 "xs.map((x) => r.b.c(x)); xs.map((r) => r.name.trim())",
                 "a.w b.c",
             ),
-            ("try { r.b.c() } catch { r.b.d() }", "a.w b.d"),
+            ("try { r.b.c() } catch { await r.b.d() }", "a.w b.d"),
+            ("const p = r.b.c(); await p.catch(f)", "a.w"),
+            ("const p = r.b.c(); try { await p } catch {}", "a.w"),
+            ("const ps = [r.b.c()]; await Promise.allSettled(ps)", "a.w"),
+            ("const safe = (p) => p.catch(f); await safe(r.b.c())", "a.w"),
+            ("const p = r.b.c(); await p", "a.w b.c"),
+            (
+                "p.catch(f); await Promise.all([r.b.c()]); return r.b.d()",
+                "a.w b.c b.d",
+            ),
+            (
+                "p.catch(f); for await (const x of r.paginate(r.b.c)) {}",
+                "a.w b.c",
+            ),
             (
                 "r.b.c().then(f).catch(g); Promise.allSettled([r.b.d()]); r.b.e().then(f, g)",
                 "a.w",
