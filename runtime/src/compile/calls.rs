@@ -15,6 +15,9 @@ use crate::limits;
 /// The methods of a promise, and of `Promise`, that can take a failure.
 const CATCHERS: [&str; 3] = ["catch", "allSettled", "any"];
 
+/// Each link of a chain is asked for its path, so without a bound the time would be quadratic.
+const MAX_LINKS: usize = 16;
+
 pub struct Site {
     pub path: Vec<String>,
     pub at: BytePos,
@@ -83,15 +86,20 @@ fn is_r(ident: &Ident) -> bool {
 impl Search {
     /// The names after `r`, if the expression is nothing else.
     fn path_of(&self, expression: &Expr) -> Option<Vec<String>> {
+        self.path_within(expression, MAX_LINKS)
+    }
+
+    fn path_within(&self, expression: &Expr, links: usize) -> Option<Vec<String>> {
+        let links = links.checked_sub(1)?;
         match expression {
             Expr::Ident(ident) if is_r(ident) && self.shadows == 0 => Some(Vec::new()),
             Expr::Member(member) => {
-                let mut path = self.path_of(&member.obj)?;
+                let mut path = self.path_within(&member.obj, links)?;
                 path.push(name_of(member)?);
                 Some(path)
             }
             Expr::Call(call) => self
-                .path_of(call.callee.as_expr()?)
+                .path_within(call.callee.as_expr()?, links)
                 .filter(|path| *path == ["project"]),
             _ => None,
         }
