@@ -7,7 +7,7 @@ import { library, ops } from "./native.js";
 import { random } from "./random.js";
 import { queueMicrotask, reportError, start, turn } from "./run.js";
 import { r, settle } from "./sdk.js";
-import { clearTimer, performance, setImmediate, setInterval, setTimeout } from "./timers.js";
+import { performance, timers } from "./timers.js";
 
 defineLibrary();
 defineGlobals({
@@ -21,12 +21,7 @@ defineGlobals({
   performance,
   queueMicrotask,
   reportError,
-  setTimeout,
-  setInterval,
-  setImmediate,
-  clearTimeout: clearTimer,
-  clearInterval: clearTimer,
-  clearImmediate: clearTimer,
+  ...timers,
 });
 // V8's own generator would give every fork of a zygote the same numbers.
 Math.random = random;

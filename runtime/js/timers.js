@@ -96,3 +96,13 @@ export function runDueTimer() {
   timer.run();
   return 0;
 }
+
+/** These are globals, and also what `node:timers` exports. */
+export const timers = {
+  setTimeout,
+  setInterval,
+  setImmediate,
+  clearTimeout: clearTimer,
+  clearInterval: clearTimer,
+  clearImmediate: clearTimer,
+};

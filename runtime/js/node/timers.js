@@ -1,6 +1,6 @@
 // `node:timers`, with `node:timers/promises` under `promises`.
 
-import { clearTimer, setImmediate, setInterval, setTimeout } from "../timers.js";
+import { clearTimer, setTimeout, timers } from "../timers.js";
 
 /** @param {number} [delay] @param {unknown} [value] @param {{ signal?: any }} [options] */
 function sleep(delay, value, { signal } = {}) {
@@ -15,12 +15,7 @@ function sleep(delay, value, { signal } = {}) {
 }
 
 export default {
-  setTimeout,
-  setInterval,
-  setImmediate,
-  clearTimeout: clearTimer,
-  clearInterval: clearTimer,
-  clearImmediate: clearTimer,
+  ...timers,
   promises: {
     setTimeout: sleep,
     /** @param {unknown} [value] @param {object} [options] */
