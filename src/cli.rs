@@ -216,6 +216,7 @@ pub fn main() -> ExitCode {
             outcome
         });
 
+        runcell_sdk::finish_observing();
         prompt::clear_progress();
         // A read of standard input may never return.
         runtime.shutdown_background();

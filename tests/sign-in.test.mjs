@@ -285,6 +285,9 @@ describe("one provider", async () => {
       message: /connect s --server/,
     });
     like(await bob.connectAs("s", "bob"), { status: 0 });
+    const isLearned = async (who, topic) =>
+      /observed/.test((await who.call("docs", { topic })).text);
+    assert.deepEqual([await isLearned(ada, "s.me"), await isLearned(bob, "s.me")], [true, false]);
     like(await Promise.all([ada, bob].map((one) => one.value("r.s.me()"))), [
       { name: "ada" },
       { name: "bob" },
@@ -295,6 +298,7 @@ describe("one provider", async () => {
     like(await bob.connectAs("all", "bob"), { stderr: /only an admin/ });
     like(await ada.connectAs("all", "robot"), { status: 0 });
     like(await bob.value("r.all.me()"), { name: "robot" });
+    assert.ok(await isLearned(ada, "all.me"));
   });
 });
 

@@ -3,6 +3,7 @@
 import { structuredClone } from "./clone.js";
 import { console } from "./console.js";
 import { defineGlobals, defineLibrary } from "./globals.js";
+import { hideProbes } from "./misreads.js";
 import { library, ops } from "./native.js";
 import { random } from "./random.js";
 import { queueMicrotask, reportError, start, turn } from "./run.js";
@@ -25,6 +26,7 @@ defineGlobals({
 });
 // V8's own generator would give every fork of a zygote the same numbers.
 Math.random = random;
+hideProbes();
 
 for (const name of ["Deno", "__bootstrap", "WebAssembly", "SharedArrayBuffer", "Atomics"]) {
   if (!Reflect.deleteProperty(globalThis, name)) throw new Error(`${name} could not be removed`);

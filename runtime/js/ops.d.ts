@@ -38,7 +38,7 @@ interface Ops {
   op_register(
     start: (...job: any[]) => void,
     turn: () => number,
-    settle: (id: number, encoding: number, body: any, envelope: string) => void,
+    settle: (id: number, encoding: number, body: any, envelope: string, bytes: number) => void,
   ): void;
   op_limits(): { value: number; media: number; arguments: number; response: number; chunk: number };
   op_call(id: number, request: string): boolean;
@@ -47,6 +47,7 @@ interface Ops {
   op_members(path: string): string[];
   op_admit_line(): boolean;
   op_log(level: number, line: string): void;
+  op_misreads(json: string): void;
   op_finish(json: string, allowance: number): boolean;
   op_respond(head: string, body: Uint8Array): void;
   op_fail(json: string): void;
@@ -113,6 +114,8 @@ declare const Deno: {
   core: {
     ops: Ops;
     getPromiseDetails(promise: Promise<unknown>): [state: 0 | 1 | 2, result: unknown];
+    isProxy(value: unknown): boolean;
+    isPromise(value: unknown): boolean;
     serialize(value: unknown): Uint8Array;
     deserialize(bytes: Uint8Array, options: object): unknown;
     getCloneableDeserializers(): object;

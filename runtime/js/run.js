@@ -2,6 +2,7 @@
 
 import { encodeValue, valueTooLarge } from "./encode.js";
 import { coded, report } from "./errors.js";
+import { probes, reportMisreads, startWatching } from "./misreads.js";
 import { library, ops } from "./native.js";
 import { awaitsReply, hasPendingCalls, r } from "./sdk.js";
 import { resetClock, runDueTimer } from "./timers.js";
@@ -18,10 +19,20 @@ let thrown;
 const enter = (value) => (typeof value === "function" ? value(r) : value);
 /** @param {string} specifier @param {string[]} names */
 enter.import = (specifier, ...names) => library("modules").importNames(specifier, names);
+Object.assign(enter, probes);
+
+function warn() {
+  try {
+    reportMisreads();
+  } catch {
+    // The snippet has changed a built-in, or put a getter on a reply. Its result still stands.
+  }
+}
 
 /** @param {unknown} value */
 function sendValue(value) {
   const { json, allowance } = encodeValue(value);
+  warn();
   if (!ops.op_finish(json, allowance)) throw valueTooLarge();
 }
 
@@ -32,6 +43,8 @@ export async function start(body, sender = sendValue) {
   send = sender;
   returned = thrown = undefined;
   resetClock();
+  // The compiler gives the body a parameter for each probe.
+  startWatching(body.length > 1);
   try {
     returned = { value: await body(enter) };
   } catch (error) {
@@ -83,6 +96,7 @@ export function turn() {
 
 /** @param {unknown} error */
 function fail(error) {
+  warn();
   try {
     ops.op_fail(stringify(report(error)));
   } catch {

@@ -3,6 +3,7 @@
 import { argumentsTooLarge, encodeArguments } from "./encode.js";
 import { coded } from "./errors.js";
 import { CUSTOM_INSPECT } from "./inspect.js";
+import { noteReply } from "./misreads.js";
 import { ops } from "./native.js";
 import { everyItem } from "./paging.js";
 
@@ -18,7 +19,7 @@ const WITH_BYTES = 4;
 const { parse, stringify } = JSON;
 const NativePromise = Promise;
 
-/** @type {Map<number, (reply: { outcome: number, body: any, envelope: string }) => void>} */
+/** @type {Map<number, (reply: { outcome: number, body: any, envelope: string, bytes: number }) => void>} */
 const pending = new Map();
 /** @type {WeakMap<object, Place>} */
 const places = new WeakMap();
@@ -41,13 +42,13 @@ const headOf = (place) => `${stringify(place).slice(0, -1)},"args":`;
 
 /**
  * An error thrown here has the line of the snippet that awaits the call.
- * @param {string} head @param {unknown[]} args @returns {Promise<any>}
+ * @param {string[]} path @param {string} head @param {unknown[]} args @returns {Promise<any>}
  */
-async function call(head, args) {
+async function call(path, head, args) {
   const request = `${head}${encodeArguments(args)}}`;
   const id = ++lastId;
   if (!ops.op_call(id, request)) throw argumentsTooLarge();
-  const { outcome, body, envelope } = await new NativePromise((resolve) =>
+  const { outcome, body, envelope, bytes } = await new NativePromise((resolve) =>
     pending.set(id, resolve),
   );
   if (outcome === FAILURE) throw coded(parse(body));
@@ -57,6 +58,7 @@ async function call(head, args) {
   }
   const exact = outcome & WITH_BIG_INTEGERS ? withBigIntegers(body) : body;
   const value = outcome & WITH_BYTES ? withBytes(exact) : exact;
+  noteReply(path, value, bytes);
   return envelope ? { ...parse(envelope), body: value } : value;
 }
 
@@ -118,9 +120,9 @@ function withBigIntegers([value, mark, count]) {
   return holder.value;
 }
 
-/** @param {number} id @param {number} outcome @param {any} body @param {string} envelope */
-export function settle(id, outcome, body, envelope) {
-  pending.get(id)?.({ outcome, body, envelope });
+/** @param {number} id @param {number} outcome @param {any} body @param {string} envelope @param {number} bytes */
+export function settle(id, outcome, body, envelope, bytes) {
+  pending.get(id)?.({ outcome, body, envelope, bytes });
   pending.delete(id);
 }
 
@@ -132,7 +134,7 @@ async function* paginate(operation, ...args) {
       "r.paginate takes the operation itself, then its arguments: r.paginate(r.api.list, { ... }).";
     throw coded({ code: "INVALID_ARGUMENT", message });
   }
-  yield* everyItem((list, values) => call(headOf({ ...place, list }), values), args);
+  yield* everyItem((list, values) => call(place.path, headOf({ ...place, list }), values), args);
 }
 
 /** @param {Place} place @returns {any} */
@@ -170,7 +172,7 @@ function member(place) {
     apply: (_, __, args) =>
       bindsProject
         ? member({ path, bound: args[0] ?? null })
-        : call((head ||= headOf(place)), args),
+        : call(path, (head ||= headOf(place)), args),
     set: () => false,
   });
   places.set(proxy, place);

@@ -6,6 +6,7 @@ mod calls;
 mod check;
 pub mod imports;
 mod positions;
+mod reads;
 mod shape;
 
 use std::borrow::Cow;
@@ -40,7 +41,7 @@ pub struct Compiled {
 /// Compiles a snippet to an expression: an async function whose result is the snippet's value.
 ///
 /// The function takes one argument, which calls a value with `r` if it is a function and else
-/// returns it.
+/// returns it. It has a further parameter for each read that is watched.
 pub fn snippet(source: &str) -> Result<Compiled, Fault> {
     let text = without_fence(source);
     let fail = |(at, fault): (BytePos, Fault)| fault.at(Position::of(source, at));
@@ -56,10 +57,14 @@ pub fn snippet(source: &str) -> Result<Compiled, Fault> {
             }
         };
         let calls = calls::plain(&module).into_iter().map(located).collect();
-        let program = strip_types(module, &text, shape::function_body);
+        let mut parameters = vec![shape::ENTRY.to_owned()];
+        let program = strip_types(module, &text, |module, unresolved| {
+            shape::function_body(module);
+            parameters.extend(reads::watch(module, source, unresolved));
+        });
         Ok(Compiled {
             calls,
-            ..emit(&program, source, true)
+            ..emit(&program, source, Some(&parameters))
         })
     })
 }
@@ -70,7 +75,7 @@ pub fn module(source: &str) -> Result<Compiled, Fault> {
     GLOBALS.set(&Globals::new(), || {
         let module = parse(source).map_err(fail)?;
         check::module(&module).map_err(fail)?;
-        Ok(emit(&strip_types(module, source, |_| {}), source, false))
+        Ok(emit(&strip_types(module, source, |_, _| {}), source, None))
     })
 }
 
@@ -147,7 +152,7 @@ fn parse(text: &str) -> Result<Module, (BytePos, Fault)> {
     Err((error.span_lo(), Fault::syntax(error.kind().msg())))
 }
 
-fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module)) -> Program {
+fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module, Mark)) -> Program {
     let unresolved = Mark::new();
     let top_level = Mark::new();
     let config = swc_ecma_transforms_typescript::Config {
@@ -166,7 +171,7 @@ fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module)) ->
         });
     }
     if let Program::Module(module) = &mut program {
-        reshape(module);
+        reshape(module, unresolved);
     }
     if decorated
         || ["enum", "namespace", "module"]
@@ -182,13 +187,15 @@ fn strip_types(module: Module, text: &str, reshape: impl FnOnce(&mut Module)) ->
     program.apply(fixer(None))
 }
 
-fn emit(program: &Program, source: &str, as_function: bool) -> Compiled {
+/// With `parameters`, the program is the body of a function.
+fn emit(program: &Program, source: &str, parameters: Option<&[String]>) -> Compiled {
+    let as_function = parameters.is_some();
     let mut code = Vec::with_capacity(source.len() + 64);
     let mut mappings = Vec::new();
     // The body is printed from its tree, so no input can close the wrapper.
-    if as_function {
+    if let Some(parameters) = parameters {
         code.extend(
-            ["(async function (", shape::ENTRY, ") {\n"]
+            ["(async function (", &parameters.join(", "), ") {\n"]
                 .concat()
                 .as_bytes(),
         );

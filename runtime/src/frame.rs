@@ -5,6 +5,8 @@ use crate::limits;
 pub const HEADER_BYTES: usize = 14;
 /// The largest payload that the server takes from a cell.
 pub const MAX_PAYLOAD: usize = limits::ARGUMENT_BYTES;
+/// The largest plan, fault or list of misreads.
+pub const REPORT_BYTES: usize = 256 << 10;
 
 /// The failure that answers a cancelled transfer.
 pub const CANCELLED: &str = r#"{"code":"RUN_EXCEPTION","message":"It was cancelled."}"#;
@@ -37,6 +39,8 @@ pub enum Kind {
     Log,
     /// `id` counts the lines that were not sent.
     LogsDropped,
+    /// The fields that a snippet never found, as JSON. It comes just before the end.
+    Misreads,
     /// An empty payload is `undefined`.
     Value,
     Fault,
@@ -46,7 +50,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 21] = [
+    const ALL: [Self; 22] = [
         Self::Snippet,
         Self::Function,
         Self::LoadFunction,
@@ -63,6 +67,7 @@ impl Kind {
         Self::Read,
         Self::Log,
         Self::LogsDropped,
+        Self::Misreads,
         Self::Value,
         Self::Fault,
         Self::OutOfMemory,
@@ -133,7 +138,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..23u8, mut bytes: [u8; HEADER_BYTES]) {
+        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..24u8, mut bytes: [u8; HEADER_BYTES]) {
             bytes[0] = kind;
             if let Some(header) = Header::decode(&bytes) {
                 prop_assert_eq!(header.encode(), bytes);

@@ -39,6 +39,33 @@ pub struct Finished {
     pub outcome: Result<Option<Bytes>, Fault>,
     pub logs: Vec<Log>,
     pub logs_dropped: u64,
+    pub misreads: Vec<Misread>,
+}
+
+/// A place where a snippet read a field from a reply, and never found it.
+#[derive(Debug, Deserialize)]
+pub struct Misread {
+    pub field: String,
+    pub line: u32,
+    pub operation: Vec<String>,
+    /// The way from the reply to what lacked the field. `None` is any item of an array.
+    pub place: Vec<Option<String>>,
+    pub owner: Owner,
+}
+
+/// What lacked a field.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Owner {
+    Text,
+    Array,
+    Object {
+        fields: Vec<String>,
+        /// Those one level down, such as `customer.name`.
+        inner_fields: Vec<String>,
+        /// The fields that hold an array.
+        arrays: Vec<String>,
+    },
 }
 
 /// Why a run has no value.

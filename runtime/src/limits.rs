@@ -22,6 +22,8 @@ pub const MODULE_BYTES: u64 = 16 << 20;
 pub const CALLS_IN_FLIGHT: usize = 32;
 /// How many of a snippet's operations are looked up before it makes a call.
 pub const PLAIN_CALLS: usize = 100;
+/// How many of the places where a snippet reads a field are watched.
+pub const WATCHED_READS: usize = 1000;
 /// How deep brackets may nest in source text.
 pub const NESTING: usize = 512;
 pub const LOG_LINES: usize = 500;

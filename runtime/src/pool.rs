@@ -73,6 +73,7 @@ fn failed(fault: Fault) -> Finished {
         outcome: Err(fault),
         logs: Vec::new(),
         logs_dropped: 0,
+        misreads: Vec::new(),
     }
 }
 

@@ -11,13 +11,12 @@ use rustix::process::Signal;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::Instant;
 
-use crate::frame::{CANCELLED, HEADER_BYTES, Header, Kind, MAX_PAYLOAD};
+use crate::frame::{CANCELLED, HEADER_BYTES, Header, Kind, MAX_PAYLOAD, REPORT_BYTES};
 use crate::launch::Cell;
 use crate::modules::Modules;
 use crate::socket::Socket;
 use crate::{Encoding, Fault, Finished, Host, Job, Level, Log, Profile, Reply, limits};
 
-const FAULT_BYTES: usize = 256 << 10;
 /// Waking a sleeping core takes as long as a small call does. So after each event a run polls this
 /// long for the next.
 const STAY_AWAKE: std::time::Duration = std::time::Duration::from_micros(400);
@@ -141,6 +140,7 @@ pub async fn run(
 ) -> Result<Finished, NeverStarted> {
     let mut logs = Vec::new();
     let mut logs_dropped = 0;
+    let mut misreads = Vec::new();
     let mut calls = FuturesUnordered::new();
     let mut effects = 0;
     let mut cancellable = HashMap::new();
@@ -228,7 +228,7 @@ pub async fn run(
                 });
                 calls.push(answer(host, header, payload, cancelled));
             }
-            Kind::Plan if calls.is_empty() && payload.len() <= FAULT_BYTES => {
+            Kind::Plan if calls.is_empty() && payload.len() <= REPORT_BYTES => {
                 let mut planned: Vec<_> = serde_json::from_slice(&payload).unwrap_or_default();
                 planned.truncate(limits::PLAIN_CALLS);
                 let verdict =
@@ -254,8 +254,11 @@ pub async fn run(
                 });
             }
             Kind::LogsDropped => logs_dropped = header.id.into(),
+            Kind::Misreads if payload.len() <= REPORT_BYTES => {
+                misreads = serde_json::from_slice(&payload).unwrap_or_default();
+            }
             Kind::Value => break Ok((!payload.is_empty()).then_some(payload)),
-            Kind::Fault if payload.len() <= FAULT_BYTES => {
+            Kind::Fault if payload.len() <= REPORT_BYTES => {
                 break Err(serde_json::from_slice(&payload).unwrap_or_else(Fault::crashed));
             }
             Kind::Crashed => break Err(Fault::crashed("its engine crashed")),
@@ -284,6 +287,7 @@ pub async fn run(
         outcome,
         logs,
         logs_dropped,
+        misreads,
     })
 }
 

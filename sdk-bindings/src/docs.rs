@@ -2,8 +2,8 @@
 //! never fetches.
 
 mod declarations;
-
 mod section;
+mod signature;
 
 use std::fmt::Write;
 use std::sync::{Arc, OnceLock};
@@ -54,7 +54,13 @@ impl Docs {
     }
 
     pub fn topic(&self, view: &View<'_>, topic: &str) -> Result<String, Failure> {
-        let path = dotted(topic);
+        let whole = topic.trim().strip_suffix(section::WHOLE);
+        let path = dotted(whole.unwrap_or(topic));
+        let show = if whole.is_some() {
+            section::whole
+        } else {
+            section::topic
+        };
         let name = path
             .trim_start_matches("skills/")
             .trim_start_matches("skills.");
@@ -89,7 +95,7 @@ impl Docs {
             _ => view
                 .operations()
                 .find(is_named)
-                .map(|operation| section::full(view, operation))
+                .map(|operation| show(view, operation))
                 .unwrap_or_default(),
         };
         if let Some(guide) = self.guides.iter().find(|guide| guide.name == name) {
@@ -249,7 +255,7 @@ impl Docs {
         text += if matches.is_empty() {
             "Nothing matches. Try other words, or the topic `index`.\n"
         } else {
-            "\nPass a heading as `topic` for its description and all its types.\n"
+            "\nPass a heading as `topic` for its description and more of its types.\n"
         };
         let down = view
             .sources

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config;
-use crate::schema::{Names, Style, Writer};
+use crate::schema::{Names, Room, Style, Writer};
 use crate::sources::openapi::{Api, to_json};
 
 /// Reads an API document, and writes the types of each of its operations.
@@ -29,7 +29,13 @@ pub fn document(text: &str) -> Option<()> {
         .iter()
         .filter_map(|operation| operation.shape().ok())
     {
-        for style in [Style::Full, Style::Brief(2)] {
+        for style in [
+            Style::Full,
+            Style::Brief(Room {
+                fields: 20,
+                ..Room::INPUT
+            }),
+        ] {
             let mut writer = Writer {
                 names: &mut names,
                 definitions: &shape.definitions,

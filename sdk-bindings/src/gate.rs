@@ -7,6 +7,7 @@ mod call;
 mod handle;
 mod lists;
 mod policy;
+mod replies;
 #[cfg(test)]
 mod tests;
 mod view;
@@ -22,11 +23,13 @@ pub use call::Call;
 pub use handle::GateHandle;
 pub use lists::{ListCall, ListStep};
 use policy::Policy;
+pub(crate) use replies::Returns;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tracing::Instrument;
 pub use view::View;
 
+use crate::observed::Observer;
 use crate::operation::{Options, Request, Timing};
 use crate::{
     Ask, Caller, Catalog, Code, Context, Effect, Failure, Operation, Redactor, Reply, Secrecy,
@@ -43,6 +46,7 @@ type Fields = Map<String, Value>;
 
 pub struct Gate {
     pub catalog: Catalog,
+    observer: Observer,
     policy: Mutex<Arc<Policy>>,
     authority: Box<dyn Authority>,
 }
@@ -55,6 +59,7 @@ impl Gate {
     ) -> Result<Self, Failure> {
         Ok(Self {
             policy: Mutex::new(Arc::new(Policy::new(policy, &catalog)?)),
+            observer: Observer::new(catalog.shared.cache.join("observed")),
             catalog,
             authority: Box::new(authority),
         })
@@ -149,7 +154,9 @@ impl Gate {
             note(&operation.path);
             record.path.clone_from(&operation.path);
             let reply = self.pass(context, &operation, call).await?;
-            Ok(self.redact(context, &operation, reply))
+            let reply = self.redact(context, &operation, reply);
+            self.observe(&context.caller, &operation, &reply);
+            Ok(reply)
         };
         let result = result.instrument(span.clone()).await;
         span.in_scope(|| record.end(&result, "ok"));

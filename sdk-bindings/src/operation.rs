@@ -143,6 +143,12 @@ pub trait Handler: Send + Sync {
     }
 }
 
+/// The parts of its signature that a search shows.
+pub(crate) struct Brief {
+    pub takes: String,
+    pub returns: String,
+}
+
 pub struct Operation {
     /// The names after `r.`, starting with the source's.
     pub segments: Vec<String>,
@@ -183,7 +189,8 @@ pub struct Operation {
     pub(crate) handler: Box<dyn Handler>,
     shape: OnceLock<Result<Shape, String>>,
     checker: OnceLock<Result<Checker, String>>,
-    pub(crate) brief: OnceLock<String>,
+    declares_reply: OnceLock<bool>,
+    pub(crate) brief: OnceLock<Brief>,
 }
 
 impl Operation {
@@ -239,6 +246,7 @@ impl Operation {
             handler: Box::new(handler),
             shape: OnceLock::new(),
             checker: OnceLock::new(),
+            declares_reply: OnceLock::new(),
             brief: OnceLock::new(),
         }
     }
@@ -257,6 +265,15 @@ impl Operation {
             .get_or_init(|| self.handler.shape())
             .as_ref()
             .map_err(|cause| self.malformed(cause))
+    }
+
+    /// Whether its source says more of the reply than that it is an object or an array.
+    pub(crate) fn declares_reply(&self) -> bool {
+        *self.declares_reply.get_or_init(|| {
+            let shape = self.shape().ok();
+            let output = shape.and_then(|shape| Some((shape.output.as_ref()?, &shape.definitions)));
+            output.is_some_and(|(output, definitions)| definitions.says_something(output))
+        })
     }
 
     pub(crate) fn checker(&self) -> Result<&Checker, Failure> {

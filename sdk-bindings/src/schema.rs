@@ -8,6 +8,7 @@ mod flaws;
 pub mod loose;
 mod normalize;
 mod portable;
+mod room;
 mod tags;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub use derive::{compact, of_input, of_output, outline};
 use indexmap::{IndexMap, IndexSet};
 pub(crate) use normalize::normalize;
 pub use portable::portable;
+pub(crate) use room::Room;
 use serde_json::{Map, Value, json};
 pub(crate) use tags::{has_tag, is_bytes, is_raw, lower_plainly, untag_bytes};
 pub use tags::{tag_bytes, tagged_bytes};
@@ -149,6 +151,38 @@ impl Definitions {
             }
         }
         properties
+    }
+
+    /// The schemas that are declared for a field, or with `None` for an array's items.
+    pub(crate) fn inside(&self, schema: &Value, field: Option<&str>) -> Vec<Value> {
+        let declared = |part: &Arc<Value>| match field {
+            None => part.get("items").cloned(),
+            Some(field) => {
+                let is_typed = |other: &&Value| self.says_something(other);
+                let other = || part.get("additionalProperties").filter(is_typed);
+                part["properties"].get(field).or_else(other).cloned()
+            }
+        };
+        self.parts(schema).iter().filter_map(declared).collect()
+    }
+
+    /// Whether a schema tells more than that its value is an object, or an array of them.
+    pub(crate) fn says_something(&self, schema: &Value) -> bool {
+        let tells = |part: &Arc<Value>| {
+            let is_scalar = |kind| !matches!(kind, "object" | "array" | "null");
+            let has_fields = part["properties"]
+                .as_object()
+                .is_some_and(|all| !all.is_empty());
+            has_fields || part.get("enum").is_some() || applicable::types(part).any(is_scalar)
+        };
+        let parts = self.parts(schema);
+        let inner = parts
+            .iter()
+            .flat_map(|part| [&part["items"], &part["additionalProperties"]]);
+        parts.iter().any(tells)
+            || inner
+                .flat_map(|inner| self.parts(inner))
+                .any(|part| tells(&part))
     }
 
     /// Whether a definition is made of itself without going inside a value, as a parent that is one

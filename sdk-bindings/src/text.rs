@@ -11,6 +11,23 @@ pub fn clipped(text: &str, bytes: usize) -> String {
     )
 }
 
+/// At most `bytes` of prose: whole sentences if they fill half of that, and else whole words.
+pub fn abridged(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let start = &text[..text.floor_char_boundary(bytes.saturating_sub('…'.len_utf8()))];
+    let is_far = |end: &usize| *end >= bytes / 2;
+    let sentence = [". ", ".\n"].map(|stop| start.rfind(stop));
+    match sentence.into_iter().flatten().max().filter(is_far) {
+        Some(end) => start[..=end].to_owned(),
+        None => {
+            let end = start.rfind(char::is_whitespace).filter(is_far);
+            format!("{}…", start[..end.unwrap_or(start.len())].trim_end())
+        }
+    }
+}
+
 /// How many of the leading items fit in `count` items and `bytes` of JSON.
 pub fn fitting<T: serde::Serialize>(items: &[T], count: usize, bytes: usize) -> usize {
     let mut used = 0usize;

@@ -1,6 +1,7 @@
 //! One run of a snippet, and its result.
 
 mod calls;
+mod warnings;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::sync::OwnedSemaphorePermit;
+use warnings::Warning;
 
 use super::Agent;
 use super::output::{Extent, Output, Status};
@@ -42,6 +44,9 @@ pub struct RunResult {
     /// A credential in the data was replaced by a marker.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     redacted: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<Value>")]
+    warnings: Vec<Warning>,
     #[schemars(with = "Vec<Value>")]
     logs: Vec<Log>,
     logs_ref: Option<String>,
@@ -70,6 +75,7 @@ impl RunResult {
             value,
             value_kind: None,
             redacted: false,
+            warnings: Vec::new(),
             logs: Vec::new(),
             logs_ref: None,
             logs_dropped: None,
@@ -164,6 +170,10 @@ impl Run<'_> {
         self.add_logs(&mut result, finished.logs, finished.logs_dropped)
             .await?;
         self.add_calls(&mut result, records, total).await?;
+        if !finished.misreads.is_empty() {
+            let warnings = warnings::of(&self.agent.gate, self.context, finished.misreads);
+            result.warnings = Box::pin(warnings).await;
+        }
         result.wallet = wallet;
         result.redacted = self.context.was_redacted();
         result.duration_ms = started.elapsed().as_millis() as u64;

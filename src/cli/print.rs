@@ -115,12 +115,21 @@ struct Ran<'a> {
     value_kind: Option<String>,
     logs: Vec<Line>,
     logs_dropped: Option<u64>,
+    warnings: Vec<Warning>,
     error: Option<Failure>,
 }
 
 #[derive(Deserialize)]
 struct Line {
     line: String,
+}
+
+#[derive(Deserialize)]
+struct Warning {
+    code: String,
+    line: u32,
+    message: String,
+    did_you_mean: Vec<String>,
 }
 
 /// Prints logs and errors to standard error, and the value to standard output.
@@ -132,6 +141,17 @@ pub fn run(output: &Output, name: &str, code: &str) -> Result<ExitCode> {
         .for_each(|log| eprintln!("{}", plain(&log.line)));
     if let Some(dropped) = result.logs_dropped {
         eprintln!("({dropped} more lines were dropped)");
+    }
+    for warning in &result.warnings {
+        let guess = warning.did_you_mean.first();
+        let guess = guess.map(|field| format!(" Did you mean `{field}`?"));
+        let text = format!("{}{}", warning.message, guess.unwrap_or_default());
+        eprintln!(
+            "warning[{}]: {name}:{}: {}",
+            warning.code,
+            warning.line,
+            plain(&text)
+        );
     }
     let Some(error) = &result.error else {
         if result.value_kind.is_none() {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::system;
-use crate::frame::{CANCELLED, HEADER_BYTES, Header, Kind};
+use crate::frame::{CANCELLED, HEADER_BYTES, Header, Kind, REPORT_BYTES};
 use crate::{Encoding, Fault, PlainCall, limits};
 
 /// Past this many dropped lines, only every thousandth is reported at once, so that a flood costs
@@ -65,6 +65,12 @@ pub fn call(header: Header, request: Vec<u8>) {
 pub fn announce(calls: &[PlainCall]) {
     let json = serde_json::to_vec(calls).unwrap_or_default();
     LINK.with_borrow_mut(|link| link.send(Header::new(Kind::Plan, json.len()), &json));
+}
+
+pub fn report_misreads(json: &[u8]) {
+    if json.len() <= REPORT_BYTES {
+        LINK.with_borrow_mut(|link| link.send(Header::new(Kind::Misreads, json.len()), json));
+    }
 }
 
 /// Gives up a transfer. It is answered all the same.

@@ -17,6 +17,7 @@ pub const OPS: &[OpDecl] = &[
     op_members(),
     op_admit_line(),
     op_log(),
+    op_misreads(),
     op_finish(),
     op_respond(),
     op_fail(),
@@ -136,6 +137,11 @@ fn op_admit_line() -> bool {
 #[op2(fast)]
 fn op_log(level: u8, #[string] line: String) {
     link::log(level, line);
+}
+
+#[op2(fast)]
+fn op_misreads(#[string] json: &str) {
+    link::report_misreads(json.as_bytes());
 }
 
 /// Returns false, and sends nothing, if the JSON is over `allowance` bytes.

@@ -28,12 +28,13 @@ enum Outcome {
     NotJson,
 }
 
-/// The arguments of `settle`: the call's id, its outcome, the body, and the envelope.
+/// The arguments of `settle`: the call's id, its outcome, the body, the envelope, and the body's
+/// size.
 pub fn arguments<'s>(
     scope: &mut v8::PinScope<'s, '_>,
     header: Header,
     mut body: Vec<u8>,
-) -> [v8::Local<'s, v8::Value>; 4] {
+) -> [v8::Local<'s, v8::Value>; 5] {
     let envelope: Vec<u8> = body.drain(..header.split as usize).collect();
     let encoding = Encoding::from_byte(header.tag).unwrap_or(Encoding::Bytes);
     let bytes = body.len();
@@ -55,6 +56,7 @@ pub fn arguments<'s>(
         number(outcome as u32 | flags),
         body,
         text(scope, &envelope).into(),
+        number(bytes as u32),
     ]
 }
 

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use indexmap::IndexMap;
 
-use super::section::parameters;
-use crate::schema::{Names, Style, Writer, comment, property_name};
+use super::signature::Signature;
+use crate::schema::{Names, Style, comment, property_name};
 use crate::{Effect, Operation, Scope, View};
 
 const PRELUDE: &str = "\
@@ -94,21 +94,16 @@ fn members(
 ) -> String {
     let indent = "  ".repeat(level);
     let mut out = String::new();
-    if let Some((operation, shape)) = node
-        .operation
-        .and_then(|operation| Some((operation, operation.shape().ok()?)))
-    {
-        let effect = view.gate.effect(operation);
-        let mut writer = Writer {
-            names,
-            definitions: &shape.definitions,
-            style: Style::Full,
-        };
-        let takes = parameters(operation, shape, effect, &mut writer, level, bound);
-        let returns = shape
-            .output
-            .as_ref()
-            .map_or_else(|| "any".to_owned(), |output| writer.write(output, level));
+    if let Some(signature) = node.operation.and_then(|one| Signature::of(view, one).ok()) {
+        let Signature {
+            operation,
+            shape,
+            effect,
+            ..
+        } = signature;
+        let mut writer = signature.writer(names, Style::Full);
+        let takes = signature.takes(&mut writer, level, bound);
+        let returns = signature.returns(&mut writer, level);
         if operation.positional.is_none() {
             let confirm = if effect == Effect::Destructive {
                 "confirm: true; "

@@ -1,16 +1,26 @@
-//! One operation as Markdown, and its TypeScript signature.
+//! One operation as Markdown.
 
 use std::fmt::Write;
 
-use serde_json::Value;
-
 use super::Guide;
-use crate::schema::{Names, Shape, Style, Writer};
+use super::signature::Signature;
+use crate::operation::Brief;
+use crate::schema::{Names, Style};
 use crate::{Effect, Operation, View, text};
 
 /// A search shows eight signatures, which must fit one answer.
-const BRIEF_INPUT_BYTES: usize = 1100;
-const BRIEF_OUTPUT_BYTES: usize = 450;
+const BRIEF_INPUT_BYTES: usize = 700;
+const BRIEF_OUTPUT_BYTES: usize = 400;
+
+/// An operation's own topic, and the most of that which each part is sure of.
+const TOPIC_BYTES: usize = 4000;
+const TOPIC_INPUT_BYTES: usize = 2000;
+const TOPIC_DESCRIPTION_BYTES: usize = 900;
+
+/// After an operation's path, it names the topic that leaves nothing out.
+pub const WHOLE: &str = "#full";
+
+const OBSERVED: &str = "\nIts source declares no type for the reply. This one was observed in earlier replies, and may lack fields.\n";
 
 pub fn effect(view: &View<'_>, operation: &Operation) -> String {
     let name = |effect| match effect {
@@ -66,87 +76,75 @@ fn escape_line(line: &str) -> String {
     }
 }
 
-pub fn brief(view: &View<'_>, operation: &Operation) -> String {
-    let signature = operation.brief.get_or_init(|| match operation.shape() {
-        Err(failure) => failure.message,
-        Ok(shape) => {
-            let mut names = Names::default();
-            let mut writer = Writer {
-                names: &mut names,
-                definitions: &shape.definitions,
-                style: Style::Brief(1),
-            };
-            let returns = shape
-                .output
-                .as_ref()
-                .map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
-            let mut takes = String::new();
-            for depth in [3, 2, 1] {
-                writer.style = Style::Brief(depth);
-                *writer.names = Names::default();
-                takes = parameters(
-                    operation,
-                    shape,
-                    view.gate.effect(operation),
-                    &mut writer,
-                    0,
-                    false,
-                );
-                if takes.len() <= BRIEF_INPUT_BYTES {
-                    break;
-                }
-            }
-            let takes = text::clipped(&takes, BRIEF_INPUT_BYTES);
-            let returns = text::clipped(&returns, BRIEF_OUTPUT_BYTES);
-            format!(
-                "```ts\n{}({takes}): Promise<{returns}>\n```",
-                operation.expression()
-            )
-        }
-    });
-    format!("{}{signature}\n", heading(view, operation))
+fn fenced(operation: &Operation, takes: &str, returns: &str, types: &str) -> String {
+    let name = operation.expression();
+    format!("```ts\n{name}({takes}): Promise<{returns}>\n{types}```\n")
 }
 
-pub fn full(view: &View<'_>, operation: &Operation) -> String {
-    let mut out = heading(view, operation);
-    if !operation.description.is_empty() && operation.description != operation.summary {
-        let description = text::clipped(operation.description.trim(), 8000);
-        out += &format!(
-            "\n{}\n",
-            description
-                .lines()
-                .map(escape_line)
-                .collect::<Vec<_>>()
-                .join("\n")
-        );
+pub fn brief(view: &View<'_>, operation: &Operation) -> String {
+    let heading = heading(view, operation);
+    let signature = match Signature::of(view, operation) {
+        Ok(signature) => signature,
+        Err(failure) => return format!("{heading}{}\n", failure.message),
+    };
+    let write = || Brief {
+        takes: signature.takes_within(BRIEF_INPUT_BYTES),
+        returns: signature.returns_within(BRIEF_OUTPUT_BYTES),
+    };
+    // What was observed differs by caller, and grows.
+    let Brief { takes, returns } = match signature.is_observed() {
+        true => &write(),
+        false => operation.brief.get_or_init(write),
+    };
+    heading + &fenced(operation, takes, returns, "")
+}
+
+fn description(operation: &Operation, bytes: usize) -> String {
+    if operation.description.is_empty() || operation.description == operation.summary {
+        return String::new();
     }
-    let shape = match operation.shape() {
-        Ok(shape) => shape,
-        Err(failure) => return out + &failure.message,
+    let description = text::abridged(operation.description.trim(), bytes);
+    let lines: Vec<_> = description.lines().map(escape_line).collect();
+    format!("\n{}\n", lines.join("\n"))
+}
+
+/// All that is known of it.
+pub fn whole(view: &View<'_>, operation: &Operation) -> String {
+    let lead = heading(view, operation) + &description(operation, 32 << 10);
+    let signature = match Signature::of(view, operation) {
+        Ok(signature) => signature,
+        Err(failure) => return lead + &failure.message,
     };
     let mut names = Names::default();
-    let mut writer = Writer {
-        names: &mut names,
-        definitions: &shape.definitions,
-        style: Style::Full,
+    let mut writer = signature.writer(&mut names, Style::Full);
+    let takes = signature.takes(&mut writer, 0, false);
+    let returns = signature.returns(&mut writer, 0);
+    let code = fenced(operation, &takes, &returns, &names.declare());
+    let note = if signature.is_observed() {
+        OBSERVED
+    } else {
+        ""
     };
-    let takes = parameters(
-        operation,
-        shape,
-        view.gate.effect(operation),
-        &mut writer,
-        0,
-        false,
-    );
-    let returns = shape
-        .output
-        .as_ref()
-        .map_or_else(|| "any".to_owned(), |output| writer.write(output, 0));
-    format!(
-        "{out}\n```ts\n{}({takes}): Promise<{returns}>\n{}```\n",
-        operation.expression(),
-        names.declare()
-    )
+    format!("{lead}\n{code}{note}")
+}
+
+/// As much of it as fits a topic.
+pub fn topic(view: &View<'_>, operation: &Operation) -> String {
+    let whole = whole(view, operation);
+    let signature = Signature::of(view, operation).ok();
+    let Some(signature) = signature.filter(|_| whole.len() > TOPIC_BYTES) else {
+        return whole;
+    };
+    let heading = heading(view, operation);
+    let path = text::one_line(&operation.path);
+    let note = format!("\nThis is shortened. The topic `{path}{WHOLE}` has all of it.\n");
+    let takes = signature.takes_described_within(TOPIC_INPUT_BYTES);
+    let left = TOPIC_BYTES.saturating_sub(heading.len() + note.len() + takes.len());
+    let reserved = operation.description.len().min(TOPIC_DESCRIPTION_BYTES);
+    let returns = signature.returns_within(left.saturating_sub(reserved));
+    let description = description(operation, left.saturating_sub(returns.len()));
+    let code = fenced(operation, &takes, &returns, "");
+    format!("{heading}{description}\n{code}{note}")
 }
 
 pub fn guide(guide: &Guide) -> String {
@@ -155,78 +153,4 @@ pub fn guide(guide: &Guide) -> String {
         guide.name,
         text::one_line(&guide.description)
     )
-}
-
-/// The parameter list. `bound` leaves out the argument that the operation's scope binds.
-pub fn parameters(
-    operation: &Operation,
-    shape: &Shape,
-    effect: Effect,
-    writer: &mut Writer<'_>,
-    level: usize,
-    bound: bool,
-) -> String {
-    let mut rest = shape.input.clone();
-    let is_required = |schema: &Value, name: &str| {
-        schema["required"]
-            .as_array()
-            .is_some_and(|names| names.contains(&name.into()))
-    };
-    let has_required = |schema: &Value| {
-        schema["required"]
-            .as_array()
-            .is_some_and(|names| !names.is_empty())
-    };
-    let confirm = effect == Effect::Destructive;
-    let Some(positional) = operation.positional else {
-        let optional = if has_required(&rest) || confirm {
-            ""
-        } else {
-            "?"
-        };
-        let options = match (confirm, operation.takes_select) {
-            (true, true) => ", options: { confirm: true; select?: string }",
-            (true, false) => ", options: { confirm: true }",
-            (false, true) => ", options?: { select?: string }",
-            (false, false) => "",
-        };
-        return format!("args{optional}: {}{options}", writer.write(&rest, level));
-    };
-
-    let mut list = Vec::new();
-    for &name in positional {
-        let schema = rest["properties"]
-            .as_object_mut()
-            .and_then(|all| all.shift_remove(name))
-            .unwrap_or_default();
-        let scope = operation
-            .enclosing_scope()
-            .or(operation.scope.filter(|_| bound));
-        if scope.is_none_or(|scope| scope.argument != name) {
-            list.push((name, is_required(&rest, name), writer.write(&schema, level)));
-        }
-        rest["required"]
-            .as_array_mut()
-            .into_iter()
-            .for_each(|names| names.retain(|required| required != name));
-    }
-    if confirm {
-        rest["properties"]["confirm"] = Value::from_iter([("const", true)]);
-    }
-    if rest["properties"]
-        .as_object()
-        .is_some_and(|properties| !properties.is_empty())
-    {
-        list.push(("options", has_required(&rest), writer.write(&rest, level)));
-    }
-    let last_required = list.iter().rposition(|(_, required, _)| *required);
-    let written = list
-        .iter()
-        .enumerate()
-        .map(|(at, (name, required, kind))| match last_required {
-            _ if *required => format!("{name}: {kind}"),
-            Some(last) if at < last => format!("{name}: {kind} | undefined"),
-            _ => format!("{name}?: {kind}"),
-        });
-    written.collect::<Vec<_>>().join(", ")
 }

@@ -8,7 +8,7 @@ use heck::ToUpperCamelCase;
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::Definitions;
+use super::{Definitions, Room};
 use crate::text;
 use crate::text::is_identifier;
 
@@ -20,9 +20,8 @@ const BRIEF_SCHEMAS: usize = 2000;
 pub enum Style {
     /// Indented, with comments, and with references by name.
     Full,
-    /// On one line, with references written out, and objects this many levels down and further left
-    /// out.
-    Brief(usize),
+    /// With references written out, as far as there is room.
+    Brief(Room),
 }
 
 /// The named types that have been referred to.
@@ -126,8 +125,8 @@ impl Writer<'_> {
         let mut parts = vec![self.own_type(schema, level)];
         if let Some(reference) = schema["$ref"].as_str() {
             parts.push(match self.style {
-                Style::Brief(depth)
-                    if level < depth
+                Style::Brief(room)
+                    if (room.fields > 0 || self.is_scalar(reference))
                         && self.names.written < BRIEF_SCHEMAS
                         && !self.definitions.is_circular(reference) =>
                 {
@@ -144,9 +143,11 @@ impl Writer<'_> {
                 .map(|part| self.write(part, level)),
         );
         if let Some(branches) = schema["anyOf"].as_array() {
-            parts.push(union(
-                branches.iter().map(|branch| self.write(branch, level)),
-            ));
+            let branches: Vec<_> = branches
+                .iter()
+                .map(|branch| self.write(branch, level))
+                .collect();
+            parts.push(self.alternatives(branches));
         }
         parts.retain(|part| part != "any");
         if parts.len() > 1 {
@@ -161,6 +162,42 @@ impl Writer<'_> {
                 .collect::<Vec<_>>()
                 .join(" & "),
         }
+    }
+
+    /// Its name would say less than it does.
+    fn is_scalar(&self, reference: &str) -> bool {
+        let schema = self.definitions.get(reference);
+        let keywords = [
+            "properties",
+            "items",
+            "additionalProperties",
+            "anyOf",
+            "allOf",
+            "$ref",
+        ];
+        keywords.iter().all(|keyword| schema.get(keyword).is_none())
+    }
+
+    fn alternatives(&self, mut members: Vec<String>) -> String {
+        let mut seen = HashSet::new();
+        members.retain(|member| seen.insert(member.clone()));
+        let shown = match self.style {
+            Style::Brief(room) if members.len() > room.alternatives() + 1 => room.alternatives(),
+            _ => return union(members.into_iter()),
+        };
+        let left = members.len() - shown;
+        format!("{} {}", union(members.into_iter().take(shown)), more(left))
+    }
+
+    /// Writes the type of a field, which has less room than its object of `count` fields.
+    fn write_field(&mut self, name: &str, count: usize, schema: &Value, level: usize) -> String {
+        let style = self.style;
+        if let Style::Brief(room) = style {
+            self.style = Style::Brief(room.inside(name, count));
+        }
+        let written = self.write(schema, level + 1);
+        self.style = style;
+        written
     }
 
     fn without_members(&mut self, schema: &Value) -> String {
@@ -183,7 +220,7 @@ impl Writer<'_> {
             return literal(value);
         }
         if let Some(members) = schema["enum"].as_array() {
-            return union(members.iter().map(literal));
+            return self.alternatives(members.iter().map(literal).collect());
         }
         if schema["format"] == "binary" {
             return "Uint8Array | string".to_owned();
@@ -225,7 +262,7 @@ impl Writer<'_> {
     }
 
     fn object(&mut self, schema: &Value, level: usize) -> String {
-        if matches!(self.style, Style::Brief(depth) if level >= depth) {
+        if matches!(self.style, Style::Brief(room) if room.fields == 0) {
             return "object".to_owned();
         }
         let properties = schema["properties"]
@@ -234,73 +271,84 @@ impl Writer<'_> {
         let extra = schema.get("additionalProperties");
         let Some(properties) = properties else {
             return extra.map_or(OPEN_OBJECT.to_owned(), |extra| {
-                format!("{{ [key: string]: {} }}", self.write(extra, level + 1))
+                format!(
+                    "{{ [key: string]: {} }}",
+                    self.write_field("", 1, extra, level)
+                )
             });
         };
         let required = schema["required"].as_array().map_or(&[][..], Vec::as_slice);
+        let is_required = |name: &String, property| {
+            required.iter().any(|required| required == name)
+                && !self.definitions.is_read_only(property)
+        };
+        let mut fields: Vec<_> = properties
+            .iter()
+            .map(|(name, property)| (name, property, is_required(name, property)))
+            .collect();
+        let mut comment_bytes = DESCRIPTION_BYTES;
+        if let Style::Brief(room) = self.style {
+            let chosen = room.choose(&fields);
+            fields.retain(|(name, ..)| chosen.contains(name));
+            comment_bytes = room.comment_bytes;
+        }
+        let left_out = properties.len() - fields.len();
         let mut members = Vec::new();
-        for (name, property) in properties {
-            let is_required = required.iter().any(|required| required == name)
-                && !self.definitions.is_read_only(property);
+        for (name, property, is_required) in fields {
             let mark = if is_required { "" } else { "?" };
+            let kind = self.write_field(name, properties.len(), property, level);
             members.push((
                 Some(property),
-                format!(
-                    "{}{mark}: {}",
-                    property_name(name),
-                    self.write(property, level + 1)
-                ),
+                format!("{}{mark}: {kind}", property_name(name)),
             ));
         }
         if extra.is_some_and(|extra| *extra != false) {
             members.push((None, "[key: string]: any".to_owned()));
         }
-        if self.style != Style::Full {
-            return format!(
-                "{{ {} }}",
-                members
-                    .into_iter()
-                    .map(|(_, member)| member)
-                    .collect::<Vec<_>>()
-                    .join("; ")
-            );
+        if comment_bytes == 0 {
+            let members = members.into_iter().map(|(_, member)| member);
+            let members = members.chain((left_out > 0).then(|| more(left_out)));
+            return format!("{{ {} }}", Vec::from_iter(members).join("; "));
         }
+        let indent = "  ".repeat(level);
         let mut out = "{\n".to_owned();
         for (property, member) in members {
-            let about = property.map(about).filter(|about| !about.is_empty());
+            let about = property.map(|property| about(property, comment_bytes));
             let _ = writeln!(
                 out,
-                "{}{}{member};",
-                comment(about.as_deref(), level + 1),
-                "  ".repeat(level + 1)
+                "{}{indent}  {member};",
+                comment(about.as_deref(), level + 1)
             );
         }
-        out + &"  ".repeat(level) + "}"
+        if left_out > 0 {
+            let _ = writeln!(out, "{indent}  {}", more(left_out));
+        }
+        out + &indent + "}"
     }
 }
 
 const OPEN_OBJECT: &str = "{ [key: string]: any }";
+const DESCRIPTION_BYTES: usize = 500;
+
+fn more(count: usize) -> String {
+    format!("/* +{count} more */")
+}
 
 /// What a type cannot say about a property.
-fn about(schema: &Value) -> String {
-    let mut parts: Vec<String> = schema["description"]
+fn about(schema: &Value, bytes: usize) -> String {
+    let description = schema["description"]
         .as_str()
-        .map(|text| text::clipped(text, 500))
-        .into_iter()
-        .collect();
-    parts.extend(
-        schema["format"]
-            .as_str()
-            .filter(|format| format.starts_with("date"))
-            .map(|format| format!("({format})")),
-    );
-    parts.extend(
-        schema
-            .get("default")
-            .filter(|value| !value.is_null())
-            .map(|value| format!("Default: {value}.")),
-    );
-    parts.join(" ")
+        .map(|text| text::abridged(text, bytes));
+    let format = schema["format"]
+        .as_str()
+        .filter(|format| format.starts_with("date"));
+    let default = schema.get("default").filter(|value| !value.is_null());
+    let parts = [
+        description,
+        format.map(|format| format!("({format})")),
+        default.map(|value| format!("Default: {value}.")),
+    ];
+    Vec::from_iter(parts.into_iter().flatten()).join(" ")
 }
 
 /// A line of documentation, or nothing. Nothing in `text` can end the comment or a Markdown fence
@@ -312,7 +360,7 @@ pub fn comment(text: Option<&str>, level: usize) -> String {
     format!(
         "{}/** {} */\n",
         "  ".repeat(level),
-        text::clipped(&text, 700).replace("*/", "*\\/")
+        text::abridged(&text, 700).replace("*/", "*\\/")
     )
 }
 

@@ -13,7 +13,7 @@ use crate::agent::run::RunResult;
 
 const RUN: &str = "\
 Runs TypeScript in a sandbox against `r`, the SDK for every connected API and the built-in \
-platform. Chain calls, loop and filter in one run, and return only what you need.
+platform. Chain, loop and filter in one run. Return only what you need.
 
 Find an operation with `docs`, then call `await r.<source>.<operation>(args)`. \
 `args` is one object: parameters by name, and a request body under `body`. Replies come parsed.
@@ -25,12 +25,12 @@ return { count: open.length, customer: first.customer };
 
 - The code is the body of an async function. Its value is what it returns, or its last \
 expression.
-- Web APIs, Buffer, node: basics, CSV, YAML and XML work, but not fetch or files.
+- Web APIs, Buffer, node: basics, CSV, YAML and XML work, but not fetch.
 - A failed call throws an Error with `code`, and `status` and `body` for HTTP.
 - A destructive call needs `{ confirm: true }` as a further argument. Ask the user first.
 - A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or \
 `await r.results.get(ref)` in a later run.
-- Nothing else carries over between runs. `console.log` lines come back in `logs`.";
+- Only `r.workspace` files carry over between runs. `console.log` fills `logs`.";
 
 const DOCS: &str = "\
 The reference for `r`. `search` finds operations by what they do, with their \

@@ -1,0 +1,205 @@
+// Finds the places where a snippet read a field from a reply's objects, and never found it.
+// src/compile/reads.rs puts in the probes that call this. They run none of the snippet's code.
+
+import { core, ops } from "./native.js";
+
+/** @typedef {{ path: (string | number)[], line: number, fallback?: number }} Site */
+/** `found` counts the steps of its path that it has ever found. `first` and `last` lacked the next.
+ * @typedef {Site & { found: number, looks: number, first?: unknown, last?: unknown }} Watched */
+/** The way from a reply to one of its parts. `null` stands for any item of an array.
+ * @typedef {{ operation: string[], place: (string | null)[] }} Origin */
+
+/** After this many, a probe stops. Whether any other item has the field is settled at the end. */
+const MOST_LOOKS = 1000;
+/** Replies past this size, in all, stay known only for as long as they are in memory anyway. */
+const HELD_BYTES = 2 << 20;
+const MOST_VISITS = 200_000;
+const DEEPEST = 16;
+const MOST_FIELDS = 200;
+const MOST_MISREADS = 20;
+
+const SITE = String.raw`"(?:[^"\\]|\\.)*"`;
+const PROBES = new RegExp(
+  String.raw`\$runcell_\d+ \|\|= \$runcell_entry\.look\(${SITE}, [^()]*\), ` +
+    String.raw`|\$runcell_entry\.(?:pass|follow)(\()${SITE}, `,
+  "g",
+);
+
+const { getOwnPropertyDescriptor, getPrototypeOf, hasOwn, keys } = Object;
+const { isArray } = Array;
+const { parse, stringify } = JSON;
+const { then } = Promise.prototype;
+
+/** @type {Map<string, Watched>} */
+const sites = new Map();
+/** @type {{ operation: string[], value: unknown, weak?: WeakRef<object> }[]} */
+let replies = [];
+let replyBytes = 0;
+let isWatching = false;
+
+/** @param {boolean} hasProbes */
+export function startWatching(hasProbes) {
+  isWatching = hasProbes;
+  sites.clear();
+  replies = [];
+  replyBytes = 0;
+}
+
+/** @param {string[]} operation @param {any} value @param {number} bytes */
+export function noteReply(operation, value, bytes) {
+  if (!isWatching || !value) return;
+  replyBytes += bytes;
+  if (replyBytes <= HELD_BYTES) replies.push({ operation, value });
+  else if (typeof value === "object")
+    replies.push({ operation, value: null, weak: new WeakRef(value) });
+}
+
+/** Whether JSON could have made it. @param {any} value */
+function isData(value) {
+  if (typeof value !== "object" || value === null || core.isProxy(value)) return false;
+  const prototype = getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === Array.prototype;
+}
+
+/** Returns whether the site has seen enough. @param {string} json @param {any} value */
+function look(json, value) {
+  let site = sites.get(json);
+  if (!site) sites.set(json, (site = /** @type {Watched} */ (parse(json))));
+  site.found ??= 0;
+  site.looks = (site.looks ?? 0) + 1;
+  if (site.found < site.path.length && site.looks <= MOST_LOOKS) walk(site, value);
+  return site.found === site.path.length || site.looks >= MOST_LOOKS;
+}
+
+/** @param {Watched} site @param {any} value */
+function walk(site, value) {
+  for (let step = 0; step < site.path.length && value !== undefined && value !== null; step++) {
+    const key = site.path[step];
+    const mayLack = typeof value === "string" || isData(value);
+    if (mayLack && !(key in Object(value))) {
+      if (step < site.found || typeof key === "number") return;
+      site.first ??= value;
+      site.last = value;
+      return;
+    }
+    const property = mayLack ? getOwnPropertyDescriptor(value, key) : undefined;
+    const found = property ? step + 1 : site.path.length;
+    if (found > site.found) [site.found, site.first, site.last] = [found, undefined, undefined];
+    value = property?.value;
+  }
+}
+
+/** @param {string} json @param {unknown} value */
+function pass(json, value) {
+  look(json, value);
+  return value;
+}
+
+/** @param {string} json @param {any} promise */
+function follow(json, promise) {
+  const isPlain = core.isPromise(promise) && getPrototypeOf(promise) === Promise.prototype;
+  if (!isPlain) return pass(json, promise);
+  then.call(
+    promise,
+    (value) => look(json, value),
+    () => {},
+  );
+  return promise;
+}
+
+export const probes = { look, pass, follow };
+
+/** A function's text may be sent to run elsewhere, where there are no probes. */
+export function hideProbes() {
+  const native = Function.prototype.toString;
+  const { toString } = {
+    toString() {
+      return native.call(this === toString ? native : this).replace(PROBES, "$1");
+    },
+  };
+  Object.defineProperty(Function.prototype, "toString", { value: toString });
+}
+
+/** The replies that are still there. @returns {{ operation: string[], value: any }[]} */
+const liveReplies = () =>
+  replies.map(({ operation, value, weak }) => ({ operation, value: value ?? weak?.deref() }));
+
+/** Where each of `wanted` is in the replies, if it is. @param {Set<unknown>} wanted */
+function locate(wanted) {
+  /** @type {Map<unknown, Origin>} */
+  const origins = new Map();
+  /** @type {Origin["place"]} */
+  const place = [];
+  let visits = 0;
+  /** @param {string[]} operation @param {any} part */
+  function visit(operation, part) {
+    if (wanted.delete(part)) origins.set(part, { operation, place: [...place] });
+    if (place.length >= DEEPEST || !isData(part)) return;
+    const isList = isArray(part);
+    for (const key of isList ? part.keys() : keys(part)) {
+      if (wanted.size === 0 || visits > MOST_VISITS) return;
+      if (typeof part[key] !== "object") continue;
+      visits++;
+      place.push(isList ? null : String(key));
+      visit(operation, part[key]);
+      place.pop();
+    }
+  }
+  for (const { operation, value } of liveReplies()) visit(operation, value);
+  return origins;
+}
+
+/** Every object at that place in the operation's replies. @param {Origin} origin @returns {any[]} */
+function objectsAt({ operation, place }) {
+  const name = operation.join(".");
+  const ofOperation = liveReplies().filter((reply) => reply.operation.join(".") === name);
+  let parts = ofOperation.map((reply) => reply.value).filter(isData);
+  for (const key of place) {
+    const inside = (/** @type {any} */ part) => (key === null ? part : [part[key]]);
+    parts = parts.flatMap(inside).filter(isData);
+  }
+  return parts.filter((part) => !isArray(part));
+}
+
+/** The fields of some objects, and then those one level down, as `customer.name`. @param {any[]} objects */
+function fieldsOf(objects) {
+  const [fields, inner] = [new Set(), new Set()];
+  for (const object of objects.slice(0, MOST_LOOKS)) {
+    for (const name of keys(object).slice(0, MOST_FIELDS)) {
+      fields.add(name);
+      const part = object[name];
+      if (inner.size > MOST_FIELDS || !isData(part) || isArray(part)) continue;
+      for (const key of keys(part).slice(0, MOST_FIELDS)) inner.add(`${name}.${key}`);
+    }
+  }
+  const lists = [...fields].filter((name) => isArray(objects[0][name]));
+  const [own, below, arrays] = [fields, inner, lists].map((set) => [...set].slice(0, MOST_FIELDS));
+  return { fields: own, inner_fields: below, arrays };
+}
+
+/** As `Misread` in src/job.rs. @param {Watched} site @param {Map<unknown, Origin>} origins @returns {object[]} */
+function misreadAt({ path, found, line, first, last }, origins) {
+  const field = path[found];
+  const owner = origins.has(first) ? first : last;
+  const origin = origins.get(owner);
+  if (!origin) return [];
+  if (typeof owner === "string") return [{ field, line, ...origin, owner: "text" }];
+  const others = objectsAt(origin);
+  if ([owner, ...others].some((object) => hasOwn(object, field))) return [];
+  if (isArray(owner)) return [{ field, line, ...origin, owner: "array" }];
+  return [{ field, line, ...origin, owner: { object: fieldsOf([owner, ...others]) } }];
+}
+
+export function reportMisreads() {
+  /** @type {Watched[]} */
+  let missed = [];
+  for (const site of sites.values()) if (site.first !== undefined) missed.push(site);
+  if (missed.length === 0 || replies.length === 0) return;
+  const whole = [...sites.values()].filter((site) => site.found === site.path.length);
+  const rescued = new Set(whole.map((site) => site.fallback));
+  missed = missed.filter(({ fallback }) => !fallback || !rescued.has(fallback));
+  const origins = locate(new Set(missed.flatMap((site) => [site.first, site.last])));
+  const ofReplies = missed.filter(({ first, last }) => origins.has(first) || origins.has(last));
+  const misreads = ofReplies.slice(0, MOST_MISREADS).flatMap((site) => misreadAt(site, origins));
+  if (misreads.length > 0) ops.op_misreads(stringify(misreads));
+}
