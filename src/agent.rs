@@ -9,6 +9,7 @@ mod places;
 pub mod refs;
 mod run;
 mod tools;
+pub mod workspace;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,6 +27,8 @@ use runcell_store::identity::WalletName;
 pub use tools::{
     CALL_TIME, Digest, DocsInput, Mode, Pins, RunInput, Session, Shortcut, Tools, output_schema,
 };
+
+pub use workspace::Workspace;
 
 /// The cells that snippets run in.
 pub struct Snippets {
@@ -53,6 +56,7 @@ pub struct Agent {
     pub snippets: Arc<Snippets>,
     pub docs: Arc<Docs>,
     pub refs: Arc<Refs>,
+    pub workspace: Arc<Workspace>,
     pub approvals: Approvals,
     pub shortcuts: &'static [Shortcut],
     pub pins: Pins,

@@ -16,7 +16,7 @@ use runcell_sdk::{
 use runcell_store::approvals::Approvals;
 use runcell_store::{LazyStore, Vault};
 
-use crate::agent::{self, Agent, Places, Refs, Snippets, guides, refs};
+use crate::agent::{self, Agent, Places, Refs, Snippets, Workspace, guides, refs, workspace};
 use crate::authority::Authority;
 use crate::config::{Config, Origin};
 use crate::health::Health;
@@ -97,6 +97,14 @@ impl Settings {
         Sandbox::new(cells, gate.clone(), settings)
     }
 
+    fn workspace(&self) -> Workspace {
+        let Config {
+            workspace, limits, ..
+        } = &self.config;
+        let quota_bytes = u64::from(workspace.quota_mb.0) << 20;
+        Workspace::new(workspace.dir(&self.home), quota_bytes, limits.reply_bytes())
+    }
+
     fn defaults(&self) -> Defaults {
         let remote = self.remote.as_ref();
         let target = remote
@@ -163,6 +171,7 @@ impl App {
             config.packages.dir.as_deref(),
         )?);
 
+        let workspace = Arc::new(settings.workspace());
         let defaults = Arc::new(settings.defaults());
         let sandbox = Arc::new(settings.sandbox(&handle));
         let local = Arc::new(settings.local(&store, &sandbox, &defaults));
@@ -209,6 +218,7 @@ impl App {
             guides::operations(&docs),
             sign_in::operations(&handle)
                 .into_iter()
+                .chain(workspace::operations(&workspace))
                 .map(where_sources_are)
                 .collect(),
         ];
@@ -222,6 +232,7 @@ impl App {
             snippets,
             docs,
             refs,
+            workspace,
             approvals,
             shortcuts: &shortcuts::ALL,
             pins: agent::Pins::new(&config.tools.pin)?,

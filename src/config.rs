@@ -3,6 +3,7 @@
 pub mod edit;
 pub mod oidc;
 mod variables;
+mod workspace;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use serde::Deserialize;
 use toml::de::DeTable;
 use variables::{expand_all, may_hold_credentials};
 pub use variables::{variables, variables_in};
+use workspace::Workspace;
 
 use crate::up;
 
@@ -39,6 +41,7 @@ pub struct Config {
     pub approvals: Approvals,
     pub functions: Functions,
     pub packages: Packages,
+    pub workspace: Workspace,
     pub server: Server,
     pub up: up::Config,
     /// The file that this was read from.
@@ -286,6 +289,9 @@ impl Origin {
         for (name, target) in &self.mcp {
             config.add_mcp(name, target)?;
         }
+        config
+            .workspace
+            .check_holds_none(&self.home, &config.trusted_paths(&self.home))?;
         Ok(config)
     }
 }
@@ -350,9 +356,31 @@ impl Config {
         let paths = schemas
             .chain(&mut self.skills.paths)
             .chain(&mut self.packages.dir)
+            .chain(&mut self.workspace.dir)
             .chain(&mut self.up.source_dirs)
             .chain(&mut self.up.build_reads);
         paths.for_each(|path| *path = folder.join(&path));
+    }
+
+    /// The files and folders that say what runcell runs, and where it sends credentials.
+    fn trusted_paths(&self, home: &Path) -> Vec<PathBuf> {
+        let specs = self
+            .api
+            .values()
+            .map(|api| &api.spec)
+            .filter(|spec| !spec.is_empty() && !is_url(spec));
+        let programs = self
+            .mcp
+            .values()
+            .filter_map(|server| server.command.as_ref());
+        let named = specs.chain(programs.filter(|program| program.contains('/')));
+        let schemas = self.graphql.values().filter_map(|api| api.schema.as_ref());
+        let others = schemas
+            .chain(&self.path)
+            .chain(&self.skills.paths)
+            .chain(&self.packages.dir);
+        let all = named.map(PathBuf::from).chain(others.cloned());
+        all.chain([home.to_owned()]).collect()
     }
 
     /// Adds `--api NAME=URL|FILE`. A section of the same name keeps its other settings.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub use client::Client;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult,
-    PaginatedRequestParams, ServerConfig, Tool,
+    PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -101,6 +101,20 @@ impl ServerHandler for Proxy {
         Ok(listed)
     }
 
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let read = self
+            .client
+            .read_resource(&self.local.caller, request.uri)
+            .await;
+        Ok(read
+            .map_err(|failure| ErrorData::internal_error(failure.message, None))??
+            .into())
+    }
+
     async fn call_tool(
         &self,
         mut request: CallToolRequestParams,
@@ -128,7 +142,8 @@ impl ServerHandler for Proxy {
                     is_error,
                     ..
                 } = answer?;
-                Ok(mcp::with_content(content, structured_content, is_error == Some(true)).into())
+                let result = mcp::with_content(content, structured_content, is_error == Some(true));
+                Ok(mcp::for_revision(result, &context).into())
             }
             Some(Err(failure)) => Ok(mcp::result(Output::failed(failure)).into()),
             None => Err(mcp::cancelled()),

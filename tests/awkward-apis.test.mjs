@@ -145,7 +145,7 @@ test("small arguments cannot become a huge request, nor a secret a huge pattern"
 
 test("docs stay within their limits, and a short answer takes no ref", async () => {
   like(await call("docs", { search: "deep" }), { matches: { 0: "a.deep" }, ref: undefined });
-  const { ref: stored, shown } = await call("docs", { topic: "a.wide" });
+  const { ref: stored, shown } = await call("docs", { topic: "a.wide#full" });
   const page = await call("expand_result", { ref: stored, offset: shown });
   assert.ok(page.shown > 1 && JSON.stringify(page).length <= 64 << 10);
 });

@@ -77,6 +77,64 @@ test("docs has an index, sections, search and pages", async () => {
   });
 });
 
+const get = (id, summary, parameters = [], rest = {}) => ({
+  get: operation(id, parameters, { summary, ...rest }),
+});
+const inPath = (name) => parameter(name, "path", { type: "string" }, { required: true });
+const withPaths = (paths) =>
+  connect(["--api", `a=${folder({ "a.json": openapi("http://127.0.0.1:9", paths) })}/a.json`]);
+
+test("a search knows other words for a thing, and brings the operation that supplies an id", async () => {
+  const { call } = await withPaths({
+    "/birds/{bird_id}/images": get("images", "Get images", [inPath("bird_id")]),
+    "/birds": get("index", "Browse the aviary"),
+    "/search/birds": get("lookUp", "Look one up"),
+    "/users/{user_id}/sightings": get("sightings", "Sightings", [inPath("user_id")]),
+    "/me": get("self", "Own account"),
+  });
+  const cases = [
+    ["a photo", "a.images", /`a\.index` supplies its `bird_id`/],
+    ["a photo of the Snowy Owl", "a.images", /`a\.lookUp` supplies its `bird_id`/],
+    ["sightings", "a.sightings", /`a\.self` supplies its `user_id`/],
+  ];
+  for (const [search, best, says] of cases) {
+    const { matches, text } = await call("docs", { search });
+    like({ best: matches[0], text }, { best, text: says });
+    assert.deepEqual(
+      [...text.matchAll(/^### (.*)/gm)].map(([, path]) => path),
+      matches,
+    );
+    assert.ok(matches.includes(/`(.*)` supplies/.exec(text)[1]));
+  }
+});
+
+test("a large type is shortened by its structure, and the rest is a topic away", async () => {
+  const described = { type: "string", description: "It is said at length. ".repeat(20) };
+  const many = (name) =>
+    Object.fromEntries(Array.from({ length: 150 }, (_, at) => [`${name}${at}_url`, described]));
+  const kinds = { enum: Array.from({ length: 900 }, (_, at) => `kind${at}`) };
+  const item = { properties: { ...many("link"), status: kinds, id: { type: "integer" } } };
+  const schema = { properties: { items: { type: "array", items: item } } };
+  const parameters = Object.keys(many("filter")).map((name) => parameter(name, "query", described));
+  parameters.push(parameter("needed", "query", described, { required: true }));
+  const responses = { 200: { content: { "application/json": { schema } } } };
+  const { call } = await withPaths({ "/": get("wide", "Wide", parameters, { responses }) });
+  for (const [input, most] of [
+    [{ search: "wide" }, 1500],
+    [{ topic: "a.wide" }, 4200],
+  ]) {
+    const { text } = await call("docs", input);
+    assert.ok(text.length < most, `${text.length} bytes`);
+    assert.match(
+      text,
+      /needed: string.*Promise<\{ items\?: .*status\?: "kind0".*id\?: number; \/\* \+\d+ more \*\/ \}\)\[\] \}>\n/s,
+    );
+    assert.doesNotMatch(text, /…/);
+  }
+  like(await call("docs", { topic: "a.wide" }), { text: /The topic `a\.wide#full` has all/ });
+  like(await call("docs", { topic: "a.wide#full" }), { has_more: true, text: /filter0_url/ });
+});
+
 test("skills come from the binary and from folders", async () => {
   const home = folder({
     "skills/refund/SKILL.md":

@@ -29,6 +29,8 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const COOL_OFF: Duration = Duration::from_secs(30);
 /// Members of `r` that the runtime or JavaScript itself gives a meaning.
 const RESERVED: [&str; 4] = ["paginate", "then", "toJSON", "runcell"];
+/// Built-in namespaces that sources were free to be named for first. Such a source hides them.
+const YIELDING: [&str; 1] = ["workspace"];
 
 /// A source as one look across the catalog found it.
 pub struct SourceState {
@@ -83,15 +85,11 @@ impl Catalog {
 
     /// Fails unless a new source can have this name.
     pub fn check_name(&self, name: &str) -> Result<(), Failure> {
+        let mut built_in = self.built_in.operations.iter();
+        let is_built_in = built_in.any(|operation| operation.segments[0] == name);
         let problem = if !is_identifier(&name.replace('-', "_")) || name.len() > 40 {
             "must be up to 40 letters, digits, `_` or `-`, and not start with a digit"
-        } else if RESERVED.contains(&name)
-            || self
-                .built_in
-                .operations
-                .iter()
-                .any(|op| op.segments[0] == name)
-        {
+        } else if RESERVED.contains(&name) || (is_built_in && !YIELDING.contains(&name)) {
             "is taken by a built-in part of `r`"
         } else if self.entry(name).is_some() {
             "is used twice"
@@ -101,6 +99,12 @@ impl Catalog {
         Err(Failure::invalid_config(format!(
             "The source name `{name}` {problem}. Choose another."
         )))
+    }
+
+    /// Whether a source has the name of this built-in operation's namespace.
+    pub(crate) fn hides(&self, operation: &Operation) -> bool {
+        let name = operation.segments[0].as_str();
+        operation.is_built_in() && YIELDING.contains(&name) && self.entry(name).is_some()
     }
 
     /// Loads a source, for as long as that takes.

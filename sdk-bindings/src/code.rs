@@ -93,6 +93,7 @@ codes! {
     ReplyTooLarge = "REPLY_TOO_LARGE", 400;
     UnknownTopic = "UNKNOWN_TOPIC", 400;
     ResultNotFound = "RESULT_NOT_FOUND", 404;
+    FileNotFound = "FILE_NOT_FOUND", 404;
 
     // Runs
     RunArgumentNotCloneable = "RUN_ARGUMENT_NOT_CLONEABLE", 400;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -152,6 +153,8 @@ pub struct Context {
     reply_bytes: Arc<AtomicUsize>,
     /// How many writes have gone to each source.
     writes: Mutex<HashMap<String, u64>>,
+    /// The path and size of each file that the calls have left for the user.
+    files: Mutex<IndexMap<String, u64>>,
 }
 
 impl Context {
@@ -168,6 +171,7 @@ impl Context {
             was_redacted: AtomicBool::new(false),
             reply_bytes: Arc::default(),
             writes: Mutex::default(),
+            files: Mutex::default(),
         }
     }
 
@@ -267,6 +271,19 @@ impl Context {
 
     pub fn writes_to(&self, source: &str) -> u64 {
         lock(&self.writes).get(source).copied().unwrap_or(0)
+    }
+
+    /// A file with no size has been removed.
+    pub fn note_file(&self, path: &str, size: Option<u64>) {
+        let mut files = lock(&self.files);
+        match size {
+            Some(size) => files.insert(path.to_owned(), size),
+            None => files.shift_remove(path),
+        };
+    }
+
+    pub fn files(&self) -> Vec<(String, u64)> {
+        lock(&self.files).clone().into_iter().collect()
     }
 
     /// A buffer that counts against this run's budget until it is dropped.

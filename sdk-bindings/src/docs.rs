@@ -2,6 +2,7 @@
 //! never fetches.
 
 mod declarations;
+mod found;
 mod section;
 mod signature;
 
@@ -9,12 +10,12 @@ use std::fmt::Write;
 use std::sync::{Arc, OnceLock};
 
 pub use declarations::declarations;
+pub use found::Found;
 use indexmap::IndexMap;
 
-use crate::search::{self, Index};
+use crate::search::Index;
 use crate::{Code, Failure, Operation, View, text};
 
-const SEARCH_RESULTS: usize = 8;
 /// A namespace with more operations than this is shown as its inner namespaces.
 const LISTED_IN_FULL: usize = 150;
 
@@ -31,12 +32,6 @@ pub struct Docs {
     primer: String,
     pub guides: Vec<Guide>,
     index: OnceLock<Index>,
-}
-
-pub struct Found {
-    pub text: String,
-    /// The topic of each section, best first.
-    pub matches: Vec<String>,
 }
 
 impl Docs {
@@ -206,66 +201,6 @@ impl Docs {
             }
         }
         out
-    }
-
-    fn index_guides(&self) -> Index {
-        Index::new(self.guides.iter().map(|guide| {
-            let fields = vec![
-                (guide.name.as_str(), 3.0),
-                (guide.description.as_str(), 2.0),
-                (guide.text.as_str(), 0.03),
-            ];
-            (guide.name.as_str(), fields, 0.9)
-        }))
-    }
-
-    pub fn search(&self, view: &View<'_>, words: &str) -> Found {
-        let listings: Vec<_> = view.listings().collect();
-        let mut indexes: Vec<_> = listings
-            .iter()
-            .map(|listing| {
-                listing
-                    .index
-                    .get_or_init(|| Index::of_operations(&listing.operations))
-            })
-            .collect();
-        indexes.push(self.index.get_or_init(|| self.index_guides()));
-        let ranked = search::rank(&indexes, words);
-        let best = ranked
-            .first()
-            .and_then(|&(index, at)| Some(&listings.get(index)?.operations[at]));
-        let hidden_best = best.and_then(|best| view.hidden_as_write(best));
-        let sections = ranked
-            .into_iter()
-            .filter_map(|(index, at)| match listings.get(index) {
-                Some(listing) => {
-                    let operation = &listing.operations[at];
-                    view.gate
-                        .is_visible(view.caller, operation)
-                        .then(|| (operation.path.clone(), section::brief(view, operation)))
-                }
-                None => Some((
-                    self.guides[at].name.clone(),
-                    section::guide(&self.guides[at]),
-                )),
-            });
-        let (matches, sections): (Vec<_>, Vec<_>) = sections.take(SEARCH_RESULTS).unzip();
-        let mut text = hidden_best.map(|note| note + "\n\n").unwrap_or_default();
-        text += &sections.join("\n");
-        text += if matches.is_empty() {
-            "Nothing matches. Try other words, or the topic `index`.\n"
-        } else {
-            "\nPass a heading as `topic` for its description and more of its types.\n"
-        };
-        let down = view
-            .sources
-            .iter()
-            .filter_map(|source| source.listing.as_ref().err())
-            .map(|failure| failure.message.clone());
-        for note in down.chain(view.hidden_writes()) {
-            let _ = writeln!(text, "{note}");
-        }
-        Found { text, matches }
     }
 }
 

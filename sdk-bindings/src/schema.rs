@@ -24,8 +24,8 @@ pub(crate) use normalize::normalize;
 pub use portable::portable;
 pub(crate) use room::Room;
 use serde_json::{Map, Value, json};
-pub(crate) use tags::{has_tag, is_bytes, is_raw, lower_plainly, untag_bytes};
-pub use tags::{tag_bytes, tagged_bytes};
+pub(crate) use tags::{has_tag, is_bytes, is_raw, lower_plainly};
+pub use tags::{tag_bytes, tagged_bytes, untag_bytes};
 pub(crate) use typescript::{Names, Style, Writer, comment, property_name};
 
 use crate::lock;

@@ -1,259 +1,125 @@
-//! BM25 over split identifiers, summaries and paths.
+//! Finds the sections that a few words, or a whole task, are about. It scores them by BM25F.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+mod index;
+mod query;
+pub mod suppliers;
+mod words;
 
-use heck::ToSnakeCase;
-use rust_stemmers::{Algorithm, Stemmer};
+use std::collections::HashSet;
 
-use crate::{Operation, text};
+pub use index::{Index, OWN_BOOST, Section};
+pub use query::Query;
 
-const K1: f32 = 1.2;
-const B: f32 = 0.75;
+/// What a related word counts for, beside the word itself.
+const RELATED_WORTH: f32 = 0.75;
+/// What is added to a score, as a share of it: for each heading that the query explains, and for
+/// having each of the query's words.
+const EXPLAINED_BONUS: f32 = 0.5;
+const COMPLETE_BONUS: f32 = 0.5;
+/// The factor for a summary of several words that the query has in full.
+const NAMED_OUTRIGHT: f32 = 1.25;
+/// The factor for an operation that does more than the query asks.
+const OVERREACH: f32 = 0.8;
 /// A section that lacks some of the words is left out below this share of the best score.
 const FAINTEST: f32 = 0.15;
-const MAX_WORDS: usize = 32;
 
-const STOP_WORDS: &str = "\
-a an the of to for in on at by from with and or is are be it its this that my me i you your our \
-how do does can what which who all some into as";
-
-/// Words that API documents and the people who search them use for one another.
-const SYNONYMS: [&str; 9] = [
-    "list show find enumerate browse see",
-    "get show read fetch retrieve view see download look check",
-    "create add new make open post start file",
-    "update edit change modify set rename patch",
-    "delete remove destroy drop",
-    "search find query look",
-    "repository repo",
-    "organization org organisation",
-    "run execute trigger invoke dispatch",
-];
-/// What a synonym counts for, beside the word itself.
-const SYNONYM_WEIGHT: f32 = 0.6;
-
-pub struct Index {
-    /// For each stem, the sections that hold it and how heavily.
-    postings: HashMap<String, Vec<(u32, f32)>>,
-    lengths: Vec<f32>,
-    /// The stems of each section's heading, which also tell how much of it a query leaves
-    /// unexplained.
-    headings: Vec<Vec<String>>,
-    boosts: Vec<f32>,
+/// A section, as the position of its index and its position there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Hit {
+    pub index: usize,
+    pub at: usize,
 }
 
-struct Words(Stemmer, HashMap<String, Vec<String>>);
-
-impl Words {
-    fn new() -> Self {
-        Self(Stemmer::create(Algorithm::English), HashMap::new())
-    }
-
-    fn stems(&mut self, text: &str) -> Vec<String> {
-        let mut stems = Vec::new();
-        let is_break = |c: char| !c.is_alphanumeric() && !is_unspaced(c);
-        for word in text.split(is_break).filter(|word| !word.is_empty()) {
-            if !self.1.contains_key(word) {
-                self.1.insert(word.to_owned(), self.split(word));
-            }
-            stems.extend_from_slice(&self.1[word]);
-        }
-        stems
-    }
-
-    /// Text without spaces is indexed by each character and each pair of them, which finds a word
-    /// anywhere inside it without a dictionary.
-    fn split(&self, word: &str) -> Vec<String> {
-        let characters: Vec<char> = word.chars().collect();
-        let mut stems = Vec::new();
-        for run in characters.chunk_by(|a, b| is_unspaced(*a) == is_unspaced(*b)) {
-            if is_unspaced(run[0]) {
-                stems.extend(run.windows(2).map(String::from_iter));
-                let ideographs = run.iter().filter(|c| **c >= '\u{3400}' || run.len() == 1);
-                stems.extend(ideographs.map(char::to_string));
-                continue;
-            }
-            let parts = String::from_iter(run).to_snake_case();
-            let parts = parts
-                .split('_')
-                .filter(|part| !STOP_WORDS.split(' ').any(|stop| stop == *part));
-            stems.extend(parts.map(|part| self.0.stem(part).into_owned()));
-        }
-        stems
-    }
+/// What a section has of a query.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    terms: usize,
+    score: f32,
 }
 
-/// Whether it is of a script that puts no spaces between words, or none before their endings.
-fn is_unspaced(character: char) -> bool {
-    matches!(
-        character,
-        '\u{0e00}'..='\u{0eff}' // Thai and Lao
-        | '\u{3040}'..='\u{30ff}' // Hiragana and Katakana
-        | '\u{3400}'..='\u{9fff}' // Han
-        | '\u{ac00}'..='\u{d7af}' // Hangul
-        | '\u{ff66}'..='\u{ff9f}' // Half-width Katakana
-        | '\u{20000}'..='\u{3ffff}' // Rare Han
-    )
-}
+/// For each term of a query, the stems that stand for it, and what each is worth.
+type Forms<'q> = Vec<Vec<(&'q str, f32)>>;
 
-impl Index {
-    pub fn of_operations(operations: &[Arc<Operation>]) -> Self {
-        Self::new(operations.iter().map(|operation| {
-            let heading = if operation.summary.is_empty() {
-                &operation.path
-            } else {
-                &operation.summary
-            };
-            let lead = &operation.description[..operation.description.floor_char_boundary(240)];
-            let route = operation.route.as_ref();
-            let (method, route) =
-                route.map_or(("", ""), |route| (route.method.as_str(), &route.path));
-            let fields = vec![
-                (operation.path.as_str(), 2.0),
-                (operation.summary.as_str(), 3.0),
-                (method, 0.7),
-                (route, 0.7),
-                (lead, 0.4),
-            ];
-            (
-                heading.as_str(),
-                fields,
-                if operation.deprecated { 0.7 } else { 1.0 },
-            )
-        }))
-    }
-
-    /// Each section is its heading, its texts with their weights, and a factor for its score.
-    pub fn new<'a>(sections: impl Iterator<Item = (&'a str, Vec<(&'a str, f32)>, f32)>) -> Self {
-        let mut words = Words::new();
-        let mut index = Self {
-            postings: HashMap::new(),
-            lengths: Vec::new(),
-            headings: Vec::new(),
-            boosts: Vec::new(),
-        };
-        for (at, (heading, fields, boost)) in (0..).zip(sections) {
-            let mut length = 0.0;
-            for (text, weight) in fields {
-                for stem in words.stems(text) {
-                    length += weight;
-                    let postings = index.postings.entry(stem).or_default();
-                    match postings.last_mut() {
-                        Some((last, frequency)) if *last == at => *frequency += weight,
-                        _ => postings.push((at, weight)),
-                    }
-                }
-            }
-            index.lengths.push(length);
-            index.headings.push(words.stems(heading));
-            index.boosts.push(boost);
-        }
-        index
-    }
-}
-
-/// The sections that match, best first, each as the position of its index and its position there.
-pub fn rank(indexes: &[&Index], query: &str) -> Vec<(usize, usize)> {
-    let mut words = Words::new();
-    let query = text::clipped(query, 1000);
-    let mut terms = words.stems(&query);
-    terms.sort();
-    terms.dedup();
-    terms.truncate(MAX_WORDS);
-    let groups = SYNONYMS.map(|group| words.stems(group));
-    // What people say with a verb of its own ("comment on", "fork a"), an API often calls creating
-    // or adding one.
-    let making = words.stems("create add");
-    let own_verb = match query
-        .split_whitespace()
-        .take(2)
-        .map(|word| words.stems(word))
-        .collect::<Vec<_>>()
-        .as_slice()
-    {
-        [first, second] if second.is_empty() => first.first().cloned(),
-        _ => None,
-    };
-    let own_verb = own_verb.filter(|verb| !groups.iter().any(|group| group.contains(verb)));
+fn forms<'q>(indexes: &[&Index], query: &'q Query) -> Forms<'q> {
     let count = indexes
         .iter()
-        .map(|index| index.lengths.len())
+        .map(|index| index.entries().len())
         .sum::<usize>() as f32;
-    let average = indexes.iter().flat_map(|index| &index.lengths).sum::<f32>() / count;
     let rarity = |stem: &str| {
-        let holders = indexes
-            .iter()
-            .filter_map(|index| index.postings.get(stem))
-            .map(Vec::len)
-            .sum::<usize>() as f32;
+        let holders = indexes.iter().map(|index| index.holders(stem)).sum::<f32>();
         (1.0 + (count - holders + 0.5) / (holders + 0.5)).ln()
     };
+    let of_term = |term: &'q query::Term| {
+        let own = rarity(&term.stem);
+        let worth = |stem| RELATED_WORTH * rarity(stem).min(own);
+        let related = term.related.iter().map(|stem| (stem, worth(stem)));
+        let all = related.chain([(&term.stem, own)]);
+        all.map(|(stem, worth)| (stem.as_str(), term.weight * worth))
+            .collect()
+    };
+    query.terms.iter().map(of_term).collect()
+}
 
-    // For each section: how many of the words it holds, and its score.
-    let mut totals: Vec<Vec<(usize, f32)>> = indexes
-        .iter()
-        .map(|index| vec![(0, 0.0); index.lengths.len()])
-        .collect();
-    let mut meant: Vec<&String> = Vec::new();
-    for term in &terms {
-        let synonyms = groups
-            .iter()
-            .filter(|group| group.contains(term))
-            .map(|group| &group[0]);
-        let variants = groups
-            .iter()
-            .filter(|group| group[0] == *term)
-            .flatten()
-            .chain(synonyms);
-        let variants = variants.chain(making.iter().filter(|_| own_verb.as_ref() == Some(term)));
-        let forms: Vec<_> = variants
-            .map(|stem| (stem, SYNONYM_WEIGHT * rarity(stem).min(rarity(term))))
-            .chain([(term, rarity(term))])
-            .collect();
-        meant.extend(forms.iter().map(|(stem, _)| stem));
-        for (index, totals) in indexes.iter().zip(&mut totals) {
-            let mut best = vec![0.0f32; totals.len()];
-            for (stem, weight) in &forms {
-                for &(at, frequency) in index.postings.get(*stem).into_iter().flatten() {
-                    let saturation = K1 * (1.0 - B + B * index.lengths[at as usize] / average);
-                    best[at as usize] = best[at as usize]
-                        .max(weight * frequency * (K1 + 1.0) / (frequency + saturation));
-                }
-            }
-            for (total, score) in totals
-                .iter_mut()
-                .zip(best)
-                .filter(|(_, score)| *score > 0.0)
-            {
-                *total = (total.0 + 1, total.1 + score);
-            }
+fn tally(index: &Index, forms: &Forms<'_>) -> Vec<Tally> {
+    let mut tallies = vec![Tally::default(); index.entries().len()];
+    let mut best = vec![0.0f32; index.entries().len()];
+    for term in forms {
+        let holders = || {
+            term.iter().flat_map(|&(stem, worth)| {
+                let postings = index.postings(stem).iter();
+                postings.map(move |&(at, strength)| (at as usize, worth * strength))
+            })
+        };
+        for (at, score) in holders() {
+            best[at] = best[at].max(score);
+        }
+        for (at, _) in holders() {
+            let score = std::mem::take(&mut best[at]);
+            tallies[at].terms += usize::from(score > 0.0);
+            tallies[at].score += score;
         }
     }
+    tallies
+}
 
+/// The sections that match, best first.
+pub fn rank(indexes: &[&Index], query: &Query) -> Vec<Hit> {
+    let forms = forms(indexes, query);
+    let meant: HashSet<&str> = forms.iter().flatten().map(|&(stem, _)| stem).collect();
+    let explained = |stems: &Vec<String>| {
+        let count = stems
+            .iter()
+            .filter(|stem| meant.contains(stem.as_str()))
+            .count();
+        count as f32 / stems.len().max(1) as f32
+    };
     let mut ranked = Vec::new();
-    for (source, (index, totals)) in indexes.iter().zip(totals).enumerate() {
-        for (at, (held, score)) in totals
-            .into_iter()
-            .enumerate()
-            .filter(|(_, (held, _))| *held > 0)
-        {
-            let heading = &index.headings[at];
-            let explained = heading.iter().filter(|stem| meant.contains(stem)).count() as f32
-                / heading.len().max(1) as f32;
-            ranked.push((
-                held == terms.len(),
-                score * index.boosts[at] * (1.0 + explained),
-                source,
-                at,
-            ));
+    for (source, index) in indexes.iter().enumerate() {
+        let tallies = tally(index, &forms).into_iter().enumerate();
+        for (at, Tally { terms, score }) in tallies.filter(|(_, tally)| tally.terms > 0) {
+            let entry = &index.entries()[at];
+            let held = terms as f32 / forms.len() as f32;
+            let factors = [
+                entry.boost,
+                1.0 + EXPLAINED_BONUS * entry.headings.iter().map(explained).sum::<f32>(),
+                1.0 + COMPLETE_BONUS * held * held,
+                if entry.headings[0].len() > 2 && explained(&entry.headings[0]) == 1.0 {
+                    NAMED_OUTRIGHT
+                } else {
+                    1.0
+                },
+                if entry.effect > Some(query.effect) {
+                    OVERREACH
+                } else {
+                    1.0
+                },
+            ];
+            let score = score * factors.iter().product::<f32>();
+            ranked.push((Hit { index: source, at }, score, terms == forms.len()));
         }
     }
-    ranked.sort_by(|a, b| b.0.cmp(&a.0).then(b.1.total_cmp(&a.1)));
-    let best = ranked.first().map_or(0.0, |first| first.1);
-    ranked.retain(|&(holds_all, score, ..)| holds_all || score >= best * FAINTEST);
-    ranked
-        .into_iter()
-        .map(|(.., source, at)| (source, at))
-        .collect()
+    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let least = ranked.first().map_or(0.0, |best| best.1 * FAINTEST);
+    ranked.retain(|&(_, score, has_every_term)| has_every_term || score >= least);
+    ranked.into_iter().map(|(hit, ..)| hit).collect()
 }

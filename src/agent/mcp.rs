@@ -11,7 +11,8 @@ use std::sync::Arc;
 use cancel::Watch;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProtocolVersion,
+    ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult, ServerCapabilities,
     ServerConfig, SubscriptionFilter,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
@@ -19,7 +20,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use runcell_sdk::sources::mcp::message::mend_surrogates;
 use runcell_sdk::{Caller, Failure, Progress, Result, text};
 
-use super::{Extent, Mode, Output, Session, Tools, pause};
+use super::{Agent, CALL_TIME, Extent, Mode, Output, Session, Tools, pause};
 
 #[derive(Clone)]
 pub struct Server {
@@ -59,7 +60,9 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let capabilities = ServerCapabilities::builder().enable_tools();
+        let capabilities = ServerCapabilities::builder()
+            .enable_resources()
+            .enable_tools();
         let capabilities = if self.list_can_change() {
             capabilities.enable_tool_list_changed()
         } else {
@@ -113,7 +116,7 @@ impl ServerHandler for Server {
         Ok(())
     }
 
-    /// There are no prompts or resources to complete.
+    /// There are no prompts or templates to complete.
     async fn complete(
         &self,
         _: rmcp::model::CompleteRequestParams,
@@ -130,12 +133,28 @@ impl ServerHandler for Server {
         Ok(Default::default())
     }
 
+    /// A file of the workspace is reached by the link in a result.
     async fn list_resources(
         &self,
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<rmcp::model::ListResourcesResult, ErrorData> {
         Ok(Default::default())
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let Agent {
+            workspace, gate, ..
+        } = &*self.tools.agent;
+        let context = Session::new(Arc::clone(&self.caller)).context(CALL_TIME);
+        match workspace.read_link(gate, &context, &request.uri).await {
+            Ok(contents) => Ok(ReadResourceResult::new(vec![contents]).into()),
+            Err(failure) => Err(ErrorData::resource_not_found(failure.message, None)),
+        }
     }
 
     async fn list_tools(
@@ -211,7 +230,7 @@ impl ServerHandler for Server {
                         .await?
                         .into(),
                 ),
-                output => output.map(|output| result(output).into()),
+                output => output.map(|output| for_revision(result(output), &context).into()),
             })
         };
         // Dropping the call kills its cell.
@@ -232,6 +251,20 @@ impl ServerHandler for Server {
             Err(failure) => Ok(result(Output::failed(failure)).into()),
         }
     }
+}
+
+/// A client from before links to resources would refuse the whole result for one.
+pub fn for_revision(
+    mut result: CallToolResult,
+    context: &RequestContext<RoleServer>,
+) -> CallToolResult {
+    let revision = context.protocol_version();
+    if revision.is_some_and(|revision| revision < ProtocolVersion::V_2025_06_18) {
+        result
+            .content
+            .retain(|block| !matches!(block, ContentBlock::ResourceLink(_)));
+    }
+    result
 }
 
 pub fn cancelled() -> ErrorData {

@@ -174,6 +174,9 @@ impl Run<'_> {
             let warnings = warnings::of(&self.agent.gate, self.context, finished.misreads);
             result.warnings = Box::pin(warnings).await;
         }
+        result
+            .media
+            .extend(self.agent.workspace.links(self.context));
         result.wallet = wallet;
         result.redacted = self.context.was_redacted();
         result.duration_ms = started.elapsed().as_millis() as u64;

@@ -7,7 +7,8 @@ use reqwest::Method;
 use rmcp::model::{
     CallToolRequest, CallToolRequestParams, CallToolResult, ClientJsonRpcMessage, ClientRequest,
     GetMeta, Implementation, InitializeRequest, InitializeRequestParams, ListToolsRequest,
-    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ServerJsonRpcMessage, ServerResult,
+    ListToolsResult, PaginatedRequestParams, ProtocolVersion, ReadResourceRequest,
+    ReadResourceRequestParams, ReadResourceResult, ServerJsonRpcMessage, ServerResult,
 };
 use rmcp::service::serve_directly;
 use rmcp::transport::Transport;
@@ -63,6 +64,19 @@ impl Client {
         let request = ListToolsRequest::with_param(page.unwrap_or_default());
         match self.send(caller, None, request.into()).await? {
             Ok(ServerResult::ListToolsResult(tools)) => Ok(Ok(tools)),
+            Ok(_) => Err(unexpected()),
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    pub async fn read_resource(
+        &self,
+        caller: &Arc<Caller>,
+        uri: String,
+    ) -> Answer<ReadResourceResult> {
+        let request = ReadResourceRequest::new(ReadResourceRequestParams::new(uri));
+        match self.send(caller, None, request.into()).await? {
+            Ok(ServerResult::ReadResourceResult(read)) => Ok(Ok(read)),
             Ok(_) => Err(unexpected()),
             Err(error) => Ok(Err(error)),
         }

@@ -46,16 +46,15 @@ impl Gate {
     }
 
     pub fn is_visible(&self, caller: &Caller, operation: &Operation) -> bool {
-        Self::exists_for(caller, operation)
+        self.exists_for(caller, operation)
             && self
                 .admit(caller, operation, self.weakest_effect(operation))
                 .is_ok()
     }
 
-    pub(super) fn exists_for(caller: &Caller, operation: &Operation) -> bool {
-        operation.step_of.is_none()
-            || caller.channel.is_person()
-            || caller.channel == Channel::Proxy
+    pub(super) fn exists_for(&self, caller: &Caller, operation: &Operation) -> bool {
+        let sees_steps = caller.channel.is_person() || caller.channel == Channel::Proxy;
+        (operation.step_of.is_none() || sees_steps) && !self.catalog.hides(operation)
     }
 
     /// The effect when no switch is set.

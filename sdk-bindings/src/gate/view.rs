@@ -46,7 +46,7 @@ impl View<'_> {
         let verdict = self
             .gate
             .admit(self.caller, operation, self.gate.weakest_effect(operation));
-        Gate::exists_for(self.caller, operation)
+        self.gate.exists_for(self.caller, operation)
             && verdict.is_err_and(|refusal| refusal.code == Code::WriteNotAllowed)
     }
 
@@ -112,7 +112,7 @@ impl Gate {
             found.filter(|operation| operation.scope.is_some())
         };
         let found = listing.find(name).or_else(bound);
-        if let Some(operation) = found.filter(|operation| Self::exists_for(caller, operation)) {
+        if let Some(operation) = found.filter(|operation| self.exists_for(caller, operation)) {
             return Ok(Arc::clone(operation));
         }
         if let Some(source) = path
