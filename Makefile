@@ -25,14 +25,15 @@ lint: $(V8) node_modules
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	node scripts/check-modules.mjs
-	npx prettier --log-level warn --check "**/*.{js,cjs,mjs,ts}"
+	npx prettier --log-level warn --check "**/*.{js,cjs,mjs,ts,tsx}" "console/**/*.css"
 	npx oxlint --deny-warnings
 	npx tsc -p runtime/js
+	npx tsc -p console/ui
 
 bench: build node_modules
 	scripts/bench-tools
 	cargo bench --locked --bench startup
-	for name in search paging paging-styles deploy hosting scale soak; do node benches/$$name.mjs || exit; done
+	for name in search history paging paging-styles deploy hosting scale soak; do node benches/$$name.mjs || exit; done
 
 dist: build
 	scripts/package dist

@@ -42,12 +42,7 @@ async fn measure(name: &str, count: u32, mut work: impl AsyncFnMut()) {
 
 async fn run(cells: &Cells, code: &str) {
     let finished = cells
-        .run(
-            PROFILE,
-            Job::Snippet(code.to_owned()),
-            Duration::from_secs(10),
-            &Echo,
-        )
+        .run(PROFILE, Job::snippet(code), Duration::from_secs(10), &Echo)
         .await;
     finished.outcome.expect("the snippet runs");
 }

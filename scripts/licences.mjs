@@ -16,9 +16,9 @@ function crates() {
     .map((crate) => ({ ...crate, folder: join(crate.manifest_path, "..") }));
 }
 
-/** runtime/js/build.mjs installs them in a folder whose name Cargo chooses. */
-function npmPackages(target) {
-  const lock = fs.readFileSync("runtime/js/package-lock.json", "utf8");
+/** A build script installs them in a folder whose name Cargo chooses. */
+function npmPackages(target, folder) {
+  const lock = fs.readFileSync(join(folder, "package-lock.json"), "utf8");
   const hasThisLock = (marker) => fs.existsSync(marker) && fs.readFileSync(marker, "utf8") === lock;
   const out = fs
     .readdirSync(join(target, "build"))
@@ -46,5 +46,8 @@ const DENO = `== deno_crypto, deno_fetch, deno_web and deno_webidl (MIT)
 
 Copyright the Deno authors. runcell includes their JavaScript.`;
 
-const libraries = [...crates(), ...npmPackages(process.argv[2])];
+const libraries = [
+  ...crates(),
+  ...["runtime/js", "console"].flatMap((folder) => npmPackages(process.argv[2], folder)),
+];
 console.log([...libraries.map(section), DENO].join("\n\n\n"));

@@ -16,17 +16,18 @@ use runcell_sdk::{
 use runcell_store::approvals::Approvals;
 use runcell_store::{LazyStore, Vault};
 
-use crate::agent::{self, Agent, Places, Refs, Snippets, Workspace, guides, refs, workspace};
+use crate::agent::{
+    self, Agent, History, LOCAL, Places, Refs, Runner, Saver, Snippets, Workspace, guides, history,
+    refs, snippets, workspace,
+};
 use crate::authority::Authority;
 use crate::config::{Config, Origin};
 use crate::health::Health;
 use crate::run402::gateway::{self, Gateway};
 use crate::run402::wallet;
 use crate::up::{self, Shipper};
-use crate::{account, health, shortcuts, sign_in, sources};
+use crate::{account, console, health, shortcuts, sign_in, sources};
 
-/// The principal and the org of whoever runs runcell on this machine.
-const LOCAL: &str = "local";
 const SPARE_CELLS: usize = 2;
 
 pub struct Settings {
@@ -68,9 +69,9 @@ impl Settings {
         }
     }
 
-    fn snippets(&self) -> Snippets {
+    fn runner(&self) -> Runner {
         let limits = &self.config.limits;
-        Snippets {
+        Runner {
             cells: self.cells(limits.concurrent_runs.get()),
             profile: Profile {
                 memory_mb: limits.memory_mb.0,
@@ -95,6 +96,23 @@ impl Settings {
             packages: packages.dir.clone(),
         };
         Sandbox::new(cells, gate.clone(), settings)
+    }
+
+    fn saver(&self, store: &Arc<LazyStore>) -> Saver {
+        let Config {
+            history, limits, ..
+        } = &self.config;
+        let bell = Arc::default();
+        let kept = history::Limits {
+            age: Duration::from_hours(24 * u64::from(history.days.0)),
+            bytes: u64::from(history.size_mb.0) << 20,
+        };
+        let ref_bytes = limits.stored_results_mb.get() << 20;
+        Saver {
+            history: Arc::new(History::new(Arc::clone(store), kept, Arc::clone(&bell))),
+            refs: Arc::new(Refs::new(ref_bytes, Arc::clone(store), Arc::clone(&bell))),
+            bell,
+        }
     }
 
     fn workspace(&self) -> Workspace {
@@ -150,9 +168,9 @@ impl Settings {
 
 impl App {
     pub fn new(mut settings: Settings) -> Result<Self> {
-        let snippets = Arc::new(settings.snippets());
+        let runner = Arc::new(settings.runner());
         // The zygote starts while the rest of this does.
-        snippets.cells.prepare(snippets.profile);
+        runner.cells.prepare(runner.profile);
 
         let Settings { home, config, .. } = &settings;
         let handle = GateHandle::default();
@@ -162,10 +180,13 @@ impl App {
             store: Arc::clone(&store),
             lifetime,
         };
-        let refs = Arc::new(Refs::new(
-            config.limits.stored_results_mb.get() << 20,
-            Arc::clone(&store),
-        ));
+        let saver = settings.saver(&store);
+        let Saver { history, refs, .. } = saver.clone();
+        saver.start();
+        let snippets = Arc::new(Snippets {
+            store: Arc::clone(&store),
+            runner: Arc::clone(&runner),
+        });
         let docs = Arc::new(guides::docs(
             &config.skills.paths,
             config.packages.dir.as_deref(),
@@ -195,7 +216,7 @@ impl App {
         let health = Health {
             gate: handle.clone(),
             target: Arc::clone(&target),
-            snippets: Arc::clone(&snippets),
+            runner: Arc::clone(&runner),
             home: home.clone(),
             config_note: config.describe(home),
         };
@@ -219,6 +240,8 @@ impl App {
             sign_in::operations(&handle)
                 .into_iter()
                 .chain(workspace::operations(&workspace))
+                .chain(history::operations(&history))
+                .chain(snippets::operations(&snippets))
                 .map(where_sources_are)
                 .collect(),
         ];
@@ -229,7 +252,9 @@ impl App {
         let home = settings.home.clone();
         let agent = Agent {
             gate: Arc::clone(&gate),
+            runner,
             snippets,
+            history,
             docs,
             refs,
             workspace,
@@ -238,6 +263,7 @@ impl App {
             pins: agent::Pins::new(&config.tools.pin)?,
             shares: Places::new(config.limits.runs_per_principal()),
             paused_runs: agent::PausedRuns::new(config.approvals.paused_runs.get()),
+            local_console: format!("http://{}", console::usual_address(&home)),
             wallet: Box::new(move |caller| wallet::of(caller, &home)),
             is_long_lived: settings.is_long_lived,
         };

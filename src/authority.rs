@@ -59,8 +59,9 @@ impl runcell_sdk::Authority for Authority {
                 "A hosted function may call only {}.",
                 FOR_FUNCTIONS.join(", ")
             );
-            return Err(Failure::new(Code::PolicyDenied, message)
-                .edit("Make this call from a `run` snippet."));
+            return Err(Failure::new(Code::PolicyDenied, message).edit(
+                "Make this call from a `run` snippet, or from one that r.snippets.save schedules.",
+            ));
         }
         if caller.confined && operation.scope.is_none() {
             let message = format!("A project's key cannot call {path}.");

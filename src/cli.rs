@@ -2,6 +2,7 @@
 
 mod archive;
 mod commands;
+mod console;
 mod deploy;
 mod input;
 mod install;
@@ -11,6 +12,7 @@ mod platform;
 mod print;
 mod process;
 mod prompt;
+mod runs;
 mod sources;
 mod team;
 mod terminal;
@@ -100,14 +102,31 @@ enum Command {
     /// Run a TypeScript snippet against r
     Run {
         /// The snippet's file, or - for standard input
-        #[arg(conflicts_with = "code")]
+        #[arg(conflicts_with_all = ["code", "snippet"])]
         file: Option<PathBuf>,
         /// The snippet itself
         #[arg(short = 'e', value_name = "CODE", allow_hyphen_values = true)]
         code: Option<String>,
+        /// The name of a saved snippet
+        #[arg(long, value_name = "NAME", conflicts_with = "code")]
+        snippet: Option<String>,
+        /// What the code reads as `input`, as a JSON object
+        #[arg(long, value_name = "JSON", value_parser = object)]
+        input: Option<serde_json::Map<String, serde_json::Value>>,
         /// From 1 to 300 [default: 60]
         #[arg(long, value_name = "SECONDS")]
         timeout: Option<f64>,
+    },
+    /// See what runs have done
+    Runs {
+        #[command(subcommand)]
+        action: runs::Command,
+    },
+    /// Open the web page with approvals, runs, sources, snippets and projects
+    Console {
+        /// Only print the link
+        #[arg(long)]
+        no_browser: bool,
     },
     /// Call one operation as yourself, even one that returns a secret
     Call {
@@ -185,6 +204,10 @@ fn base_url(text: &str) -> Result<url::Url, &'static str> {
     Ok(url)
 }
 
+fn object(text: &str) -> Result<serde_json::Map<String, serde_json::Value>, String> {
+    serde_json::from_str(text).map_err(|error| format!(r#"write it as '{{"name": 1}}': {error}"#))
+}
+
 fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
     std::net::ToSocketAddrs::to_socket_addrs(text)
         .ok()
@@ -213,6 +236,7 @@ pub fn main() -> ExitCode {
             process::make_room();
             let outcome = commands::execute(command, &global).await;
             runcell_platform::let_functions_finish().await;
+            crate::agent::finish_saving().await;
             outcome
         });
 

@@ -42,6 +42,7 @@ pub struct Config {
     pub functions: Functions,
     pub packages: Packages,
     pub workspace: Workspace,
+    pub history: History,
     pub server: Server,
     pub up: up::Config,
     /// The file that this was read from.
@@ -66,6 +67,23 @@ impl Default for Approvals {
             expire_seconds: Within(900),
             paused_runs: Within(16),
             waive_function_changes: false,
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct History {
+    /// With 0, no run is recorded.
+    pub days: Within<0, 3650>,
+    pub size_mb: Within<1, 1_048_576>,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            days: Within(30),
+            size_mb: Within(512),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `status` and `doctor`: what this runcell is set up with, and whether each part of it works.
 
 mod doctor;
+mod source;
 mod status;
 
 use std::path::PathBuf;
@@ -12,12 +13,12 @@ use runcell_sdk::Effect::Read;
 use runcell_sdk::{Declaration, GateHandle, Operation, bind};
 pub use status::Status;
 
-use crate::agent::Snippets;
+use crate::agent::Runner;
 
 pub struct Health {
     pub gate: GateHandle,
     pub target: Arc<dyn Target>,
-    pub snippets: Arc<Snippets>,
+    pub runner: Arc<Runner>,
     pub home: PathBuf,
     /// Which config was read, in a sentence.
     pub config_note: String,
@@ -41,5 +42,13 @@ pub fn operations(health: Health) -> Vec<Operation> {
         )
         .without_org()
         .returns(bind(health, doctor::examine)),
+        Declaration::new(
+            Read,
+            "runcell.checkSource",
+            &["source"],
+            "Check a source, and list its operations with their effects",
+        )
+        .for_people()
+        .returns(bind(health, source::report)),
     ]
 }

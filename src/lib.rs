@@ -8,6 +8,7 @@ mod app;
 mod authority;
 pub mod cli;
 mod config;
+mod console;
 #[doc(hidden)]
 pub mod fuzz;
 mod health;

@@ -2,6 +2,7 @@
 //! API.
 
 mod access;
+mod console;
 mod document;
 mod mcp;
 mod metrics;
@@ -33,7 +34,7 @@ use tracing::Instrument;
 use url::Url;
 
 use crate::agent::mcp::cancel::Cancellations;
-use crate::agent::{Agent, Mode, Places};
+use crate::agent::{Agent, Mode, Places, keep_schedules};
 use crate::signal::stop_signal;
 
 const MCP_PATH: &str = "/mcp";
@@ -74,7 +75,7 @@ pub async fn serve(agent: Arc<Agent>, platform: Arc<Platform>, settings: Setting
     let (listener, _claim) = hosting::take_over(&platform, settings.listen).await?;
     let sites = platform.origins().await?.of("<subdomain>");
     eprintln!(
-        "Listening on http://{}\nSites answer at {sites}",
+        "Listening on http://{0}\nSites answer at {sites}\nThe console is at http://{0}/console",
         listener.local_addr()?
     );
 
@@ -85,6 +86,8 @@ pub async fn serve(agent: Arc<Agent>, platform: Arc<Platform>, settings: Setting
         .map_or(own_url, Ok)
         .and_then(|url| url.join(MCP_PATH))
         .map_err(Failure::internal)?;
+    let origin = resource.origin().ascii_serialization();
+    let schedules = keep_schedules(Arc::clone(&agent), settings.writes, origin);
     let server = Arc::new(Server {
         provider: settings
             .oidc
@@ -103,9 +106,10 @@ pub async fn serve(agent: Arc<Agent>, platform: Arc<Platform>, settings: Setting
     let stop = CancellationToken::new();
     let signalled = async {
         tokio::select! {
-            () = stop_signal() => stop.cancel(),
-            () = hosting::keep_time(platform) => {}
-        }
+                    () = stop_signal() => stop.cancel(),
+                    () = hosting::keep_time(platform) => {}
+        () = schedules => {}
+                }
     };
     tokio::join!(http::serve(listener, answer, stop.clone()), signalled);
     Ok(())
@@ -128,12 +132,14 @@ fn router(server: &Arc<Server>) -> Router {
         .route(MCP_PATH, any(mcp::answer))
         .route("/metrics", any(metrics::answer))
         .route("/oapi/v3", any(document::answer))
+        .merge(console::router(server))
         .layer(from_fn(access::refuse_keys));
     rest::router(&server.agent.gate)
         .merge(for_people)
         .layer(from_fn_with_state(Arc::clone(server), access::identify))
         // Its signature is its identity.
         .route(UPLOAD_PATH, put(rest::upload).fallback(rest::wrong_method))
+        .merge(crate::console::page())
         .layer(from_fn_with_state(Arc::clone(server), access::check_place))
         .route(
             HEALTH_PATH,
@@ -175,13 +181,16 @@ impl Server {
         let area = match path {
             HEALTH_PATH => "health",
             MCP_PATH => "mcp",
+            _ if path.starts_with(crate::console::PATH) => "console",
             _ => "api",
         };
         request.extensions_mut().insert(Arrival { host, local });
         let Ok(response) = api.oneshot(request).instrument(span.clone()).await;
         self.metrics
             .record(area, response.status(), started.elapsed());
-        if area != "health" {
+        // The console asks every second what is new.
+        let is_routine = area == "health" || (area == "console" && response.status().is_success());
+        if !is_routine {
             let ms = started.elapsed().as_millis();
             tracing::info!(parent: &span, status = response.status().as_u16(), ms, "answered");
         }

@@ -48,13 +48,14 @@ fn parse(field: &str, url: &str) -> Result<Url> {
 #[derive(Deserialize, JsonSchema)]
 struct Begin {
     source: String,
-    /// Where the browser is to come back, on the person's own machine.
+    /// Where the browser is to come back: on the person's own machine, or to this server's console.
     redirect_url: String,
 }
 
 async fn begin(gate: Arc<GateHandle>, input: Begin, context: Arc<Context>) -> Result<Consent> {
     let redirect_url = parse("redirect_url", &input.redirect_url)?;
-    if !http::is_loopback(&redirect_url) {
+    let is_here = context.caller.origin == Some(redirect_url.origin().ascii_serialization());
+    if !http::is_loopback(&redirect_url) && !is_here {
         return Err(Failure::invalid_argument(
             "redirect_url",
             "it must be on 127.0.0.1 or localhost.",

@@ -108,7 +108,7 @@ test("a write that holds the marker in base64 is refused", async () => {
 test("a write whose answer is lost says that it may have landed", async () => {
   like(await error("r.a.drop()"), {
     message: /may have taken effect/,
-    next_actions: [{ why: /Check first/ }],
+    next_actions: [{ why: /Check first/ }, { why: /r\.runs\.get/ }],
   });
 });
 

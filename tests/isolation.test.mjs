@@ -111,7 +111,7 @@ test("a busy database is not the SQL's fault, and a failed write gives its log b
   const holder = daemon(tool("python"), ["-c", hold, file], { stdio: "pipe" });
   await once(holder.stdout, "data");
   like(await agent.run(`r.project().sql("INSERT INTO t VALUES ('a')", [], ${WRITE})`, 1), {
-    error: { code: "DATABASE_BUSY", next_actions: [{ type: "retry" }] },
+    error: { code: "DATABASE_BUSY", next_actions: { 0: { type: "retry" } } },
   });
   holder.kill();
 

@@ -20,21 +20,15 @@ import {
   start,
   write,
 } from "./support/runcell.mjs";
-import { tool } from "./support/servers.mjs";
+import { sqlite, tool } from "./support/servers.mjs";
 import { request, serve } from "./support/team.mjs";
-
-async function sqlite(path, input) {
-  const script =
-    "import os, sqlite3, sys; os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True); sqlite3.connect(sys.argv[1]).executescript(sys.stdin.read())";
-  like(await execute(tool("python"), ["-c", script, path], { input }), { status: 0 });
-}
 
 for (const sample of readdirSync(join(root, "tests/fixtures"))) {
   test(`${sample} opens whole, and a store from a newer runcell is refused`, async () => {
     const { files, databases, token } = JSON.parse(
       readFileSync(join(root, "tests/fixtures", sample)),
     );
-    const home = folder(files);
+    const home = folder({ ...files, "runcell.toml": "[history]\ndays = 3650" });
     for (const [name, statements] of Object.entries(databases))
       await sqlite(join(home, name), statements.join("\n"));
     const code = `const p = r.project();
@@ -49,6 +43,12 @@ for (const sample of readdirSync(join(root, "tests/fixtures"))) {
       { body: 5 },
     ]);
     await eventually(async () => (await request(project.site_url)).text === "first");
+    if (databases["history.db"]) {
+      like(await cli(["run", "--snippet", "kept"], { home }), { stdout: "7\n" });
+      like(await cli(["runs", "list", "--writes", "--source", "snippets"], { home }), {
+        stdout: /r\.snippets\.save/,
+      });
+    }
 
     const server = await serve({ home });
     const headers = { authorization: `Bearer ${token}` };

@@ -9,6 +9,7 @@ const loan = (id) => ({
   status: id % 2 ? "out" : "back",
   due_at: "2026-05-01",
   reader: { name: `Reader ${id}`, phone: null },
+  notes: {},
   books: [{ isbn: "1", page_count: 9 }],
   ...(id === 1500 && { fine: { cents: 20 } }),
 });
@@ -23,6 +24,7 @@ const api = await httpServer(({ path, query, send }) => {
 const object = (properties, rest) => ({ type: "object", properties, ...rest });
 const declared = object({
   renewed: { type: "boolean" },
+  notes: { type: "object", additionalProperties: true },
   reader: { anyOf: [object({ card: { type: "string" } }), { type: "null" }] },
   books: { type: "array", items: { additionalProperties: { type: "string" } } },
 });
@@ -53,7 +55,7 @@ test("a warning has the field, its line, what was meant and what is there", asyn
       line: 4,
       message: "r.lib.loans()[] never had `dueAt`.",
       did_you_mean: ["due_at"],
-      fields: ["id", "status", "due_at", "reader", "books"],
+      fields: ["id", "status", "due_at", "reader", "notes", "books"],
     },
   ]);
   const cases = [
@@ -98,6 +100,7 @@ test("each way to read a field is watched", async () => {
     "(await r.lib.large()).filter((one) => one.nope).length",
     "class View { text(one) { return one.nope } }; new View().text(page)",
     "(page as any)!.nope",
+    'CSV.parse("a,b\\n1,2").map((row) => row.nope)',
   ];
   for (const code of reads) assert.equal(await misread(code), "nope", code);
   assert.equal(await misread("all.map((one) => one.a ?? one.b ?? 0).length"), "a b");
@@ -108,6 +111,7 @@ test("a field that is declared, rare, assigned, fallen back from or not a reply'
     "all.filter((one) => one.renewed || one.reader.card || one.books[0].anything).length",
     "all.filter((one) => one.fine?.cents).length",
     "all[0].fine",
+    "all.map((one) => one.notes?.ticket ?? 0).length",
     "all.map((one) => one.reader.phone?.number).length",
     "for (const one of all) one.seen = (one.seen ?? 0) + 1",
     "const was = page.extra; Object.assign(page, { extra: 1 }); was",

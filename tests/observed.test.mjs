@@ -7,7 +7,7 @@ import { cli, connect, folder } from "./support/runcell.mjs";
 import { httpServer, openapi, operation } from "./support/servers.mjs";
 import { serve } from "./support/team.mjs";
 
-const PRIVATE = /ingrid|tobias|zebra|example|20260|c0ffee/i;
+const PRIVATE = /ingrid|tobias|zebra|example|20260|c0ffee|stock_feed/i;
 const replies = {
   crew: {
     crew: [
@@ -22,6 +22,9 @@ const replies = {
   wide: Object.fromEntries(
     Array.from({ length: 3000 }, (_, at) => [`name_${"xyz"[at % 3]}${at}`, { id: at }]),
   ),
+  byJob: { zebra_sync: 1, zebra_load: 2, tobias: 3, stock_feed: 4 },
+  byMember: { members: { ingrid: ["a"], tobias: "b" } },
+  rows: [1, 2].map((id) => ({ id, name: "zebra", mrr: 1, größe: 2 })),
   declared: { id: 1, undeclared: true },
 };
 const api = await httpServer(({ path }) => replies[path.slice(1)]);
@@ -55,9 +58,10 @@ test("they outlast the process, and hold no value and no key that is data", asyn
   assert.match(types, /observed \*\/ \{\s+crew: /);
   assert.match(types, /observed \*\/ \{ \[key: string\]: \{\s+role: string;/);
   assert.match(types, /scores: \{ \[key: string\]: number \}/);
+  assert.match(types, /mrr: number;\s+"größe": number;/);
   const entries = readdirSync(join(home, "cache"), { recursive: true, withFileTypes: true });
   const files = entries.filter((entry) => entry.isFile());
-  assert.equal(files.length, 5);
+  assert.equal(files.length, 8);
   for (const { parentPath, name } of files) {
     const text = readFileSync(join(parentPath, name), "utf8");
     assert.doesNotMatch(text, PRIVATE);

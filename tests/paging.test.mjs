@@ -107,6 +107,7 @@ const odd = {
   ],
   ranged: ["cursor", {}, (size) => [slice(size, 0), { "content-range": `items 0-9/${size}` }]],
   two: ["offset", number, (size) => ({ cats: slice(size, 0), dogs: slice(size, 0) })],
+  columns: ["offset", number, () => ({ ids: ["a"], documents: ["text"], scores: [1] })],
   failing: [
     "offset",
     number,
@@ -197,6 +198,7 @@ test("a list that it cannot follow is an error, and not a wrong one", async () =
     capped: /400/,
     restless: /first page as `page`/,
     two: /several lists: cats, dogs/,
+    columns: /several lists: ids, documents, scores/,
     failing: /an error in place/,
   };
   for (const list of ["cursor", "deaf", "ranged", "miscounted", "continued"])

@@ -13,7 +13,7 @@ import { homedir } from "node:os";
 import { join } from "node:path";
 import { test } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { chromium } from "playwright-core";
+import { chromium } from "./support/browser.mjs";
 import {
   cli,
   connect,
@@ -62,11 +62,7 @@ test("the notes app works in Chromium after one up, and the example snippets rea
     resources: { functions: ["notes"], migrations: ["001_notes"] },
   });
 
-  const found = await execute("sh", [
-    "-c",
-    "command -v chromium || command -v chromium-browser || command -v google-chrome",
-  ]);
-  const browser = await chromium.launch({ executablePath: found.stdout.trim() });
+  const browser = await chromium();
   try {
     const tab = await browser.newPage({ viewport: { width: 720, height: 400 } });
     await tab.goto(result.project.public_origin);

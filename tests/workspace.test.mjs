@@ -43,6 +43,7 @@ test("text, bytes and JSON outlast the process, and are listed and removed", asy
     dir: join(home, "workspace"),
     files: [{ path: "out/é.csv", size: 3, modified_at: /Z$/ }],
   });
+  assert.equal(await value(`r.workspace.read("${home}/workspace/out/é.csv")`), "a\r\n");
   like(await error(`r.workspace.write("a.csv", [{ a: 1 }])`), { message: /CSV\.stringify/ });
   like(await error(`r.workspace.remove("out/é.csv")`), { code: "CONFIRM_REQUIRED" });
   await value(`r.workspace.remove("out/é.csv", { confirm: true })`);

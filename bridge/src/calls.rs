@@ -3,9 +3,17 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use runcell_sdk::{Call, Code, Context, Failure, Gate, Reply, Result, lock, text};
+use runcell_sdk::{Call, Code, Context, Failure, Gate, Reply, Result, Witness, lock, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+const PENDING: &str = "PENDING";
+/// What is kept of one write's arguments, and once a run's have reached `ALL_ARGUMENT_BYTES`.
+const ARGUMENT_BYTES: usize = 16 << 10;
+const LATE_ARGUMENT_BYTES: usize = 300;
+const ALL_ARGUMENT_BYTES: usize = 2 << 20;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CallRecord {
@@ -16,15 +24,45 @@ pub struct CallRecord {
     pub code: Option<String>,
 }
 
+/// A call as the history has it.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct CallDetail {
+    #[serde(flatten)]
+    pub record: CallRecord,
+    /// Since the run began.
+    started_ms: u64,
+    /// Whether it was sent to change something.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    write: bool,
+    /// Those of a write. Large ones are the start of their JSON, as text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Value>")]
+    pub arguments: Option<Box<RawValue>>,
+}
+
 /// The calls of one run. A paused run's are read while it waits.
 #[derive(Clone, Default)]
 pub struct CallList(Arc<Mutex<Calls>>);
 
-#[derive(Default)]
 struct Calls {
+    began: Instant,
+    writes: usize,
+    argument_bytes: usize,
     entries: Vec<Entry>,
     /// Also counts those that were refused for being too many.
     total: usize,
+}
+
+impl Default for Calls {
+    fn default() -> Self {
+        Self {
+            began: Instant::now(),
+            writes: 0,
+            argument_bytes: 0,
+            entries: Vec::new(),
+            total: 0,
+        }
+    }
 }
 
 struct Entry {
@@ -32,6 +70,8 @@ struct Entry {
     started: Instant,
     /// How long it took, and the code of its failure.
     outcome: Option<(u64, Option<String>)>,
+    /// Set once it is sent as a write.
+    arguments: Option<Box<RawValue>>,
 }
 
 impl Entry {
@@ -62,9 +102,36 @@ impl CallList {
         lock(&self.0).total
     }
 
+    /// How many were sent to change something.
+    pub fn writes(&self) -> usize {
+        lock(&self.0).writes
+    }
+
+    /// About the memory that it holds.
+    pub fn weight(&self) -> usize {
+        let calls = lock(&self.0);
+        calls.argument_bytes + 100 * calls.entries.len()
+    }
+
+    pub fn details(&self, has_ended: bool) -> Vec<CallDetail> {
+        let open = if has_ended {
+            Code::OutcomeUnknown.to_string()
+        } else {
+            PENDING.to_owned()
+        };
+        let calls = lock(&self.0);
+        let detail = |entry: &Entry| CallDetail {
+            record: entry.record(&open),
+            started_ms: (entry.started - calls.began).as_millis() as u64,
+            write: entry.arguments.is_some(),
+            arguments: entry.arguments.clone(),
+        };
+        calls.entries.iter().map(detail).collect()
+    }
+
     /// The latest 50 of a run that goes on.
     pub fn so_far(&self) -> Vec<CallRecord> {
-        self.latest(50, "PENDING").0
+        self.latest(50, PENDING).0
     }
 
     /// A call that has not settled gets the code `open`.
@@ -90,12 +157,31 @@ impl CallList {
             path: text::clipped(path, 200),
             started: Instant::now(),
             outcome: None,
+            arguments: None,
         });
         Ok(calls.entries.len() - 1)
     }
 
     fn rename(&self, index: usize, path: &str) {
         lock(&self.0).entries[index].path = text::clipped(path, 200);
+    }
+
+    fn note_write(&self, index: usize, json: &str) {
+        let mut calls = lock(&self.0);
+        let room = if calls.argument_bytes < ALL_ARGUMENT_BYTES {
+            ARGUMENT_BYTES
+        } else {
+            LATE_ARGUMENT_BYTES
+        };
+        let kept = match json.len() <= room {
+            true => json.to_owned(),
+            false => Value::from(text::clipped(json, room)).to_string(),
+        };
+        calls.argument_bytes += kept.len();
+        let kept = RawValue::from_string(kept).unwrap_or_default();
+        // A deploy that was overtaken is sent again.
+        let is_new = calls.entries[index].arguments.replace(kept).is_none();
+        calls.writes += usize::from(is_new);
     }
 
     fn end(&self, index: usize, failure: Option<&Failure>) {
@@ -117,8 +203,11 @@ pub struct Recorder {
 impl Recorder {
     pub async fn call(&self, call: Call) -> Result<Reply> {
         let index = self.begin(&call.path.join("."))?;
-        let rename = |path: &str| self.calls.rename(index, path);
-        let result = self.gate.call_noting(&self.context, call, rename).await;
+        let witness = Noting {
+            recorder: self,
+            index,
+        };
+        let result = self.gate.call_noting(&self.context, call, &witness).await;
         self.calls.end(index, result.as_ref().err());
         result
     }
@@ -136,5 +225,31 @@ impl Recorder {
 
     fn begin(&self, path: &str) -> Result<usize> {
         self.calls.begin(path, self.limit)
+    }
+}
+
+struct Noting<'a> {
+    recorder: &'a Recorder,
+    index: usize,
+}
+
+impl Witness for Noting<'_> {
+    fn resolved(&self, path: &str) {
+        self.recorder.calls.rename(self.index, path);
+    }
+
+    fn writing(&self, arguments: &Map<String, Value>, query: &Map<String, Value>) {
+        #[derive(Serialize)]
+        struct Sent<'a> {
+            #[serde(flatten)]
+            query: &'a Map<String, Value>,
+            #[serde(flatten)]
+            arguments: &'a Map<String, Value>,
+        }
+        let json = serde_json::to_vec(&Sent { query, arguments }).unwrap_or_default();
+        let json = self.recorder.gate.redactor().stored_json(json.into());
+        self.recorder
+            .calls
+            .note_write(self.index, &String::from_utf8_lossy(&json));
     }
 }

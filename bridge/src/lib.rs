@@ -8,6 +8,6 @@ mod fault;
 mod host;
 mod lists;
 
-pub use calls::{CallList, CallRecord, Recorder};
+pub use calls::{CallDetail, CallList, CallRecord, Recorder};
 pub use fault::failure_of;
 pub use host::{GateHost, NoCalls, encode};

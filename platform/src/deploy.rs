@@ -94,7 +94,7 @@ async fn checked_plan(
     spec: &Arc<ValidSpec>,
 ) -> Result<Planned> {
     let planned = plan::make(platform, project, spec).await?;
-    guard::check_functions(platform, &planned.transition()).await?;
+    guard::check_functions(platform, &project.org_id, &planned.transition()).await?;
     guard::check_rules(platform, &planned.transition()).await?;
     Ok(planned)
 }

@@ -15,4 +15,4 @@ pub use health::{HEALTH_PATH, health};
 pub use respond::{Address, respond};
 pub use stand_in::take_over;
 pub(crate) use stand_in::{ensure, keep};
-pub use upkeep::keep_time;
+pub use upkeep::{every_minute, keep_time};

@@ -16,7 +16,7 @@ use bytes::Bytes;
 pub(crate) use code::{profile, program};
 use host::FunctionHost;
 use runcell_bridge::{NoCalls, failure_of};
-use runcell_runtime::modules::{Modules, Program};
+use runcell_runtime::modules::{Modules, NoModules, Program};
 use runcell_runtime::{Cells, Finished, Job, limits};
 use runcell_sdk::{Caller, Code, Context, Failure, GateHandle, Result};
 use templates::{Loaded, Templates};
@@ -26,6 +26,8 @@ use crate::model::fault::{invalid, unsupported};
 use crate::model::release::Function;
 use crate::shares::{Share, Shares};
 
+/// What `r` has in a function. A source of such a name is not what the code means.
+const OWN_MEMBERS: [&str; 3] = ["sql", "transaction", "getSchema"];
 const CHECK_TIME: Duration = Duration::from_secs(60);
 
 pub struct Settings {
@@ -126,9 +128,47 @@ impl Sandbox {
         name: &str,
         function: &Function,
         program: Program,
+        sources: &[String],
     ) -> Result<()> {
         let job = Job::CheckFunction(program.entry.clone());
-        self.examine(name, function, job, Arc::new(program)).await
+        let program = Arc::new(program);
+        self.examine(name, function, job, program.clone()).await?;
+        self.refuse_sources(name, function, &program, sources).await
+    }
+
+    /// A function runs for any visitor, so it has none of the user's sources.
+    async fn refuse_sources(
+        &self,
+        name: &str,
+        function: &Function,
+        program: &Program,
+        sources: &[String],
+    ) -> Result<()> {
+        let sources = Vec::from_iter(
+            sources
+                .iter()
+                .filter(|source| !OWN_MEMBERS.contains(&source.as_str())),
+        );
+        let own = program
+            .files
+            .iter()
+            .filter(|(path, _)| !path.contains("node_modules/"));
+        for (_, code) in own.filter(|(_, code)| sources.iter().any(|source| code.contains(*source)))
+        {
+            let job = Job::FindMembers(code.clone());
+            // A file that is no code has none.
+            let Ok(Some(json)) = self.examine(name, function, job, Arc::new(NoModules)).await
+            else {
+                continue;
+            };
+            let members: Vec<String> = serde_json::from_slice(&json)?;
+            if let Some(source) = sources.iter().find(|source| members.contains(source)) {
+                let problem =
+                    format!("it calls r.{source}, and a hosted function cannot reach a source");
+                return Err(invalid(&format!("functions.{name}"), problem).instead("Save the code with r.snippets.save, whose `schedule` runs it unattended. It can write what the site needs to the project's database."));
+            }
+        }
+        Ok(())
     }
 
     async fn examine(
@@ -137,7 +177,7 @@ impl Sandbox {
         function: &Function,
         job: Job,
         modules: Arc<dyn Modules>,
-    ) -> Result<()> {
+    ) -> Result<Option<Bytes>> {
         // Checks have a share of their own, so that a site under load can still be mended.
         let _slot = self.slot("checks").await?;
         let host = NoCalls::importing(modules);
@@ -147,7 +187,6 @@ impl Sandbox {
             .await;
         finished
             .outcome
-            .map(drop)
             .map_err(|fault| refusal(name, failure_of(fault)))
     }
 }

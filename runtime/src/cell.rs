@@ -34,6 +34,7 @@ pub(crate) use confine::{drop_privileges, lower};
 use engine::{Engine, Task};
 pub(crate) use system::{close_inherited_descriptors, lift_ceiling};
 
+use crate::compile;
 use crate::frame::Kind;
 use crate::role::Role;
 use crate::{Fault, Profile, pages};
@@ -110,8 +111,13 @@ fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
 fn work(engine: &mut Engine, layers: &[&str], parent: Option<Pid>) -> std::io::Result<()> {
     let (header, payload) = link::receive();
     let (head, body) = payload.split_at(header.split as usize);
+    let code = || String::from_utf8_lossy(body);
     match header.kind {
-        Kind::Snippet => engine.run_snippet(&String::from_utf8_lossy(body)),
+        Kind::Snippet => engine.run_snippet(&code(), head),
+        Kind::CheckSnippet => {
+            answer(system::while_compiling(|| compile::snippet(&code())).map(drop))?
+        }
+        Kind::FindMembers => answer(system::while_compiling(|| compile::members_of_r(&code())))?,
         Kind::Function => engine.run_function(Task::Request, head, body),
         Kind::LoadFunction => engine.run_function(Task::Load, head, body),
         Kind::CheckFunction => engine.run_function(Task::Check, head, body),
@@ -120,6 +126,14 @@ fn work(engine: &mut Engine, layers: &[&str], parent: Option<Pid>) -> std::io::R
             Err(fault) => link::fail(&fault),
         },
         _ => link::finish(&serde_json::to_vec(&probe::attempt(layers, parent))?),
+    }
+    Ok(())
+}
+
+fn answer(outcome: Result<impl serde::Serialize, Fault>) -> std::io::Result<()> {
+    match outcome {
+        Ok(value) => link::finish(&serde_json::to_vec(&value)?),
+        Err(fault) => link::fail(&fault),
     }
     Ok(())
 }

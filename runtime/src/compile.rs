@@ -4,12 +4,14 @@
 
 mod calls;
 mod check;
+mod globals;
 pub mod imports;
 mod positions;
 mod reads;
 mod shape;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 pub use positions::Positions;
 use swc_common::sync::Lrc;
@@ -76,6 +78,18 @@ pub fn module(source: &str) -> Result<Compiled, Fault> {
         let module = parse(source).map_err(fail)?;
         check::module(&module).map_err(fail)?;
         Ok(emit(&strip_types(module, source, |_, _| {}), source, None))
+    })
+}
+
+/// The names that a module takes from `r`.
+pub fn members_of_r(source: &str) -> Result<BTreeSet<String>, Fault> {
+    GLOBALS.set(&Globals::new(), || {
+        let module = parse(source).map_err(|(_, fault)| fault)?;
+        let mut names = BTreeSet::new();
+        strip_types(module, source, |module, unresolved| {
+            names = globals::members_of_r(module, unresolved)
+        });
+        Ok(names)
     })
 }
 

@@ -15,7 +15,10 @@ pub const CANCELLED: &str = r#"{"code":"RUN_EXCEPTION","message":"It was cancell
 #[repr(u8)]
 pub enum Kind {
     // To the cell.
+    /// The payload is the input, then the code from `split` on.
     Snippet,
+    CheckSnippet,
+    FindMembers,
     /// The payload is the head, then the body from `split` on.
     Function,
     LoadFunction,
@@ -50,8 +53,10 @@ pub enum Kind {
 }
 
 impl Kind {
-    const ALL: [Self; 22] = [
+    const ALL: [Self; 24] = [
         Self::Snippet,
+        Self::CheckSnippet,
+        Self::FindMembers,
         Self::Function,
         Self::LoadFunction,
         Self::CheckFunction,
@@ -138,7 +143,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
         #[test]
-        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..24u8, mut bytes: [u8; HEADER_BYTES]) {
+        fn a_header_that_decodes_encodes_to_the_same_bytes(kind in 0..26u8, mut bytes: [u8; HEADER_BYTES]) {
             bytes[0] = kind;
             if let Some(header) = Header::decode(&bytes) {
                 prop_assert_eq!(header.encode(), bytes);

@@ -7,7 +7,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone)]
 pub enum Job {
     /// TypeScript, run as the body of an async function.
-    Snippet(String),
+    Snippet {
+        code: String,
+        /// JSON, which the code reads as `input`. Empty for none.
+        input: Bytes,
+    },
+    /// Compiles a snippet, without running it.
+    CheckSnippet(String),
+    /// Its value is the names that this module takes from `r`.
+    FindMembers(String),
     /// A request to a hosted function. The value is a line of JSON, `{status, headers}`, and then
     /// the body. There is none if the response has gone by [`crate::Host::transfer`].
     Function {
@@ -23,6 +31,15 @@ pub enum Job {
     PackFunction(String),
     /// Native code that tries to leave the cell. Its value is a [`Probe`].
     Probe,
+}
+
+impl Job {
+    pub fn snippet(code: &str) -> Self {
+        Self::Snippet {
+            code: code.to_owned(),
+            input: Bytes::new(),
+        }
+    }
 }
 
 /// A call that is written out in a snippet, where nothing would catch its failure.
@@ -127,13 +144,13 @@ impl Fault {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Log {
     pub level: Level,
     pub line: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Log,

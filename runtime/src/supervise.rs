@@ -35,7 +35,9 @@ fn json(value: &impl serde::Serialize) -> Bytes {
 
 pub fn encode(job: Job) -> Outbox {
     let (kind, lead, body) = match job {
-        Job::Snippet(code) => (Kind::Snippet, Bytes::new(), code.into()),
+        Job::Snippet { code, input } => (Kind::Snippet, input, code.into()),
+        Job::CheckSnippet(code) => (Kind::CheckSnippet, Bytes::new(), code.into()),
+        Job::FindMembers(code) => (Kind::FindMembers, Bytes::new(), code.into()),
         Job::Function { head, body } => (Kind::Function, head, body),
         Job::LoadFunction(setup) => (Kind::LoadFunction, setup, Bytes::new()),
         Job::CheckFunction(entry) => (Kind::CheckFunction, json(&entry), Bytes::new()),

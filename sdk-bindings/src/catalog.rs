@@ -29,8 +29,9 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const COOL_OFF: Duration = Duration::from_secs(30);
 /// Members of `r` that the runtime or JavaScript itself gives a meaning.
 const RESERVED: [&str; 4] = ["paginate", "then", "toJSON", "runcell"];
-/// Built-in namespaces that sources were free to be named for first. Such a source hides them.
-const YIELDING: [&str; 1] = ["workspace"];
+/// Built-in namespaces that sources were free to be named for first. Such a source hides them, and
+/// they are then under `r.runcell`.
+pub const YIELDING: [&str; 3] = ["workspace", "runs", "snippets"];
 
 /// A source as one look across the catalog found it.
 pub struct SourceState {
@@ -99,6 +100,16 @@ impl Catalog {
         Err(Failure::invalid_config(format!(
             "The source name `{name}` {problem}. Choose another."
         )))
+    }
+
+    /// The operation that a path such as `runcell.runs.list` names, whatever sources there are.
+    pub(crate) fn unhidden(&self, path: &[String]) -> Option<&Arc<Operation>> {
+        match path {
+            [own, namespace, ..] if own == "runcell" && YIELDING.contains(&namespace.as_str()) => {
+                self.built_in.find(&path[1..])
+            }
+            _ => None,
+        }
     }
 
     /// Whether a source has the name of this built-in operation's namespace.
@@ -180,6 +191,15 @@ impl Catalog {
     /// The names of the sources that `caller` may use, or of all of them. This loads nothing.
     pub fn names(&self, caller: Option<&Caller>) -> Vec<String> {
         self.names_where(|entry| caller.is_none_or(|caller| entry.admits(caller)))
+    }
+
+    pub fn names_in(&self, org: &str) -> Vec<String> {
+        self.names_where(|entry| {
+            entry
+                .orgs
+                .as_ref()
+                .is_none_or(|orgs| orgs.iter().any(|own| own == org))
+        })
     }
 
     /// The sources that name no org. They are nobody's once a server has two.

@@ -103,12 +103,14 @@ codes! {
     RunException = "RUN_EXCEPTION", 400;
     RunLost = "RUN_LOST", 400;
     RunMemoryExceeded = "RUN_MEMORY_EXCEEDED", 400;
+    RunNotFound = "RUN_NOT_FOUND", 404;
     RunSyntaxError = "RUN_SYNTAX_ERROR", 400;
     RunTimeout = "RUN_TIMEOUT", 400;
     RunUnknownMember = "RUN_UNKNOWN_MEMBER", 404;
     RunValueNotSerializable = "RUN_VALUE_NOT_SERIALIZABLE", 400;
     RunValueTooLarge = "RUN_VALUE_TOO_LARGE", 400;
     SandboxUnavailable = "SANDBOX_UNAVAILABLE", 500;
+    SnippetNotFound = "SNIPPET_NOT_FOUND", 404;
 
     // Projects and their data
     ProjectRequired = "PROJECT_REQUIRED", 400;

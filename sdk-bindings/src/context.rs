@@ -15,7 +15,8 @@ use tokio::time::Instant;
 use crate::{Code, Failure, lock};
 
 /// What a caller may change. The variants are in order of freedom.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Writes {
     None,
     /// The built-in operations, and the sources that the config marks `writes = true`.
@@ -58,6 +59,8 @@ pub struct Caller {
     pub named_org: Option<String>,
     /// Whether the server has one org at most, so that a source need not say whose it is.
     pub only_org: bool,
+    /// Whether they may see what others in the org have done.
+    pub is_admin: bool,
     pub writes: Writes,
     pub channel: Channel,
     /// Whether the caller is on another machine, and so may not name this one's files.
@@ -73,6 +76,8 @@ pub struct Caller {
     /// The address by which a remote caller reached the server.
     pub origin: Option<String>,
     pub authenticator: Option<Authenticator>,
+    /// The id of the run that is calling for them.
+    pub run: Option<String>,
 }
 
 /// What a remote caller signed in with.
@@ -99,6 +104,7 @@ impl Caller {
             named_org: None,
             org: Some(org.to_owned()),
             only_org: true,
+            is_admin: true,
             writes,
             channel,
             remote: false,
@@ -108,6 +114,7 @@ impl Caller {
             confined: false,
             origin: None,
             authenticator: None,
+            run: None,
         }
     }
 }

@@ -48,7 +48,8 @@ impl Docs {
         matches!(topic, "index" | "sdk") || dotted(topic).split('.').next() == Some(source)
     }
 
-    pub fn topic(&self, view: &View<'_>, topic: &str) -> Result<String, Failure> {
+    /// `saved` are the caller's own pages.
+    pub fn topic(&self, view: &View<'_>, saved: &[Guide], topic: &str) -> Result<String, Failure> {
         let whole = topic.trim().strip_suffix(section::WHOLE);
         let path = dotted(whole.unwrap_or(topic));
         let show = if whole.is_some() {
@@ -79,7 +80,7 @@ impl Docs {
             return Err(failure.clone());
         }
         let mut text = match topic {
-            "index" => return Ok(self.index(view)),
+            "index" => return Ok(self.index(view) + &listed("Saved snippets", saved)),
             "sdk" => {
                 return Ok(view
                     .operations()
@@ -93,7 +94,12 @@ impl Docs {
                 .map(|operation| show(view, operation))
                 .unwrap_or_default(),
         };
-        if let Some(guide) = self.guides.iter().find(|guide| guide.name == name) {
+        if let Some(guide) = self
+            .guides
+            .iter()
+            .chain(saved)
+            .find(|guide| guide.name == name)
+        {
             text += &guide.text;
         }
         if !inside.is_empty() || view.sources.iter().any(|source| source.name == path) {
@@ -202,6 +208,16 @@ impl Docs {
         }
         out
     }
+}
+
+/// The first of some pages, for the index.
+fn listed(heading: &str, guides: &[Guide]) -> String {
+    if guides.is_empty() {
+        return String::new();
+    }
+    let names = guides.iter().map(|guide| format!("`{}`", guide.name));
+    let names = text::abridged(&Vec::from_iter(names).join(", "), 1500);
+    format!("\n## {heading}\n\n{names}\n")
 }
 
 /// A topic as a canonical path, however it was written: `r.mail["send-mail"]` is `mail.send-mail`.

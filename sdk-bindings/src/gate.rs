@@ -19,7 +19,7 @@ pub use arguments::Arguments;
 use arguments::Check;
 use authority::Record;
 pub use authority::{Authority, Deed};
-pub use call::Call;
+pub use call::{Call, Witness};
 pub use handle::GateHandle;
 pub use lists::{ListCall, ListStep};
 use policy::Policy;
@@ -100,7 +100,7 @@ impl Gate {
     pub async fn call(&self, context: &Arc<Context>, call: Call) -> Result<Reply, Failure> {
         tokio::select! {
             biased;
-            result = self.call_noting(context, call, |_| {}) => result,
+            result = self.call_noting(context, call, &()) => result,
             () = context.expired() => Err(overdue()),
         }
     }
@@ -138,22 +138,21 @@ impl Gate {
         }
     }
 
-    /// Makes a call for someone who keeps the deadline. Tells `note` the canonical path as soon as
-    /// it is known.
+    /// Makes a call for someone who keeps the deadline.
     pub async fn call_noting(
         &self,
         context: &Arc<Context>,
         call: Call,
-        note: impl FnOnce(&str),
+        witness: &dyn Witness,
     ) -> Result<Reply, Failure> {
         let typed = text::clipped(&call.path.join("."), 200);
         let span = tracing::debug_span!("call", path = ?typed);
         let mut record = Record::begin(&*self.authority, &context.caller, typed);
         let result = async {
             let operation = self.resolve_current(&context.caller, &call.path).await?;
-            note(&operation.path);
+            witness.resolved(&operation.path);
             record.path.clone_from(&operation.path);
-            let reply = self.pass(context, &operation, call).await?;
+            let reply = self.pass(context, &operation, call, witness).await?;
             let reply = self.redact(context, &operation, reply);
             self.observe(&context.caller, &operation, &reply);
             Ok(reply)
@@ -254,6 +253,7 @@ impl Gate {
         context: &Arc<Context>,
         operation: &Operation,
         call: Call,
+        witness: &dyn Witness,
     ) -> Result<Reply, Failure> {
         let caller = &*context.caller;
 
@@ -302,7 +302,7 @@ impl Gate {
         let asks =
             self.needs_approval(operation) || parts.iter().any(|part| self.needs_approval(part));
         if asks && !is_dry_run {
-            let previewed = Box::pin(self.approve(context, operation, &arguments)).await?;
+            let previewed = Box::pin(self.approve(context, operation, &arguments, witness)).await?;
             if let Some(reply) = previewed {
                 return Ok(reply);
             }
@@ -318,6 +318,7 @@ impl Gate {
         };
         if !is_read {
             self.begin_write(context, operation, effect)?;
+            witness.writing(&arguments, &options.query);
         }
         let request = Request {
             arguments,
@@ -383,11 +384,13 @@ impl Gate {
         context: &Arc<Context>,
         operation: &Operation,
         arguments: &Fields,
+        witness: &dyn Witness,
     ) -> Result<Option<Reply>, Failure> {
         while let Some(preview) = operation.handler.preview(arguments, context) {
             let preview = preview.await?;
             self.ask(context, operation, preview.detail).await?;
             self.begin_write(context, operation, self.effect(operation))?;
+            witness.writing(arguments, &Fields::new());
             if let Some(reply) = preview.proceed.await? {
                 return Ok(Some(reply));
             }

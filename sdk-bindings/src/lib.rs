@@ -40,7 +40,9 @@ pub use context::{
 };
 pub use effect::Effect;
 pub use failure::{Failure, NextAction};
-pub use gate::{Arguments, Authority, Call, Deed, Gate, GateHandle, ListCall, ListStep, View};
+pub use gate::{
+    Arguments, Authority, Call, Deed, Gate, GateHandle, ListCall, ListStep, View, Witness,
+};
 pub use listing::Listing;
 pub use native::{Declaration, Nothing, bind};
 pub use observed::finish_observing;

@@ -166,6 +166,13 @@ impl Account {
         }
     }
 
+    pub async fn is_signed_in(&self) -> Result<bool> {
+        Ok(self
+            .read()
+            .await?
+            .is_some_and(|record| record.tokens.is_some()))
+    }
+
     /// Changes with each sign-in, which may be another person's.
     pub(crate) async fn sign_in_id(&self) -> Result<Option<String>> {
         Ok(self.read().await?.map(|record| record.id))

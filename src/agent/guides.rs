@@ -28,6 +28,11 @@ const TOPICS: &[(&str, &str, &str)] = &[
         include_str!("../../docs/javascript.md"),
     ),
     (
+        "history",
+        "What earlier runs did, and how to save a snippet, give it input and schedule it.",
+        include_str!("../../docs/history.md"),
+    ),
+    (
         "manifest",
         "How `up` finds, builds and ships an app, and the fields of run402.json.",
         include_str!("../../docs/up.md"),

@@ -212,7 +212,7 @@ impl ServerHandler for Server {
                         request.input_responses,
                     ))
                     .await?;
-                    Some(Box::pin(pause::resume(&agent.approvals, caller, &id, decision)).await?)
+                    Some(Box::pin(pause::resume(agent, caller, &id, decision)).await?)
                 }
             };
             let wanted = output

@@ -89,7 +89,11 @@ type Step = (Output, Option<Pause>);
 #[derive(Serialize)]
 struct Paused {
     status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_id: Option<String>,
     approval: Approval,
+    /// Where a person who is signed in to the console decides. It signs nobody in.
+    console_url: String,
     calls: Value,
     next_actions: [NextAction; 2],
 }
@@ -112,14 +116,17 @@ enum Row {
     Sealed(String),
 }
 
-fn paused(approval: Approval, caller: &Caller, calls: Value) -> Output {
+fn paused(agent: &Agent, approval: Approval, caller: &Caller, calls: Value) -> Output {
     let why = format!(
         r#"Then call `run` with {{"resume":"{}"}} to carry on from this call."#,
         approval.id
     );
     let next_actions = [approval.how_to_approve(caller), NextAction::Retry { why }];
+    let origin = caller.origin.as_ref().unwrap_or(&agent.local_console);
     let result = Paused {
         status: "paused",
+        run_id: approval.run_id.clone(),
+        console_url: format!("{origin}/console#/approvals/{}", approval.id),
         approval: approval.clone().brief(),
         calls,
         next_actions,
@@ -164,6 +171,9 @@ impl Work {
             let Self { agent, caller, .. } = self;
             let record = async {
                 let place = place.take().map_or_else(|| agent.paused_runs.enter(), Ok)?;
+                if let Some(run) = &caller.run {
+                    agent.history.show(run).await;
+                }
                 Ok((
                     agent
                         .approvals
@@ -174,7 +184,7 @@ impl Work {
             };
             match Box::pin(record).await {
                 Ok((approval, place)) => {
-                    let output = paused(approval.clone(), caller, calls);
+                    let output = paused(agent, approval.clone(), caller, calls);
                     return (
                         output,
                         Some(Pause {
@@ -309,11 +319,12 @@ async fn load(approvals: &Approvals, id: &ApprovalId, text: &str) -> Result<Outp
 /// Lets a paused run carry on, wherever it is, and waits for what it says next. `decision` is the
 /// answer that the caller's own client got from a person.
 pub async fn resume(
-    approvals: &Approvals,
+    agent: &Agent,
     caller: &Caller,
     id: &ApprovalId,
     mut decision: Option<Status>,
 ) -> Result<Output> {
+    let approvals = &agent.approvals;
     loop {
         let held = approvals.held_for(caller, id).await?;
         if let Some(text) = held.result {
@@ -332,7 +343,7 @@ pub async fn resume(
             (Status::Pending, Some(decision)) => approvals.answer(id.clone(), decision).await?,
             (Status::Pending, None) if is_open => {
                 if let Some(approval) = approvals.get(id.clone()).await? {
-                    return Ok(paused(approval, caller, held.calls));
+                    return Ok(paused(agent, approval, caller, held.calls));
                 }
             }
             (Status::Approved | Status::Rejected, _) if is_open && !held.is_resumed() => {

@@ -2,21 +2,24 @@
 
 pub mod media;
 mod paged;
-mod shared;
+mod rows;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use jiff::Timestamp;
 pub use paged::{Page, Paged, Shown};
 use runcell_sdk::{
     Caller, Code, Context, Declaration, Effect, Failure, Format, Operation, Reply, Result, bind,
     lock,
 };
 use runcell_store::id::new_id;
-use runcell_store::{LazyStore, Store};
+use runcell_store::{Db, LazyStore, Store};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::Notify;
 
 const LIFETIME: Duration = Duration::from_secs(30 * 60);
 const KEPT_PER_PRINCIPAL: usize = 32;
@@ -26,29 +29,50 @@ const SHARE_TIME: Duration = Duration::from_secs(1);
 pub struct Refs {
     max_bytes: usize,
     store: Arc<LazyStore>,
+    /// Tells the saver that there are entries to write.
+    bell: Arc<Notify>,
     /// Oldest first.
-    entries: Mutex<VecDeque<Entry>>,
+    entries: Mutex<VecDeque<Arc<Entry>>>,
+    saving: tokio::sync::Mutex<()>,
+}
+
+#[derive(PartialEq)]
+struct Owner {
+    principal: String,
+    org: String,
 }
 
 struct Entry {
     reference: String,
-    owner: (String, Option<String>),
-    expires: Instant,
+    owner: Owner,
+    made: Timestamp,
     value: Arc<Paged>,
+    is_saved: AtomicBool,
+}
+
+impl Owner {
+    fn of(caller: &Caller) -> Self {
+        Self {
+            principal: caller.principal.clone(),
+            org: caller.org.clone().unwrap_or_default(),
+        }
+    }
 }
 
 impl Entry {
-    fn belongs_to(&self, caller: &Caller) -> bool {
-        self.owner.0 == caller.principal && self.owner.1 == caller.org
+    fn has_expired(&self) -> bool {
+        self.made + LIFETIME <= Timestamp::now()
     }
 }
 
 impl Refs {
-    pub fn new(max_bytes: usize, store: Arc<LazyStore>) -> Self {
+    pub fn new(max_bytes: usize, store: Arc<LazyStore>, bell: Arc<Notify>) -> Self {
         Self {
             max_bytes,
             store,
+            bell,
             entries: Mutex::default(),
+            saving: tokio::sync::Mutex::default(),
         }
     }
 
@@ -58,8 +82,6 @@ impl Refs {
     }
 
     pub async fn keep(&self, caller: &Caller, value: Paged) -> Result<String> {
-        let reference = new_id("res");
-        let now = Instant::now();
         if value.bytes() > self.max_bytes {
             let message = format!(
                 "The value is larger than all refs may be together: {} MB.",
@@ -69,15 +91,25 @@ impl Refs {
                 Failure::new(Code::RunValueTooLarge, message).edit("Ask for less at a time.")
             );
         }
-        let value = Arc::new(value);
-        if let Some(store) = self.shared()
-            && Box::pin(self.share(store, caller, &reference, &value)).await
-        {
-            return Ok(reference);
+        let entry = Arc::new(Entry {
+            reference: new_id("res"),
+            owner: Owner::of(caller),
+            made: Timestamp::now(),
+            value: Arc::new(value),
+            is_saved: AtomicBool::new(false),
+        });
+        let reference = entry.reference.clone();
+        match self.shared() {
+            Some(store) if Box::pin(self.share(store, &entry)).await => {}
+            _ => self.hold(entry),
         }
+        Ok(reference)
+    }
+
+    fn hold(&self, new: Arc<Entry>) {
         let mut entries = lock(&self.entries);
-        while entries.pop_front_if(|entry| entry.expires <= now).is_some() {}
-        let own = |entry: &Entry| entry.owner.0 == caller.principal;
+        while entries.pop_front_if(|entry| entry.has_expired()).is_some() {}
+        let own = |entry: &Arc<Entry>| entry.owner.principal == new.owner.principal;
         if entries.iter().filter(|entry| own(entry)).count() >= KEPT_PER_PRINCIPAL {
             entries
                 .iter()
@@ -85,11 +117,11 @@ impl Refs {
                 .and_then(|oldest| entries.remove(oldest));
         }
         // When the server is full, the caller's own results go before anyone else's.
-        let mut bytes = value.bytes()
-            + entries
-                .iter()
-                .map(|entry| entry.value.bytes())
-                .sum::<usize>();
+        let mut bytes: usize = entries
+            .iter()
+            .chain([&new])
+            .map(|entry| entry.value.bytes())
+            .sum();
         while bytes > self.max_bytes {
             let oldest = entries.iter().position(own).unwrap_or(0);
             let Some(evicted) = entries.remove(oldest) else {
@@ -97,37 +129,77 @@ impl Refs {
             };
             bytes -= evicted.value.bytes();
         }
-        let owner = (caller.principal.clone(), caller.org.clone());
-        entries.push_back(Entry {
-            reference: reference.clone(),
-            owner,
-            expires: now + LIFETIME,
-            value,
-        });
-        Ok(reference)
+        entries.push_back(new);
+        self.bell.notify_one();
     }
 
     /// Says whether the store has it. The work has been done, so a store that fails or stalls must
-    /// not take its result: that then pages on this replica alone.
-    async fn share(&self, store: &Store, caller: &Caller, reference: &str, value: &Paged) -> bool {
-        let keep = shared::keep(store, caller, reference, value, self.max_bytes);
-        let patience = SHARE_TIME * (1 + (value.bytes() >> 20) as u32);
-        matches!(tokio::time::timeout(patience, keep).await, Ok(Ok(())))
+    /// not take its result: that then pages on this replica alone, until the store is back.
+    async fn share(&self, store: &Store, entry: &Arc<Entry>) -> bool {
+        let patience = SHARE_TIME * (1 + (entry.value.bytes() >> 20) as u32);
+        let (entry, max_bytes) = (Arc::clone(entry), self.max_bytes);
+        let keep = move |db: Db<'_>| {
+            rows::add(db, &entry)?;
+            rows::trim(db, &entry, max_bytes)
+        };
+        matches!(
+            tokio::time::timeout(patience, store.run(keep)).await,
+            Ok(Ok(()))
+        )
+    }
+
+    /// Writes the entries that are only in memory, and returns how many there were.
+    pub async fn save(&self) -> Result<usize> {
+        let _in_order = self.saving.lock().await;
+        let is_unsaved = |entry: &&Arc<Entry>| !entry.is_saved.load(Ordering::Relaxed);
+        let unsaved = Vec::from_iter(lock(&self.entries).iter().filter(is_unsaved).cloned());
+        if unsaved.is_empty() {
+            return Ok(0);
+        }
+        let max_bytes = self.max_bytes;
+        let write = move |db: Db<'_>| {
+            unsaved.iter().try_for_each(|entry| rows::add(db, entry))?;
+            let latest: HashMap<_, _> = unsaved
+                .iter()
+                .map(|entry| (&entry.owner.principal, entry))
+                .collect();
+            latest
+                .values()
+                .try_for_each(|entry| rows::trim(db, entry, max_bytes))?;
+            Ok(unsaved)
+        };
+        let saved = self.store.history().await?.transaction(write).await?;
+        saved
+            .iter()
+            .for_each(|entry| entry.is_saved.store(true, Ordering::Relaxed));
+        Ok(saved.len())
+    }
+
+    /// One that another process made, or this one before a restart.
+    async fn stored(&self, owner: Owner, reference: &str) -> Result<Option<Paged>> {
+        // This also drops from the database what has been dropped from memory.
+        let _ = self.save().await;
+        let reference = runcell_sdk::text::one_line(reference);
+        self.store
+            .history()
+            .await?
+            .run(move |db| rows::find(db, &owner, &reference))
+            .await
     }
 
     pub async fn get(&self, caller: &Caller, reference: &str) -> Result<Arc<Paged>> {
-        let is_wanted = |entry: &&Entry| {
-            entry.reference == reference
-                && entry.belongs_to(caller)
-                && entry.expires > Instant::now()
+        let owner = Owner::of(caller);
+        let is_wanted = |entry: &&Arc<Entry>| {
+            entry.reference == reference && entry.owner == owner && !entry.has_expired()
         };
-        let mut found = lock(&self.entries)
+        let held = lock(&self.entries)
             .iter()
             .find(is_wanted)
             .map(|entry| Arc::clone(&entry.value));
-        if let Some(store) = self.shared().filter(|_| found.is_none()) {
-            found = shared::get(store, caller, reference).await?.map(Arc::new);
-        }
+        let found = match held {
+            None => Box::pin(self.stored(owner, reference)).await?.map(Arc::new),
+            held => held,
+        };
         found.ok_or_else(|| {
             let message =
                 "No result has that ref. A ref lasts 30 minutes, and only your latest 32 are kept.";
@@ -181,10 +253,9 @@ mod tests {
         let ann = caller("ann");
         let bob = caller("bob");
         let value = || Paged::new(b"[1,2,3]", true).unwrap();
-        let kept = Refs::new(
-            2 * value().bytes(),
-            Arc::new(LazyStore::new("unused".as_ref(), None)),
-        );
+        let home = tempfile::tempdir().unwrap();
+        let store = Arc::new(LazyStore::new(home.path(), None));
+        let kept = Refs::new(2 * value().bytes(), store, Arc::default());
         let mut refs = Vec::new();
         for owner in [&ann, &bob, &bob] {
             refs.push(kept.keep(owner, value()).await.unwrap());
@@ -193,9 +264,16 @@ mod tests {
         assert!(kept.get(&bob, &refs[0]).await.is_err());
         assert!(kept.get(&bob, &refs[1]).await.is_err());
         assert!(kept.get(&bob, &refs[2]).await.is_ok());
-        lock(&kept.entries)[0].expires = Instant::now();
+        let old = Entry {
+            reference: "res_old".to_owned(),
+            owner: Owner::of(&ann),
+            made: Timestamp::now() - LIFETIME,
+            value: Arc::new(value()),
+            is_saved: AtomicBool::new(false),
+        };
+        kept.hold(Arc::new(old));
         assert_eq!(
-            kept.get(&ann, &refs[0]).await.err().unwrap().code,
+            kept.get(&ann, "res_old").await.err().unwrap().code,
             Code::ResultNotFound
         );
     }

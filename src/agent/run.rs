@@ -1,6 +1,7 @@
 //! One run of a snippet, and its result.
 
 mod calls;
+mod order;
 mod warnings;
 
 use std::sync::Arc;
@@ -8,10 +9,12 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use indexmap::IndexMap;
+pub use order::{Order, check, check_input};
 use rmcp::model::ContentBlock;
 use runcell_bridge::{CallList, CallRecord, GateHost, Recorder, failure_of};
 use runcell_runtime::{Finished, Job, Log, limits};
-use runcell_sdk::{Code, Context, Failure, Result, text};
+use runcell_sdk::{Caller, Code, Context, Failure, Result, json, text};
+use runcell_store::id::new_id;
 use runcell_store::identity::WalletName;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -21,10 +24,10 @@ use tokio::sync::OwnedSemaphorePermit;
 use warnings::Warning;
 
 use super::Agent;
+use super::history::{Beginning, Ending};
 use super::output::{Extent, Output, Status};
 use super::refs::{Paged, Shown, media};
 
-const CODE_BYTES: usize = 64 << 10;
 /// Of logs.
 const INLINE_ITEMS: usize = 50;
 const INLINE_BYTES: usize = 8 << 10;
@@ -37,6 +40,8 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct RunResult {
     status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_id: Option<String>,
     #[serde(flatten)]
     value: Shown,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,6 +77,7 @@ impl RunResult {
     fn of(value: Shown, media: Vec<ContentBlock>) -> Self {
         Self {
             status: Status::Ok,
+            run_id: None,
             value,
             value_kind: None,
             redacted: false,
@@ -123,20 +129,12 @@ impl RunResult {
     }
 }
 
-/// Checks a run's input, and returns its time limit.
-pub fn check(code: &str, timeout_seconds: Option<f64>) -> Result<Duration> {
-    if code.len() > CODE_BYTES {
-        return Err(Failure::invalid_request(format!(
-            "`code` is {} bytes, and the limit is 64 KB. Split the work, and pass data on by ref.",
-            code.len()
-        )));
-    }
-    match timeout_seconds.unwrap_or(60.0) {
-        seconds @ 1.0..=300.0 => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err(Failure::invalid_request(
-            "`timeout_seconds` must be from 1 to 300.",
-        )),
-    }
+/// The caller, as one run of theirs.
+pub fn with_new_id(caller: &Caller) -> Arc<Caller> {
+    Arc::new(Caller {
+        run: Some(new_id("run")),
+        ..caller.clone()
+    })
 }
 
 pub struct Run<'a> {
@@ -149,34 +147,31 @@ impl Run<'_> {
     #[tracing::instrument(name = "run", skip_all, fields(principal = self.context.caller.principal))]
     pub async fn execute(
         &self,
-        code: String,
+        order: Order,
         timeout: Duration,
         calls: &CallList,
     ) -> Result<RunResult> {
         let started = Instant::now();
-        let share = self.take_share().await?;
+        let recording = self.agent.history.begin(self.beginning(&order, calls));
         // The wallet's file is read while the cell works.
         let wallet = async { (self.agent.wallet)(&self.context.caller) };
-        let (finished, wallet) = tokio::join!(self.in_cell(code, timeout, calls, share), wallet);
-        let (records, total) = calls.records();
-        let mut result = match finished.outcome {
-            Ok(None) => RunResult::undefined(),
-            Ok(Some(json)) => match self.show(json, true).await {
-                Ok((value, media)) => RunResult::of(value, media),
-                Err(failure) => self.failed(failure),
-            },
-            Err(fault) => self.failed(failure_of(fault)),
+        let (finished, wallet) = tokio::join!(self.in_cell(order, timeout, calls), wallet);
+        let mut ending = Ending::default();
+        let mut result = match finished {
+            Ok(finished) => self.result_of(finished, &mut ending).await?,
+            Err(failure) => RunResult::failed(failure),
         };
-        self.add_logs(&mut result, finished.logs, finished.logs_dropped)
-            .await?;
+        let (records, total) = calls.records();
         self.add_calls(&mut result, records, total).await?;
-        if !finished.misreads.is_empty() {
-            let warnings = warnings::of(&self.agent.gate, self.context, finished.misreads);
-            result.warnings = Box::pin(warnings).await;
-        }
+        recording.end(Ending {
+            error: result.error.clone(),
+            ..ending
+        });
+        self.point_to_writes(&mut result, calls);
         result
             .media
             .extend(self.agent.workspace.links(self.context));
+        result.run_id.clone_from(&self.context.caller.run);
         result.wallet = wallet;
         result.redacted = self.context.was_redacted();
         result.duration_ms = started.elapsed().as_millis() as u64;
@@ -186,6 +181,83 @@ impl Run<'_> {
             .map(|error| tracing::field::display(&error.code));
         tracing::info!(ms = result.duration_ms, calls = total, error, "run ended");
         Ok(result)
+    }
+
+    fn beginning(&self, order: &Order, calls: &CallList) -> Beginning {
+        let gate = &self.agent.gate;
+        let caller = &self.context.caller;
+        let mut code = order.code.clone();
+        let mut input = order.input.clone();
+        gate.redactor().text(&mut code);
+        input
+            .iter_mut()
+            .for_each(|input| gate.redactor().value(input));
+        Beginning {
+            id: caller.run.clone().unwrap_or_default(),
+            caller: Arc::clone(caller),
+            context: Arc::downgrade(self.context),
+            at: jiff::Timestamp::now(),
+            clock: Instant::now(),
+            may_hold_secret: gate.may_hold_secret(&code),
+            code,
+            input,
+            snippet: order.snippet.clone(),
+            is_scheduled: order.is_scheduled,
+            calls: calls.clone(),
+        }
+    }
+
+    /// Notes in `ending` what the history keeps of it.
+    async fn result_of(&self, finished: Finished, ending: &mut Ending) -> Result<RunResult> {
+        let Finished {
+            outcome,
+            mut logs,
+            logs_dropped,
+            misreads,
+        } = finished;
+        let mut result = match outcome {
+            Ok(None) => RunResult::undefined(),
+            Ok(Some(json)) => {
+                let json = self.redacted(json);
+                match self.show_redacted(json.clone(), true).await {
+                    Ok((value, media)) => {
+                        ending.value = Some(json);
+                        RunResult::of(value, media)
+                    }
+                    Err(failure) => self.failed(failure),
+                }
+            }
+            Err(fault) => self.failed(failure_of(fault)),
+        };
+        if !misreads.is_empty() {
+            result.warnings =
+                Box::pin(warnings::of(&self.agent.gate, self.context, misreads)).await;
+            ending.warnings = result.warnings.iter().map(json::value).collect();
+        }
+        for log in &mut logs {
+            self.agent.gate.redactor().cut_text(&mut log.line);
+            self.context.secrets.cut_text(&mut log.line);
+        }
+        ending.logs.clone_from(&logs);
+        self.add_logs(&mut result, logs, logs_dropped).await?;
+        Ok(result)
+    }
+
+    fn point_to_writes(&self, result: &mut RunResult, calls: &CallList) {
+        let is_on_record = self.agent.history.is_kept() && !self.context.passed_secret();
+        let writes = calls.writes();
+        if let Some(id) = self
+            .context
+            .caller
+            .run
+            .as_ref()
+            .filter(|_| writes > 0 && is_on_record)
+        {
+            let why = format!(
+                "Writes that were sent: {writes}. `(await r.runs.get(\"{id}\")).calls` has the arguments and the outcome of each."
+            );
+            result.error = result.error.take().map(|error| error.edit(why));
+        }
     }
 
     async fn take_share(&self) -> Result<Option<OwnedSemaphorePermit>> {
@@ -200,21 +272,24 @@ impl Run<'_> {
         Ok(share.ok())
     }
 
-    async fn in_cell(
-        &self,
-        code: String,
-        timeout: Duration,
-        calls: &CallList,
-        share: Option<OwnedSemaphorePermit>,
-    ) -> Finished {
-        let snippets = &self.agent.snippets;
+    async fn in_cell(&self, order: Order, timeout: Duration, calls: &CallList) -> Result<Finished> {
+        let share = self.take_share().await?;
+        let runner = &self.agent.runner;
         let recorder = Recorder {
             gate: Arc::clone(&self.agent.gate),
             context: Arc::clone(self.context),
             calls: calls.clone(),
-            limit: snippets.calls_per_run,
+            limit: runner.calls_per_run,
         };
-        let host = GateHost::new(recorder, snippets.modules());
+        let host = GateHost::new(recorder, runner.modules());
+        let input = order
+            .input
+            .map(|input| input.to_string())
+            .unwrap_or_default();
+        let job = Job::Snippet {
+            code: order.code,
+            input: input.into(),
+        };
         let give_back_when_paused = async {
             let _ = self.context.pauses().wait_for(|&paused| paused).await;
             drop(share);
@@ -222,13 +297,13 @@ impl Run<'_> {
         };
         tokio::select! {
             biased;
-            finished = snippets.cells.run(snippets.profile, Job::Snippet(code), timeout, &host) => finished,
+            finished = runner.cells.run(runner.profile, job, timeout, &host) => Ok(finished),
             never = give_back_when_paused => never,
             never = self.report_progress(calls), if self.context.progress.is_some() => never,
         }
     }
 
-    async fn report_progress(&self, calls: &CallList) -> Finished {
+    async fn report_progress(&self, calls: &CallList) -> Result<Finished> {
         loop {
             tokio::time::sleep(PROGRESS_EVERY).await;
             self.context
@@ -241,16 +316,24 @@ impl Run<'_> {
         RunResult::failed(self.context.secrets.failure(failure))
     }
 
-    /// Stores a value, and returns what a result shows of it.
-    pub async fn show(
+    /// A source's replies have been searched already, and the rest is the user's own data.
+    fn redacted(&self, json: Bytes) -> Bytes {
+        let json = self.agent.gate.redactor().stored_json(json);
+        let json = self.context.secrets.stored_json(json);
+        self.context.check_for_marker(&json);
+        json
+    }
+
+    /// Stores a reply, and returns what a result shows of it.
+    pub async fn show(&self, json: Bytes) -> Result<(Shown, Vec<ContentBlock>)> {
+        self.show_redacted(self.redacted(json), false).await
+    }
+
+    async fn show_redacted(
         &self,
         json: Bytes,
         from_snippet: bool,
     ) -> Result<(Shown, Vec<ContentBlock>)> {
-        // A source's replies have been searched already, and the rest is the user's own data.
-        let json = self.agent.gate.redactor().stored_json(json);
-        let json = self.context.secrets.stored_json(json);
-        self.context.check_for_marker(&json);
         let is_light = json.len() <= LIGHT_VALUE_BYTES;
         let lift = move || media::lift(&json, from_snippet);
         let lifted = if is_light {
@@ -280,10 +363,6 @@ impl Run<'_> {
         mut logs: Vec<Log>,
         mut dropped: u64,
     ) -> Result<()> {
-        for log in &mut logs {
-            self.agent.gate.redactor().cut_text(&mut log.line);
-            self.context.secrets.cut_text(&mut log.line);
-        }
         if self.extent == Extent::Windowed && !logs.is_empty() {
             let inline = text::fitting(&logs, INLINE_ITEMS, INLINE_BYTES);
             result.logs_ref = self.keep(&logs).await?;

@@ -20,7 +20,7 @@ use serde_json::{Map, Value};
 pub use shortcut::{Digest, Shortcut};
 
 use super::pause::{self, Work};
-use super::run::{self, Run, RunResult};
+use super::run::{self, Order, Run, RunResult};
 use super::{Agent, Extent, Output};
 
 /// The deadline of a tool that has no timeout of its own.
@@ -81,10 +81,13 @@ impl Session {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RunInput {
-    /// TypeScript, at most 64 KB, run as the body of an async function.
+    /// TypeScript, at most 64 KB.
     pub code: Option<String>,
-    /// In place of `code`: the id of a paused run's approval, to carry on once a person has
-    /// decided.
+    /// Or a saved snippet's name.
+    pub snippet: Option<String>,
+    /// The code's `input`.
+    pub input: Option<Map<String, Value>>,
+    /// Or a paused run's approval id, once a person has decided.
     pub resume: Option<String>,
     /// 60 by default.
     #[schemars(with = "Option<u32>", range(min = 1, max = 300))]
@@ -153,6 +156,9 @@ impl Tools {
     ) -> Option<Output> {
         let tool = self.find(&session.caller, name).await?;
         let mut session = session.clone();
+        if matches!(tool, Tool::Run) {
+            session.caller = run::with_new_id(&session.caller);
+        }
         let (pauser, questions) = pause::channel();
         session.approver.get_or_insert_with(|| Arc::new(pauser));
         let work = Work {
@@ -192,41 +198,55 @@ impl Tools {
     async fn run(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {
         let RunInput {
             code,
+            snippet,
+            input,
             resume,
             timeout_seconds,
         } = parse(arguments)?;
-        // Models fill the one that they do not use with "".
-        let resume = resume.filter(|id| !id.is_empty());
-        let code = code.filter(|code| !code.is_empty() || resume.is_none());
-        match (code, resume) {
-            (Some(code), None) => {
-                let timeout = run::check(&code, timeout_seconds)?;
-                let context = &session.context(timeout);
-                let run = Run {
-                    agent: &self.agent,
-                    context,
-                    extent: self.extent,
-                };
-                let output = run
-                    .execute(code, timeout, &session.calls)
-                    .await?
-                    .into_output()?;
-                Ok(Output {
-                    is_private: context.passed_secret(),
-                    ..output
-                })
+        // Models fill those that they do not use with "".
+        let [snippet, resume] =
+            [snippet, resume].map(|given| given.filter(|text| !text.is_empty()));
+        let code = code.filter(|code| !code.is_empty() || (snippet.is_none() && resume.is_none()));
+        let snippets = &self.agent.snippets;
+        let order = match (code, snippet, resume) {
+            (Some(code), None, None) => Order::new(code, input)?,
+            (None, Some(name), None) => {
+                let name = name.strip_prefix("snippets/").unwrap_or(&name);
+                Order::saved(
+                    Box::pin(snippets.find(&session.caller, name, None)).await?,
+                    input,
+                )?
             }
-            (None, Some(id)) => {
-                Box::pin(pause::resume(
-                    &self.agent.approvals,
+            (None, None, Some(id)) => {
+                return Box::pin(pause::resume(
+                    &self.agent,
                     &session.caller,
                     &id.into(),
                     None,
                 ))
-                .await
+                .await;
             }
-            _ => Err(Failure::invalid_request("Give `code`, or else `resume`.")),
-        }
+            _ => {
+                return Err(Failure::invalid_request(
+                    "Give one of `code`, `snippet` and `resume`.",
+                ));
+            }
+        };
+        let timeout = run::check(&order.code, timeout_seconds)?;
+        let context = &session.context(timeout);
+        let run = Run {
+            agent: &self.agent,
+            context,
+            extent: self.extent,
+        };
+        let output = run
+            .execute(order, timeout, &session.calls)
+            .await?
+            .into_output()?;
+        Ok(Output {
+            is_private: context.passed_secret(),
+            ..output
+        })
     }
 
     async fn expand(&self, session: &Session, arguments: Map<String, Value>) -> Result<Output> {

@@ -6,7 +6,7 @@ mod name;
 pub mod resources;
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use folder::{Folder, Listed, Usage};
@@ -49,6 +49,19 @@ impl Workspace {
         }
         let owner = Sha256::digest(format!("{:?}", (&caller.org, &caller.principal)));
         self.dir.join(".members").join(hex::encode(&owner[..16]))
+    }
+
+    /// On this machine, a path may be the whole one that a link gave.
+    fn name(&self, caller: &Caller, path: &str) -> Result<Name> {
+        if caller.remote {
+            return Name::parse(path);
+        }
+        let inside = Path::new(path)
+            .strip_prefix(&self.dir)
+            .ok()
+            .and_then(Path::to_str);
+        let advice = || format!("The user can put a file in {}.", self.dir.display());
+        Name::parse(inside.unwrap_or(path)).map_err(|failure| failure.edit(advice()))
     }
 
     async fn in_folder<T: Send + 'static>(
@@ -120,7 +133,7 @@ async fn write(
     input: WriteInput,
     context: Arc<Context>,
 ) -> Result<Changed> {
-    let name = Name::parse(&input.path)?;
+    let name = workspace.name(&context.caller, &input.path)?;
     let bytes = bytes_of(input.data, &name)?;
     let path = name.to_string();
     let size = bytes.len() as u64;
@@ -147,7 +160,7 @@ fn as_text(bytes: &[u8]) -> Option<String> {
 }
 
 async fn read(workspace: Arc<Workspace>, input: ReadInput, context: Arc<Context>) -> Result<Reply> {
-    let name = Name::parse(&input.path)?;
+    let name = workspace.name(&context.caller, &input.path)?;
     let limit = workspace.reply_bytes;
     let mut held = context.buffer();
     let work = move |folder: Folder| {
@@ -193,7 +206,9 @@ async fn list(
     let inside = input
         .folder
         .filter(|path| !matches!(&**path, "" | "." | "./" | "/"));
-    let inside = inside.as_deref().map(Name::parse).transpose()?;
+    let inside = inside
+        .map(|path| workspace.name(&context.caller, &path))
+        .transpose()?;
     let work = move |folder: Folder| folder.list(inside.as_ref());
     let files = workspace.in_folder(&context.caller, work).await?;
     Ok(Contents {
@@ -212,7 +227,7 @@ async fn remove(
     input: RemoveInput,
     context: Arc<Context>,
 ) -> Result<Changed> {
-    let name = Name::parse(&input.path)?;
+    let name = workspace.name(&context.caller, &input.path)?;
     let path = name.to_string();
     let work = move |folder: Folder| folder.remove(&name);
     let size = workspace.in_folder(&context.caller, work).await?;

@@ -38,6 +38,8 @@ struct Line<'a> {
     at: Time,
     principal: &'a str,
     org: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    run_id: Option<&'a str>,
     operation: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     subject: Option<&'a str>,
@@ -49,6 +51,7 @@ fn line(deed: &Deed<'_>, outcome: &str) -> String {
         at: Time::now(),
         principal: &deed.caller.principal,
         org: deed.caller.org.as_deref(),
+        run_id: deed.caller.run.as_deref(),
         operation: deed.path,
         subject: deed.subject,
         outcome,

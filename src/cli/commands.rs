@@ -13,7 +13,10 @@ use serde::Deserialize;
 use super::input::read_input;
 use super::terminal::Terminal;
 use super::wiring::Life;
-use super::{Cli, Command, Global, McpAction, archive, install, platform, print, sources, team};
+use super::{
+    Cli, Command, Global, McpAction, archive, console, install, platform, print, runs, sources,
+    team,
+};
 use crate::agent::{DocsInput, Extent, Mode, RunInput, Tools, mcp};
 use crate::proxy::{self, Proxy};
 use crate::server;
@@ -49,8 +52,21 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
         Command::Run {
             file,
             code,
+            snippet,
+            input,
             timeout,
-        } => return run_snippet(global, file.as_deref(), code, timeout).await,
+        } => {
+            let input = RunInput {
+                code,
+                snippet,
+                input,
+                resume: None,
+                timeout_seconds: timeout,
+            };
+            return run_snippet(global, file.as_deref(), input).await;
+        }
+        Command::Runs { action } => return runs::execute(action, global).await,
+        Command::Console { no_browser } => Box::pin(console::open(global, !no_browser)).await?,
         Command::Docs { topic, search } => {
             return read_docs(global, DocsInput { topic, search }).await;
         }
@@ -175,26 +191,25 @@ fn read_snippet(file: Option<&Path>) -> Result<String> {
 async fn run_snippet(
     global: &Global,
     file: Option<&Path>,
-    code: Option<String>,
-    timeout_seconds: Option<f64>,
+    mut input: RunInput,
 ) -> Result<ExitCode> {
-    let code = code.map_or_else(|| read_snippet(file), Ok)?;
+    if input.code.is_none() && input.snippet.is_none() {
+        input.code = Some(read_snippet(file)?);
+    }
     let terminal = Terminal::open(global, Channel::Agent).await?;
     match terminal.server {
         Some(_) => proxy::check_policy(&terminal.app.gate)?,
         None => terminal.app.gate.catalog.prefetch(),
     }
-    let input = RunInput {
-        code: Some(code.clone()),
-        resume: None,
-        timeout_seconds,
-    };
     let output = terminal.output("run", &input).await?;
     if terminal.json {
         return print::json_output(&output);
     }
-    let name = file
-        .filter(|file| *file != "-")
-        .map_or("snippet".into(), Path::to_string_lossy);
-    print::run(&output, &name, &code)
+    let file = file.filter(|file| *file != "-").map(Path::to_string_lossy);
+    let name = input
+        .snippet
+        .as_deref()
+        .or(file.as_deref())
+        .unwrap_or("snippet");
+    print::run(&output, name, input.code.as_deref().unwrap_or_default())
 }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Health;
-use crate::agent::Snippets;
+use crate::agent::Runner;
 
 const CELL_TIME: Duration = Duration::from_secs(10);
 
@@ -98,8 +98,8 @@ pub async fn examine(
     );
     let sandbox = async {
         vec![
-            cell(&health.snippets).await,
-            confinement(&health.snippets).await,
+            cell(&health.runner).await,
+            confinement(&health.runner).await,
         ]
     };
     let (mut checks, store, sources) =
@@ -137,27 +137,27 @@ pub async fn examine(
     })
 }
 
-async fn run(snippets: &Snippets, job: Job) -> Result<Bytes> {
-    let finished = snippets
+async fn run(runner: &Runner, job: Job) -> Result<Bytes> {
+    let finished = runner
         .cells
-        .run(snippets.profile, job, CELL_TIME, &NoCalls::default())
+        .run(runner.profile, job, CELL_TIME, &NoCalls::default())
         .await;
     Ok(finished.outcome.map_err(failure_of)?.unwrap_or_default())
 }
 
-async fn cell(snippets: &Snippets) -> Check {
-    match run(snippets, Job::Snippet("6 * 7".to_owned())).await {
+async fn cell(runner: &Runner) -> Check {
+    match run(runner, Job::snippet("6 * 7")).await {
         Ok(value) if value == "42" => Check::ok("cell", "A cell starts and runs a snippet."),
         Ok(_) => Check::failed("cell", Failure::internal("A cell gave the wrong answer.")),
         Err(failure) => Check::failed("cell", failure),
     }
 }
 
-async fn confinement(snippets: &Snippets) -> Check {
+async fn confinement(runner: &Runner) -> Check {
     const NAME: &str = "confinement";
     let probe = async {
         Ok(serde_json::from_slice::<Probe>(
-            &run(snippets, Job::Probe).await?,
+            &run(runner, Job::Probe).await?,
         )?)
     };
     let Probe {

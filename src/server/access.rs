@@ -15,10 +15,10 @@ use headers::{Authorization, HeaderMapExt};
 use runcell_platform::http::{Host, Refusal, json_response, text_of};
 use runcell_platform::{KeyKind, Project};
 use runcell_sdk::{Authenticator, Caller, Channel, Code, Failure, Proof, Result, Writes, text};
-use runcell_store::identity::{Membership, Principal, Role};
+use runcell_store::identity::{Membership, Principal};
 use url::Url;
 
-use super::{Answer, Server, Shared};
+use super::{Answer, Server, Shared, console};
 use crate::run402::headers::{
     AGENT_HEADER, LINKED_HEADER, ORG_HEADER, PROJECT_HEADER, SESSION_HEADER, WRITES_HEADER,
 };
@@ -40,6 +40,10 @@ fn unauthenticated(message: impl Into<String>) -> Failure {
         "runcell login",
         "An admin makes a token with `runcell tokens create`.",
     )
+}
+
+fn unknown_token() -> Failure {
+    unauthenticated("The token or key is unknown, revoked or expired.")
 }
 
 /// Refuses a page of another site, and a name that someone has pointed at this address.
@@ -193,7 +197,13 @@ impl Server {
         {
             return Ok(holder_of_key(anyone, project));
         }
+        let own_keys = &self.platform.store.keys;
+        let in_console =
+            bearer.and_then(|bearer| console::principal_of(own_keys, bearer, head.uri.path()));
         let principal = match (bearer, header(wallet::HEADER)) {
+            _ if let Some(id) = in_console => {
+                self.identities.by_id(id).await?.ok_or_else(unknown_token)?
+            }
             (Some(token), _) => self.by_token(token).await?,
             (None, Some(signed)) => self.by_wallet(signed, arrival.local).await?,
             (None, None) => {
@@ -203,7 +213,7 @@ impl Server {
             }
         };
         let membership = membership(&principal, header(ORG_HEADER), keyed)?;
-        Ok(member(anyone, &principal, membership))
+        Ok(principal.calling(anyone, membership))
     }
 
     async fn by_token(&self, token: &str) -> Result<Arc<Principal>> {
@@ -216,7 +226,7 @@ impl Server {
             }
             _ => self.identities.by_token(token).await?,
         };
-        found.ok_or_else(|| unauthenticated("The token or key is unknown, revoked or expired."))
+        found.ok_or_else(unknown_token)
     }
 
     async fn by_wallet(&self, signed: &str, local: SocketAddr) -> Result<Arc<Principal>> {
@@ -244,6 +254,7 @@ fn holder_of_key(anyone: Caller, project: &Project) -> Caller {
         org: Some(project.org_id.clone()),
         scope: Some(id.clone()),
         confined: true,
+        is_admin: false,
         only_org: false,
         authenticator: Some(Authenticator {
             proof: Proof::Key,
@@ -259,7 +270,7 @@ fn membership<'a>(
     named: Option<&str>,
     keyed: Option<&Project>,
 ) -> Result<Option<&'a Membership>> {
-    let in_org = |org: &str| principal.memberships.iter().find(|own| own.org_id == org);
+    let in_org = |org: &str| principal.membership(org);
     Ok(match (named, principal.memberships.as_slice()) {
         (Some(org), _) => {
             Some(in_org(org).ok_or_else(|| {
@@ -270,24 +281,4 @@ fn membership<'a>(
         // A project's key tells the org, which Run402's clients do not send.
         (None, _) => keyed.and_then(|project| in_org(&project.org_id)),
     })
-}
-
-fn member(anyone: Caller, principal: &Principal, membership: Option<&Membership>) -> Caller {
-    let is_admin = |membership: &Membership| membership.role == Role::Admin;
-    let may_write = membership.map_or_else(|| principal.memberships.iter().any(is_admin), is_admin);
-    Caller {
-        principal: principal.id.clone(),
-        org: membership.map(|own| own.org_id.clone()),
-        only_org: principal.only_org,
-        writes: if may_write {
-            anyone.writes
-        } else {
-            Writes::None
-        },
-        authenticator: Some(Authenticator {
-            proof: principal.kind,
-            id: principal.id.clone(),
-        }),
-        ..anyone
-    }
 }

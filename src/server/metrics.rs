@@ -51,7 +51,7 @@ pub async fn answer(State(server): Shared) -> Answer {
         (
             "runs_active",
             "Snippets that are running",
-            server.agent.snippets.cells.running(),
+            server.agent.runner.cells.running(),
         ),
         (
             "functions_active",

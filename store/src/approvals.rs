@@ -21,7 +21,8 @@ const KEPT: Duration = Duration::from_secs(24 * 3600);
 const PENDING_PER_PRINCIPAL: u64 = 100;
 /// A paused run that has not shown itself for this long has lost its process.
 const LOST_AFTER: Duration = Duration::from_secs(5);
-const SELECT: &str = "SELECT id, org_id, operation, reason, detail, status, created_at, expires_at,
+const SELECT: &str =
+    "SELECT id, org_id, operation, reason, detail, status, created_at, expires_at, run_id,
     COALESCE((SELECT display_name || ' (' || id || ')' FROM principals WHERE id = principal_id),
         principal_id) AS requested_by
     FROM approvals";
@@ -42,6 +43,9 @@ pub struct Approval {
     pub id: ApprovalId,
     pub org_id: String,
     pub requested_by: String,
+    /// The run that waits for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<String>,
     pub operation: String,
     pub reason: String,
     /// The call's arguments, or what it would change.
@@ -114,8 +118,8 @@ impl Approval {
         let heartbeat = calls.is_some().then_some(now);
         db.write(
             "INSERT INTO approvals (id, org_id, principal_id, operation, reason, detail, digest,
-                status, created_at, expires_at, heartbeat, calls)
-            VALUES ($1, $2, $3, $4, $5, $6, $7, 'pending', $8, $9, $10, $11)",
+                status, created_at, expires_at, heartbeat, calls, run_id)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, 'pending', $8, $9, $10, $11, $12)",
             params![
                 id,
                 org,
@@ -127,7 +131,8 @@ impl Approval {
                 now,
                 now + lifetime,
                 heartbeat,
-                calls
+                calls,
+                caller.run
             ],
         )?;
         Self::load(db, &id)?.ok_or_else(|| unknown(&id))

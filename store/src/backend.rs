@@ -9,7 +9,7 @@ use std::time::Duration;
 use deadpool::managed::{Manager, Pool, PoolError, QueueMode};
 use runcell_sdk::{Failure, Result};
 use secrecy::SecretString;
-pub use sqlite::FILE;
+pub use sqlite::File;
 
 use crate::reserve;
 use crate::sql::{Connection, Db, busy};
@@ -26,6 +26,13 @@ pub enum Hold {
     Exclusive,
 }
 
+/// Transactions in one lane take turns.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Store,
+    History,
+}
+
 pub enum Backend {
     Sqlite(sqlite::Sqlite),
     Postgres(Box<postgres::Postgres>),
@@ -36,10 +43,14 @@ impl Backend {
     pub fn open(home: &Path, database: Option<&SecretString>) -> Result<Self> {
         reserve::spend(home, reserve::FOR_LITTLE);
         reserve::refill(home);
-        Ok(match database {
-            Some(url) => Self::Postgres(Box::new(postgres::Postgres::new(url)?)),
-            None => Self::Sqlite(sqlite::Sqlite::new(home)?),
-        })
+        match database {
+            Some(url) => Ok(Self::Postgres(Box::new(postgres::Postgres::new(url)?))),
+            None => Self::in_file(home, File::Store),
+        }
+    }
+
+    pub fn in_file(home: &Path, file: File) -> Result<Self> {
+        sqlite::Sqlite::new(home, file).map(Self::Sqlite)
     }
 
     pub fn is_shared(&self) -> bool {
@@ -58,11 +69,13 @@ impl Backend {
 
     pub async fn transaction<T: Send + 'static>(
         &self,
+        lane: Lane,
         work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let begin = match self {
-            Self::Sqlite(_) => "BEGIN IMMEDIATE",
-            Self::Postgres(_) => "BEGIN; SELECT pg_advisory_xact_lock(0)",
+        let begin = match (self, lane) {
+            (Self::Sqlite(_), _) => "BEGIN IMMEDIATE",
+            (Self::Postgres(_), Lane::Store) => "BEGIN; SELECT pg_advisory_xact_lock(0)",
+            (Self::Postgres(_), Lane::History) => "BEGIN; SELECT pg_advisory_xact_lock(1)",
         };
         let attempt = move |db: Db<'_>| {
             db.batch(begin)?;

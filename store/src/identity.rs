@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moka::sync::Cache;
-use runcell_sdk::{Code, Failure, Proof, Result};
+use runcell_sdk::{Authenticator, Caller, Code, Failure, Proof, Result, Writes};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +65,32 @@ pub struct Principal {
 }
 
 impl Principal {
+    pub fn membership(&self, org: &str) -> Option<&Membership> {
+        self.memberships.iter().find(|own| own.org_id == org)
+    }
+
+    /// Makes `anyone` this principal, in the org of `membership`.
+    pub fn calling(&self, anyone: Caller, membership: Option<&Membership>) -> Caller {
+        let is_admin = |membership: &Membership| membership.role == Role::Admin;
+        let may_write = membership.map_or_else(|| self.memberships.iter().any(is_admin), is_admin);
+        Caller {
+            principal: self.id.clone(),
+            org: membership.map(|own| own.org_id.clone()),
+            only_org: self.only_org,
+            is_admin: membership.is_some_and(is_admin),
+            writes: if may_write {
+                anyone.writes
+            } else {
+                Writes::None
+            },
+            authenticator: Some(Authenticator {
+                proof: self.kind,
+                id: self.id.clone(),
+            }),
+            ..anyone
+        }
+    }
+
     fn is_current(&self) -> bool {
         self.revoked_at.is_none() && self.expires_at.is_none_or(|end| end > Time::now())
     }
@@ -278,6 +304,17 @@ impl Identities {
 
     pub async fn by_wallet(&self, address: &str) -> Result<Option<Arc<Principal>>> {
         self.by_proof(address.to_lowercase()).await
+    }
+
+    /// For one who has proved who they are some other way.
+    pub async fn by_id(&self, id: &str) -> Result<Option<Arc<Principal>>> {
+        let proof = self
+            .store
+            .value("SELECT proof FROM principals WHERE id = $1", params![id]);
+        match promptly(proof).await? {
+            Some(proof) => self.by_proof(proof).await,
+            None => Ok(None),
+        }
     }
 
     /// `None` also for one that is revoked or has expired.

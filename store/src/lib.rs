@@ -5,12 +5,14 @@
 
 pub mod approvals;
 mod backend;
+mod history;
 pub mod home;
 pub mod id;
 pub mod identity;
 mod keys;
 pub mod lists;
 pub mod reserve;
+mod schema;
 mod sql;
 pub mod sqlite;
 mod store;
@@ -18,6 +20,7 @@ mod time;
 mod vault;
 
 pub use backend::{Hold, Lock, postgres};
+pub use history::History;
 pub use keys::Keys;
 pub use sql::{Db, Param, ROWS_PER_STATEMENT, ToParam, busy, json_text};
 pub use store::{LazyStore, Store, promptly};

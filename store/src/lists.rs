@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Param, Store};
+use crate::{Db, Param, Store};
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 pub struct Paging {
@@ -51,8 +51,18 @@ impl Paging {
         sql: &str,
         params: Vec<Param>,
     ) -> Result<Page<T>> {
+        let sql = sql.to_owned();
+        store.run(move |db| self.select_in(db, &sql, params)).await
+    }
+
+    pub fn select_in<T: DeserializeOwned>(
+        self,
+        db: Db<'_>,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> Result<Page<T>> {
         let sql = format!("{sql} LIMIT {} OFFSET {}", self.limit() + 1, self.offset());
-        Ok(self.finish(store.all(&sql, params).await?))
+        Ok(self.finish(db.all(&sql, params)?))
     }
 
     pub fn cut<T>(self, all: impl IntoIterator<Item = T>) -> Page<T> {

@@ -4,24 +4,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use runcell_sdk::{Code, Failure, Result};
+use runcell_sdk::Result;
 use secrecy::SecretString;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 
-use crate::backend::{Backend, FILE, Hold, Lock, postgres};
+use crate::backend::{Backend, File, Hold, Lane, Lock, postgres};
+use crate::history::History;
 use crate::keys::Keys;
+use crate::schema;
 use crate::sql::{Db, Param, busy};
-
-/// Each entry takes the schema up one version. A released entry never changes.
-const MIGRATIONS: &[&str] = &[include_str!("schema/1.sql"), include_str!("schema/2.sql")];
 
 /// Opens the store at its first use, so that a process which only calls APIs never does.
 pub struct LazyStore {
     pub home: PathBuf,
     database: Option<SecretString>,
     opened: OnceCell<Store>,
+    history: OnceCell<History>,
 }
 
 impl LazyStore {
@@ -30,6 +30,7 @@ impl LazyStore {
             home: home.to_owned(),
             database,
             opened: OnceCell::new(),
+            history: OnceCell::new(),
         }
     }
 
@@ -45,6 +46,14 @@ impl LazyStore {
         self.opened.get()
     }
 
+    pub async fn history(&self) -> Result<&History> {
+        let open = async || match self.is_shared() {
+            true => History::within(Arc::clone(&self.open().await?.backend)).await,
+            false => History::in_file(&self.home).await,
+        };
+        Box::pin(self.history.get_or_try_init(open)).await
+    }
+
     /// Whether other machines may be using it.
     pub fn is_shared(&self) -> bool {
         self.database.is_some()
@@ -58,7 +67,7 @@ impl LazyStore {
 
     /// Whether there is one to look at, without making one.
     pub fn exists(&self) -> bool {
-        self.is_shared() || self.home.join(FILE).exists()
+        self.is_shared() || self.home.join(File::Store.name()).exists()
     }
 }
 
@@ -66,36 +75,6 @@ impl LazyStore {
 pub struct Store {
     backend: Arc<Backend>,
     pub keys: Keys,
-}
-
-async fn migrate(backend: &Backend) -> Result<()> {
-    fn version(db: Db<'_>) -> Result<usize> {
-        Ok(db
-            .setting("version")?
-            .and_then(|text| text.parse().ok())
-            .unwrap_or(0))
-    }
-    match backend.run(version).await {
-        Ok(version) if version == MIGRATIONS.len() => return Ok(()),
-        Err(failure) if failure.code == Code::DatabaseUnavailable => return Err(failure),
-        // A new store has no settings to read.
-        _ => {}
-    }
-    let upgrade = |db: Db<'_>| {
-        db.batch(
-            "CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-        )?;
-        let Some(pending) = MIGRATIONS.get(version(db)?..) else {
-            let message =
-                "The store was written by a newer runcell, and is left as it is. Upgrade runcell.";
-            return Err(Failure::invalid_config(message));
-        };
-        pending
-            .iter()
-            .try_for_each(|migration| db.batch(migration))?;
-        db.set_setting("version", &MIGRATIONS.len().to_string())
-    };
-    backend.transaction(upgrade).await
 }
 
 /// For what a request must read before anything else can happen. It does not wait out a store that
@@ -107,14 +86,14 @@ pub async fn promptly<T>(read: impl Future<Output = Result<T>>) -> Result<T> {
 
 impl Store {
     /// The version of the schema.
-    pub const FORMAT: usize = MIGRATIONS.len();
+    pub const FORMAT: usize = schema::STORE.migrations.len();
 
     async fn open(home: &Path, database: Option<&SecretString>) -> Result<Self> {
         let folder = home.to_owned();
         let url = database.cloned();
         let backend =
             Arc::new(spawn_blocking(move || Backend::open(&folder, url.as_ref())).await??);
-        migrate(&backend).await?;
+        schema::STORE.migrate(&backend).await?;
         let folder = home.to_owned();
         let is_shared = backend.is_shared();
         let keys = spawn_blocking(move || Keys::load(&folder, is_shared)).await??;
@@ -137,7 +116,7 @@ impl Store {
         &self,
         work: impl FnOnce(Db<'_>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.backend.transaction(work).await
+        self.backend.transaction(Lane::Store, work).await
     }
 
     pub async fn all<T: DeserializeOwned + Send + 'static>(

@@ -1,4 +1,14 @@
-// As much of a browser as an OAuth server's pages need: redirects, cookies, and oidc-provider's forms.
+// Chromium, and a stand-in with as much as an OAuth server's pages need: redirects, cookies and forms.
+import { atEnd, execute } from "./runcell.mjs";
+
+export async function chromium() {
+  const names = ["chromium", "chromium-browser", "google-chrome"];
+  const found = await execute("sh", ["-c", names.map((name) => `command -v ${name}`).join(" || ")]);
+  const playwright = await import("playwright-core");
+  const browser = await playwright.chromium.launch({ executablePath: found.stdout.trim() });
+  atEnd(() => browser.close());
+  return browser;
+}
 
 /** Goes from `url` until an address starts with `stop`, or nothing leads further. Returns that address. */
 export async function browse(url, { login, stop = "never" } = {}) {

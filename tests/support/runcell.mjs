@@ -191,6 +191,13 @@ export async function connect(
   return { ...(await wrap(client)), pid: transport.pid, home, cwd, log: () => log };
 }
 
+/** As `map`, with each step awaited before the next. */
+export async function inTurn(items, step) {
+  const results = [];
+  for (const item of items) results.push(await step(item));
+  return results;
+}
+
 /** Waits until `check` returns something truthy, and returns that. */
 export async function eventually(check, seconds = 20) {
   for (const end = Date.now() + seconds * 1000; ; await sleep(20)) {

@@ -5,7 +5,7 @@ import { chmodSync, mkdtempSync, realpathSync, rmSync } from "node:fs";
 import http from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { atEnd, root } from "./runcell.mjs";
+import { atEnd, execute, like, root } from "./runcell.mjs";
 
 /** Serves `handle`, and records each request. What `handle` returns is sent as JSON. By default it echoes. */
 export async function httpServer(handle = () => undefined) {
@@ -72,6 +72,12 @@ export async function freePort() {
 
 /** A program that scripts/test-tools installed. */
 export const tool = (name) => join(realpathSync(join(root, "target/test-tools")), "bin", name);
+
+export async function sqlite(path, input) {
+  const script =
+    "import os, sqlite3, sys; os.makedirs(os.path.dirname(sys.argv[1]), exist_ok=True); sqlite3.connect(sys.argv[1], timeout=30).executescript(sys.stdin.read())";
+  like(await execute(tool("python"), ["-c", script, path], { input }), { status: 0 });
+}
 
 /** A folder and spawn options for a server that refuses to run as root. */
 export function unprivileged() {

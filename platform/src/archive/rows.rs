@@ -13,8 +13,8 @@ use super::write::Writer;
 use crate::model::ProjectId;
 
 /// Each table with the rows that are wanted, after those that it refers to. Approvals and refs last
-/// minutes, and are left out.
-const SHARED: [(&str, &str); 5] = [
+/// minutes, and are left out with the history.
+const SHARED: [(&str, &str); 6] = [
     (
         "settings",
         "name NOT LIKE 'deleting:%' AND name NOT LIKE 'backup:%'",
@@ -23,6 +23,7 @@ const SHARED: [(&str, &str); 5] = [
     ("principals", "1 = 1"),
     ("memberships", "1 = 1"),
     ("choices", "session = ''"),
+    ("snippets", "1 = 1"),
 ];
 /// Each with a column by which it is read a part at a time. Assets come before content, so that one
 /// which is put meanwhile does not lack its bytes.

@@ -25,16 +25,24 @@ pub struct Transition<'a> {
 }
 
 /// Compiles and links each changed function whose code is at hand.
-pub async fn check_functions(platform: &Platform, transition: &Transition<'_>) -> Result<()> {
+pub async fn check_functions(
+    platform: &Platform,
+    org: &str,
+    transition: &Transition<'_>,
+) -> Result<()> {
     let Transition {
         project,
         from,
         to,
         sources,
     } = transition;
+    let connected = platform.sandbox().gate.get()?.catalog.names_in(org);
     for (name, function) in to.changed_functions(from) {
         if let Some(program) = functions::read(platform, project, function, sources).await? {
-            platform.sandbox().check(name, function, program).await?;
+            platform
+                .sandbox()
+                .check(name, function, program, &connected)
+                .await?;
         }
     }
     Ok(())

@@ -49,7 +49,8 @@ pub async fn keep_time(platform: Arc<Platform>) {
             tokio::time::sleep(SWEEP_EVERY).await;
         }
     };
-    tokio::join!(keep_schedules(&platform), recoveries, sweeps);
+    let schedules = every_minute(|minute| fire_due(&platform, minute));
+    tokio::join!(schedules, recoveries, sweeps);
 }
 
 fn warn(what: &str, outcome: Result<()>) {
@@ -58,13 +59,15 @@ fn warn(what: &str, outcome: Result<()>) {
     }
 }
 
-async fn keep_schedules(platform: &Arc<Platform>) {
+/// Has `fire_due` look at each whole minute, and again if it fails.
+pub async fn every_minute<Work: Future<Output = Result<()>>>(fire_due: impl Fn(Timestamp) -> Work) {
     let minute_now = || Timestamp::now().as_second() / 60;
     let mut next = minute_now();
     loop {
         next = next.max(minute_now() - CATCH_UP_MINUTES);
         while next <= minute_now() {
-            if let Err(failure) = fire_due(platform, next).await {
+            let minute = Timestamp::from_second(next * 60).unwrap_or_default();
+            if let Err(failure) = fire_due(minute).await {
                 tracing::warn!("schedules were not checked: {failure}");
                 break;
             }
@@ -77,8 +80,7 @@ async fn keep_schedules(platform: &Arc<Platform>) {
     }
 }
 
-async fn fire_due(platform: &Arc<Platform>, minute: i64) -> Result<()> {
-    let minute = Timestamp::from_second(minute * 60).map_err(Failure::internal)?;
+async fn fire_due(platform: &Arc<Platform>, minute: Timestamp) -> Result<()> {
     for schedule in platform
         .store
         .run(move |db| schedules::claim_due(db, minute))

@@ -1,5 +1,6 @@
 // `CSV`, `YAML` and `XML`. The parsing and the writing are native.
 
+import { noteReply } from "../misreads.js";
 import { bytesOf, library, ops } from "../native.js";
 
 const { parse, stringify } = JSON;
@@ -50,11 +51,16 @@ function cellOf(value) {
 export const CSV = {
   /** @param {unknown} input @param {{ delimiter?: string, header?: boolean, skip?: number }} options */
   parse(input, options = {}) {
+    const json = ops.op_csv_parse(textOf(input), options);
     /** @type {string[][]} */
-    const table = parse(ops.op_csv_parse(textOf(input), options));
+    const table = parse(json);
     if (options.header === false) return table;
     const names = table.shift() ?? [];
-    return table.map((cells) => Object.fromEntries(names.map((name, at) => [name, cells[at]])));
+    const rows = table.map((cells) =>
+      Object.fromEntries(names.map((name, at) => [name, cells[at]])),
+    );
+    noteReply(["CSV.parse"], rows, json.length);
+    return rows;
   },
 
   /** @param {Iterable<any>} given Objects, or arrays of cells. @param {{ delimiter?: string, columns?: string[] }} options */

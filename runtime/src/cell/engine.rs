@@ -144,6 +144,7 @@ impl Engine {
                 if !self.profile.functions {
                     return self.run_snippet(
                         &include_str!("../../js/rehearsal.ts").replace("_0", &suffix),
+                        b"",
                     );
                 }
                 let request = include_bytes!("../../js/rehearsal-request.json");
@@ -172,7 +173,8 @@ impl Engine {
         drive(scope, &self.driver, &job);
     }
 
-    pub fn run_snippet(&mut self, code: &str) {
+    /// `input` is JSON, or empty.
+    pub fn run_snippet(&mut self, code: &str, input: &[u8]) {
         let compiled = match system::while_compiling(|| compile::snippet(code)) {
             Ok(compiled) => compiled,
             Err(fault) => return link::fail(&fault),
@@ -183,6 +185,9 @@ impl Engine {
         stack::register(SNIPPET, compiled.positions, None);
         deno_core::scope!(scope, self.runtime);
         v8::tc_scope!(let scope, scope);
+        if !input.is_empty() {
+            define_input(scope, input);
+        }
         let code = text(scope, compiled.code.as_bytes());
         // A snippet calls nearly every function that it has, and compiling one later means parsing
         // it twice.
@@ -199,6 +204,12 @@ impl Engine {
             }
         }
     }
+}
+
+fn define_input(scope: &mut v8::PinScope<'_, '_>, json: &[u8]) -> Option<bool> {
+    let value = v8::json::parse(scope, text(scope, json))?;
+    let global = scope.get_current_context().global(scope);
+    global.set(scope, text(scope, b"input").into(), value)
 }
 
 fn start_library(runtime: &mut JsRuntime, name: &str) {

@@ -63,7 +63,7 @@ struct Search {
     shadows: usize,
 }
 
-fn name_of(member: &MemberExpr) -> Option<String> {
+pub fn name_of(member: &MemberExpr) -> Option<String> {
     match &member.prop {
         MemberProp::Ident(name) => Some(name.sym.to_string()),
         MemberProp::Computed(key) => match &*key.expr {

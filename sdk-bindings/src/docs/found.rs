@@ -12,6 +12,9 @@ const MATCHES: usize = 8;
 /// How many of them may be there only to supply an id.
 const SUPPLIERS: usize = 3;
 
+/// What someone has saved for a job is likelier meant than the operations that it calls.
+const SAVED_BOOST: f32 = 1.5;
+
 pub struct Found {
     pub text: String,
     /// The topic of each section, best first.
@@ -85,22 +88,28 @@ fn bring_suppliers<'a>(ranked: Vec<Match<'a>>) -> Vec<Match<'a>> {
     kept
 }
 
-impl Docs {
-    fn index_guides(&self) -> Index {
-        Index::new(self.guides.iter().map(|guide| Section {
-            name: guide.name.clone(),
-            summary: &guide.description,
-            outputs: guide.text.clone(),
-            boost: OWN_BOOST,
-            ..Section::default()
-        }))
-    }
+fn index_guides(guides: &[Guide], boost: f32) -> Index {
+    Index::new(guides.iter().map(|guide| Section {
+        name: guide.name.clone(),
+        summary: &guide.description,
+        outputs: guide.text.clone(),
+        boost,
+        ..Section::default()
+    }))
+}
 
-    pub fn search(&self, view: &View<'_>, words: &str) -> Found {
+impl Docs {
+    /// `saved` are the caller's own pages.
+    pub fn search(&self, view: &View<'_>, saved: &[Guide], words: &str) -> Found {
         let query = Query::new(words);
         let listings: Vec<&Arc<Listing>> = view.listings().collect();
         let mut indexes: Vec<_> = listings.iter().map(|listing| index_of(listing)).collect();
-        indexes.push(self.index.get_or_init(|| self.index_guides()));
+        let saved_index = index_guides(saved, SAVED_BOOST);
+        indexes.push(
+            self.index
+                .get_or_init(|| index_guides(&self.guides, OWN_BOOST)),
+        );
+        indexes.push(&saved_index);
         let operation_of = |hit: Hit| Some(&*listings.get(hit.index)?.operations[hit.at]);
         let is_visible = |operation: &Operation| view.gate.is_visible(view.caller, operation);
         let may_supply = |operation: &Operation| {
@@ -109,7 +118,8 @@ impl Docs {
             only_reads && is_visible(operation)
         };
         let to_match = |hit: Hit| match operation_of(hit) {
-            None => Match::Guide(&self.guides[hit.at]),
+            None if hit.index == listings.len() => Match::Guide(&self.guides[hit.at]),
+            None => Match::Guide(&saved[hit.at]),
             Some(operation) if operation.is_built_in() => Match::Operation(operation, Vec::new()),
             Some(operation) => {
                 let others = &listings[hit.index].operations;

@@ -149,8 +149,8 @@ pub fn topic(view: &View<'_>, operation: &Operation) -> String {
 
 pub fn guide(guide: &Guide) -> String {
     format!(
-        "### {}\n{} A guide.\n",
+        "### {}\n{}\n",
         guide.name,
-        text::one_line(&guide.description)
+        escape_line(&text::one_line(&guide.description))
     )
 }

@@ -35,8 +35,12 @@ impl Gate {
         }
         self.authority.admit(caller, operation)?;
         let source = &operation.segments[0];
-        let is_there = || operation.is_built_in() || self.catalog.entry(source).is_some();
-        if effect == Effect::Read || (self.may_write(caller, source) && is_there()) {
+
+        let may_write = || match operation.is_built_in() {
+            true => caller.writes != Writes::None,
+            false => self.catalog.entry(source).is_some() && self.may_write(caller, source),
+        };
+        if effect == Effect::Read || may_write() {
             return Ok(());
         }
         let remedy = self.authority.how_to_allow_writes(caller);
@@ -107,6 +111,20 @@ impl Gate {
 
     pub fn needs_approval(&self, operation: &Operation) -> bool {
         operation.asks && self.policy().has(Rule::Ask, operation)
+    }
+
+    /// Whether code has all the names of an operation that takes a secret, and so may spell one out.
+    pub fn may_hold_secret(&self, code: &str) -> bool {
+        let has_word = |name: &String| {
+            code.contains(name)
+                && code
+                    .split(|c: char| !c.is_alphanumeric())
+                    .any(|word| word == name)
+        };
+        let operations = self.catalog.built_in.operations.iter();
+        let mut taking =
+            operations.filter(|operation| matches!(operation.secrecy, Secrecy::Takes(_)));
+        taking.any(|operation| operation.segments.iter().all(has_word))
     }
 
     /// A built-in operation that the policy denies, keeps secret or has a person approve.

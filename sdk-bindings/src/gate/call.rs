@@ -19,6 +19,17 @@ pub struct Call {
     pub list: Option<ListStep>,
 }
 
+/// Hears how a call goes through the gate.
+pub trait Witness: Sync {
+    /// Its canonical path, as soon as that is known.
+    fn resolved(&self, _path: &str) {}
+
+    /// It is about to be sent, and changes something. `query` is from its options.
+    fn writing(&self, _arguments: &Map<String, Value>, _query: &Map<String, Value>) {}
+}
+
+impl Witness for () {}
+
 impl Call {
     pub fn new(path: Vec<String>, arguments: Arguments) -> Self {
         Self {
@@ -37,6 +48,18 @@ impl Call {
     /// A call by a dotted path, which takes its arguments from [`with`](Self::with).
     pub fn to(path: &str) -> Self {
         Self::named(path, Map::new())
+    }
+
+    /// As [`to`](Self::to), for a built-in operation whose namespace a source may have taken.
+    pub fn built_in(path: &str) -> Self {
+        let yields = crate::catalog::YIELDING
+            .iter()
+            .any(|name| path.split('.').next() == Some(name));
+        Self::to(&if yields {
+            format!("runcell.{path}")
+        } else {
+            path.to_owned()
+        })
     }
 
     /// Sets an argument by name, unless it is null.

@@ -1,6 +1,7 @@
 //! What is known of an operation's replies: what its source declares, or else what they have shown.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -71,10 +72,21 @@ impl Gate {
             let inside = |schema| definitions.inside(schema, key.as_deref());
             schemas = schemas.iter().flat_map(inside).collect();
         }
+        // A field that is declared to take any key, as `metadata` is, may lack any.
+        let is_nested = matches!(place.last(), Some(Some(_))) && !operation.is_built_in();
+        let takes_any_key = |schema| {
+            let is_open = |part: &Arc<Value>| {
+                part.get("additionalProperties")
+                    .is_some_and(|other| *other != false)
+            };
+            is_nested
+                && definitions.properties(schema).is_empty()
+                && definitions.parts(schema).iter().any(is_open)
+        };
         let declares = |schema| match returns.is_observed {
             // Its `additionalProperties` stands for keys that were not kept.
             true => definitions.properties(schema).contains_key(field),
-            false => !definitions.inside(schema, Some(field)).is_empty(),
+            false => takes_any_key(schema) || !definitions.inside(schema, Some(field)).is_empty(),
         };
         schemas.iter().any(declares)
     }

@@ -103,6 +103,9 @@ impl Gate {
         caller: &Caller,
         path: &[String],
     ) -> Result<Arc<Operation>, Failure> {
+        if let Some(operation) = self.catalog.unhidden(path) {
+            return Ok(Arc::clone(operation));
+        }
         let (listing, name) = self.enter(caller, path).await?;
         let bound = || {
             let scope = listing.scope()?;

@@ -50,6 +50,15 @@ pub struct Sorted<'k, 'v> {
     pub others: Vec<&'v RawValue>,
 }
 
+#[derive(Clone, Copy)]
+enum Verdict {
+    /// Keys with unknown words in them are fields too.
+    Record,
+    Unclear,
+    /// Even a key of known words is data, as a job named `stock_feed` is.
+    Map,
+}
+
 /// The words that are no data in an operation's replies: the common ones, and those of its name.
 pub struct Vocabulary(HashSet<String>);
 
@@ -87,41 +96,51 @@ impl Vocabulary {
     fn could_be_a_name(&self, key: &str) -> bool {
         let name = key.trim_start_matches(['_', '$', '@']);
         let name = name.strip_prefix("odata.").unwrap_or(name);
-        let fits = |c: char| c.is_ascii_alphabetic() || matches!(c, '_' | '-');
+        let fits = |c: char| c.is_alphabetic() || matches!(c, '_' | '-');
         // As in `line2`.
         let stem = name
             .strip_suffix(|c: char| c.is_ascii_digit())
             .unwrap_or(name);
         let is_wordy =
             stem.chars().all(fits) || (self.knows(name) && !name.contains(['@', '.', '/']));
-        key.len() <= LONGEST_NAME && name.starts_with(|c: char| c.is_ascii_alphabetic()) && is_wordy
+        key.len() <= LONGEST_NAME && name.starts_with(char::is_alphabetic) && is_wordy
     }
 
-    /// Whether the keys with unknown words in them are fields too.
-    fn is_record(&self, columns: &Columns<'_, '_>) -> bool {
+    /// `count` is the number of objects that the columns are of.
+    fn judge(&self, columns: &Columns<'_, '_>, count: usize) -> Verdict {
         let names = columns
             .keys()
             .filter(|key| self.could_be_a_name(key))
             .count();
         let (known, unknown): (Vec<_>, Vec<_>) =
             columns.iter().partition(|(key, _)| self.knows(key));
-        let kinds = |columns: &[(_, &Vec<&RawValue>)]| -> Vec<Kind> {
-            let kind_of =
-                |values: &Vec<&RawValue>| values.iter().map(|value| Kind::of(value)).min();
-            let kinds = columns.iter().filter_map(|(_, values)| kind_of(values));
-            kinds.filter(|kind| *kind != Kind::Null).collect()
-        };
-        let unknown_kinds = kinds(&unknown);
-        let signs = [
+        let [known_kinds, unknown_kinds] = [&known, &unknown].map(|columns| {
+            let kinds = columns
+                .iter()
+                .filter_map(|(_, values)| values.iter().map(|value| Kind::of(value)).min());
+            Vec::from_iter(kinds.filter(|kind| *kind != Kind::Null))
+        });
+        let is_uniform = |kinds: &[Kind]| kinds.iter().all(|kind| *kind == kinds[0]);
+        let is_in_every_row = count >= 2 && unknown.iter().any(|(_, values)| values.len() == count);
+        let signs_of_a_record = [
             // The values of a map are of one kind.
-            unknown_kinds.iter().any(|kind| *kind != unknown_kinds[0]),
+            !known.is_empty() && !is_uniform(&unknown_kinds),
             known.len() >= 3 && known.len() >= 2 * unknown.len(),
+            // A row that is pivoted has one field, and a key for each name.
+            is_in_every_row && known.len() >= unknown.len().min(2),
             // A page: one list, and what is said of it.
             unknown_kinds == [Kind::Array]
                 && !known.is_empty()
-                && !kinds(&known).contains(&Kind::Array),
+                && !known_kinds.contains(&Kind::Array),
         ];
-        names * 10 >= columns.len() * 9 && signs.contains(&true)
+        if names * 10 >= columns.len() * 9 && signs_of_a_record.contains(&true) {
+            Verdict::Record
+        } else if unknown.len() > known.len() && is_uniform(&[known_kinds, unknown_kinds].concat())
+        {
+            Verdict::Map
+        } else {
+            Verdict::Unclear
+        }
     }
 
     /// Sorts the keys of the objects at one place.
@@ -130,10 +149,15 @@ impl Vocabulary {
         for (key, value) in objects.iter().flatten() {
             columns.entry(key).or_default().push(value);
         }
-        let is_record = self.is_record(&columns);
+        let verdict = self.judge(&columns, objects.len());
         let mut sorted = Sorted::default();
         for (key, values) in columns {
-            if self.could_be_a_name(key) && (is_record || self.knows(key)) {
+            let is_field = match verdict {
+                Verdict::Record => true,
+                Verdict::Unclear => self.knows(key),
+                Verdict::Map => false,
+            };
+            if is_field && self.could_be_a_name(key) {
                 sorted.fields.insert(key, values);
             } else {
                 sorted.others.extend(values);

@@ -57,10 +57,33 @@ pub fn choose(parts: &Parts, operation: &str) -> Result<Option<Vec<String>>, Vec
         left.retain(|array| key(array) != "edges");
     }
     match left.as_slice() {
+        [list] if let Some(columns) = columns_with(list, parts) => Err(columns),
         [list] => Ok(Some(list.path.clone())),
         _ if left.iter().all(|array| array.items.is_empty()) => Ok(None),
         _ => Err(left.iter().map(|array| array.path.join(".")).collect()),
     }
+}
+
+/// The names of the arrays, if `list` is one of several that each hold one field of every item.
+fn columns_with(list: &Array, parts: &Parts) -> Option<Vec<String>> {
+    let length = list.items.len();
+    let is_beside = |array: &&Array| {
+        let (Some((key, owner)), Some((_, own))) =
+            (array.path.split_last(), list.path.split_last())
+        else {
+            return false;
+        };
+        owner == own && array.items.len() == length && !names::is_side_list(key)
+    };
+    let columns = Vec::from_iter(parts.arrays.iter().filter(is_beside));
+    // Short arrays have the same length by chance.
+    let are_columns = match (list.holds_objects, columns.len()) {
+        (false, 2) => length >= 5,
+        (false, 3..) => length >= 1,
+        (true, 3..) => length >= 5,
+        _ => false,
+    };
+    are_columns.then(|| columns.iter().map(|array| array.path.join(".")).collect())
 }
 
 /// A hash for each item of a page.

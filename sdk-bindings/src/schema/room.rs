@@ -11,9 +11,11 @@ const COMMENT_BYTES: [usize; 5] = [50, 90, 150, 260, 500];
 /// By the last word of a name, what code most often reads comes first, and what it hardly reads last.
 const FOREMOST: &str =
     "id name title number key login status state type count total next cursor more";
-const COMMON: &str =
-    "at date time email amount price body text description user owner author label labels";
+const COMMON: &str = "at date time duration summary email amount price body text description user owner author label labels";
 const SELDOM: &str = "url uri href link links etag";
+
+/// The last words of a filter's variants, of which a list may have dozens.
+const OPERATORS: &str = "gt gte lt lte ne in not pattern prefix suffix contains like isnull";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Room {
@@ -84,7 +86,8 @@ impl Room {
         let mut ranked = fields.to_vec();
         if fields.len() > self.fields {
             ranked.sort_by_cached_key(|&(name, schema, is_required)| match self.keeps_required {
-                true => u8::from(!is_required && name != "body") + rank_if_deprecated(schema),
+                true if is_required || name == "body" => 0,
+                true => rank_in_arguments(name) + rank_if_deprecated(schema),
                 false => rank_in_reply(name, schema) + rank_if_deprecated(schema),
             });
         }
@@ -100,16 +103,34 @@ fn rank_if_deprecated(schema: &Value) -> u8 {
     if schema["deprecated"] == true { 10 } else { 0 }
 }
 
+fn is_in(list: &str, word: &str) -> bool {
+    list.split(' ').any(|known| known == word)
+}
+
+fn rank_in_arguments(name: &str) -> u8 {
+    let words = name.to_snake_case();
+    match words.rsplit_once('_') {
+        None => 1,
+        Some((_, last)) if is_in(OPERATORS, last) => 3,
+        Some(_) => 2,
+    }
+}
+
 fn rank_in_reply(name: &str, schema: &Value) -> u8 {
     let words = name.to_snake_case();
     let last = words.rsplit('_').next().unwrap_or_default();
-    let is_in = |list: &str| list.split(' ').any(|word| word == last);
+    let is_in = |list: &str| is_in(list, last);
     let is_one_word = last == words;
     match () {
         () if is_in(FOREMOST) && is_one_word => 0,
         () if is_in(SELDOM) && !words.starts_with("next") && !words.starts_with("html") => 5,
         () if schema.get("items").is_some() && is_one_word => 1,
-        () if is_in(COMMON) || (is_in(FOREMOST) && words != "node_id") => 2,
+        () if words.starts_with("is_")
+            || is_in(COMMON)
+            || (is_in(FOREMOST) && words != "node_id") =>
+        {
+            2
+        }
         () if is_one_word => 3,
         () => 4,
     }

@@ -83,8 +83,8 @@ fn way(candidate: &Operation, need: &Need<'_>, query: &Query, words: &mut Words)
     if need.collection == Some(path) {
         return Some(Way::OwnCollection);
     }
-    let is_nested = need.collection.is_some_and(|own| own.contains('{'));
-    if path.contains('{') && !is_nested {
+    let ids_in = |path: &str| path.matches('{').count();
+    if ids_in(path) > need.collection.map_or(0, ids_in) {
         return None;
     }
     let mut stems = words.stems(if path.is_empty() {

@@ -51,7 +51,7 @@ pub struct Shown {
 pub struct Window {
     path: String,
     #[schemars(with = "Vec<Value>")]
-    items: Box<RawValue>,
+    pub items: Box<RawValue>,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Map<String, Value>>")]
     rest: Option<Box<RawValue>>,

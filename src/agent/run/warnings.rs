@@ -9,6 +9,9 @@ const MOST_WARNINGS: usize = 10;
 const MOST_FIELDS: usize = 40;
 const NAME_BYTES: usize = 80;
 
+/// What stands for the operation where the rows are from a file.
+const CSV: &str = "CSV.parse";
+
 /// Code looks for these to learn whether a call went wrong, so it is right not to find them.
 const ONLY_IN_FAILURES: [&str; 4] = ["error", "errors", "isError", "warnings"];
 /// The names by which code guesses at a page's list.
@@ -32,15 +35,15 @@ pub async fn of(gate: &Gate, context: &Context, misreads: Vec<Misread>) -> Vec<W
     let mut warnings = Vec::new();
     for misread in misreads.into_iter().take(2 * MOST_WARNINGS) {
         let Misread { field, place, .. } = &misread;
-        let Ok(operation) = gate.resolve(caller, &misread.operation).await else {
-            continue;
+        let operation = gate.resolve(caller, &misread.operation).await.ok();
+        let call = match &operation {
+            _ if ONLY_IN_FAILURES.contains(&field.as_str()) => continue,
+            Some(operation) if gate.may_have_field(caller, operation, place, field) => continue,
+            Some(operation) => operation.expression(),
+            None if misread.operation == [CSV] => CSV.to_owned(),
+            None => continue,
         };
-        if ONLY_IN_FAILURES.contains(&field.as_str())
-            || gate.may_have_field(caller, &operation, place, field)
-        {
-            continue;
-        }
-        let mut warning = Warning::new(&operation.path, misread);
+        let mut warning = Warning::new(&call, misread);
         for text in warning.texts() {
             gate.redactor().cut_text(text);
             context.secrets.cut_text(text);
@@ -89,9 +92,9 @@ fn meant(
 }
 
 impl Warning {
-    fn new(operation: &str, misread: Misread) -> Self {
+    fn new(call: &str, misread: Misread) -> Self {
         let field = short(&misread.field);
-        let owner = format!("r.{operation}(){}", spelt(&misread.place));
+        let owner = format!("{call}(){}", spelt(&misread.place));
         let (problem, did_you_mean, fields) = match &misread.owner {
             Owner::Text => ("is text, and has no", Vec::new(), Vec::new()),
             Owner::Array => ("is an array, and has no", Vec::new(), Vec::new()),

@@ -226,7 +226,7 @@ impl Tools {
             context: &context,
             extent: self.extent,
         };
-        let (value, media) = run.show(reply.into_json(), false).await?;
+        let (value, media) = run.show(reply.into_json()).await?;
         Ok(Output {
             media,
             ..Output::new(&DirectResult {

@@ -23,22 +23,19 @@ for await (const o of r.paginate(r.shop.listOrders, { status: \"open\" })) open.
 const first = await r.shop.getOrder({ id: open[0].id });
 return { count: open.length, customer: first.customer };
 
-- The code is the body of an async function. Its value is what it returns, or its last \
-expression.
+- It is an async function's body, and returns its last expression.
 - Web APIs, Buffer, node: basics, CSV, YAML and XML work, but not fetch.
 - A failed call throws an Error with `code`, and `status` and `body` for HTTP.
 - A destructive call needs `{ confirm: true }` as a further argument. Ask the user first.
-- A large value comes as `value_window` and `value_ref`. Page it with `expand_result`, or \
-`await r.results.get(ref)` in a later run.
-- Only `r.workspace` files carry over between runs. `console.log` fills `logs`.";
+- A large value comes as a window and `value_ref`, for `expand_result` or `r.results.get(ref)`.
+- Between runs, `r.workspace` keeps files, `r.snippets` code and `r.runs` history.";
 
 const DOCS: &str = "\
 The reference for `r`. `search` finds operations by what they do, with their \
 signatures. `topic` opens the index, a namespace, one operation in full, or a skill.";
 
 const EXPAND: &str = "\
-Returns the next items of the value, logs, calls or docs stored under a ref. \
-Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes.";
+Returns the next items under a ref. Pass `next_offset` as `offset` while `has_more` is true. A ref lasts 30 minutes.";
 
 const ELSEWHERE: &str = " Any other operation is a `run` snippet against `r`.";
 

@@ -1,7 +1,9 @@
 //! The `docs` tool.
 
+use runcell_sdk::docs::Guide;
 use runcell_sdk::text::fitting;
-use runcell_sdk::{Patience, Result};
+use runcell_sdk::{Caller, Patience, Result};
+use runcell_store::promptly;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -62,6 +64,18 @@ impl Tools {
         }
     }
 
+    /// A store that is down does not take the docs with it.
+    async fn saved_snippets(&self, caller: &Caller) -> Vec<Guide> {
+        let gate = &self.agent.gate;
+        let list = gate.catalog.built_in.find_dotted("snippets.list");
+        if !list.is_some_and(|list| gate.is_visible(caller, list)) {
+            return Vec::new();
+        }
+        promptly(self.agent.snippets.guides(caller))
+            .await
+            .unwrap_or_default()
+    }
+
     pub(super) async fn docs(
         &self,
         session: &Session,
@@ -70,6 +84,7 @@ impl Tools {
         let DocsInput { topic, search } = parse(arguments)?;
         let agent = &self.agent;
         let caller = &*session.caller;
+        let saved = self.saved_snippets(caller).await;
         let given = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let (topic, mut text, matches) = match (given(topic), given(search)) {
             (topic, Some(words)) => {
@@ -90,7 +105,7 @@ impl Tools {
                             .is_none_or(|topic| agent.docs.needs(topic, name))
                     })
                     .await;
-                let found = agent.docs.search(&view, &words);
+                let found = agent.docs.search(&view, &saved, &words);
                 ("search".to_owned(), found.text, Some(found.matches))
             }
             (topic, None) => {
@@ -100,7 +115,7 @@ impl Tools {
                     .gate
                     .view(caller, patience, |name| agent.docs.needs(&topic, name))
                     .await;
-                let text = agent.docs.topic(&view, &topic)?;
+                let text = agent.docs.topic(&view, &saved, &topic)?;
                 (topic, text, None)
             }
         };

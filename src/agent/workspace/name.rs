@@ -23,7 +23,7 @@ impl Name {
         let parts = Vec::from_iter(path.split('/').filter(|part| !matches!(*part, "" | ".")));
         let is_long = |part: &&str| part.len() > PART_BYTES;
         let problem = if path.starts_with('/') || parts.contains(&"..") || path.starts_with("~/") {
-            "it must be relative to the workspace, and stay inside it. r.workspace.list() says where that is."
+            "it must be relative to the workspace, and stay inside it. "
         } else if parts.is_empty() {
             "it needs a file's name, as in reports/may.csv."
         } else if parts.iter().copied().any(is_hidden) {

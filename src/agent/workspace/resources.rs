@@ -62,14 +62,13 @@ impl Workspace {
         context: &Arc<Context>,
         uri: &str,
     ) -> Result<ResourceContents> {
-        let is_built_in = gate.catalog.kind("workspace").is_none();
-        let Some(path) = self.path_in(&context.caller, uri).filter(|_| is_built_in) else {
+        let Some(path) = self.path_in(&context.caller, uri) else {
             return Err(Failure::new(
                 Code::FileNotFound,
                 "That is no file of the workspace.",
             ));
         };
-        let call = Call::to("workspace.read")
+        let call = Call::built_in("workspace.read")
             .with("path", &path)
             .with("raw", true);
         let bytes = gate.call(context, call).await?.body;

@@ -1,6 +1,6 @@
 //! The store in a SQLite file, with `flock` for its locks.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
@@ -15,8 +15,30 @@ use crate::id::random;
 use crate::sql::{Connection, Param};
 use crate::sqlite::{failed, trim_log};
 
-pub const FILE: &str = "platform.db";
 const CONNECTIONS: usize = 16;
+
+#[derive(Clone, Copy)]
+pub enum File {
+    Store,
+    History,
+}
+
+impl File {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Store => "platform.db",
+            Self::History => "history.db",
+        }
+    }
+
+    fn settings(self) -> &'static str {
+        match self {
+            Self::Store => "PRAGMA foreign_keys = ON",
+            // A power cut may take its last moments, and no run pays for a sync.
+            Self::History => "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -512",
+        }
+    }
+}
 
 pub struct Sqlite {
     home: PathBuf,
@@ -25,20 +47,22 @@ pub struct Sqlite {
     watcher: Mutex<rusqlite::Connection>,
 }
 
-fn connect(home: &Path) -> Result<rusqlite::Connection> {
-    let connection = rusqlite::Connection::open(home.join(FILE)).map_err(failed)?;
+fn connect(home: &Path, file: File) -> Result<rusqlite::Connection> {
+    let connection = rusqlite::Connection::open(home.join(file.name())).map_err(failed)?;
     connection.busy_timeout(PATIENCE).map_err(failed)?;
     connection.set_prepared_statement_cache_capacity(64);
-    connection
-        .execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST",
-        )
-        .map_err(failed)?;
+    for settings in [
+        file.settings(),
+        "PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST",
+    ] {
+        connection.execute_batch(settings).map_err(failed)?;
+    }
     Ok(connection)
 }
 
 pub struct Opener {
     home: PathBuf,
+    file: File,
 }
 
 impl Manager for Opener {
@@ -46,8 +70,8 @@ impl Manager for Opener {
     type Error = Failure;
 
     async fn create(&self) -> Result<Self::Type> {
-        let home = self.home.clone();
-        tokio::task::spawn_blocking(move || connect(&home)).await?
+        let (home, file) = (self.home.clone(), self.file);
+        tokio::task::spawn_blocking(move || connect(&home, file)).await?
     }
 
     async fn recycle(&self, connection: &mut Self::Type, _: &Metrics) -> RecycleResult<Failure> {
@@ -59,12 +83,12 @@ impl Manager for Opener {
 }
 
 impl Sqlite {
-    pub fn new(home: &Path) -> Result<Self> {
+    pub fn new(home: &Path, file: File) -> Result<Self> {
         std::fs::create_dir_all(home.join("locks"))?;
         // Two processes that turn a new file to WAL at once do not wait for each other.
-        let opening = File::create(home.join("locks/open"))?;
+        let opening = fs::File::create(home.join("locks/open"))?;
         opening.lock()?;
-        let watcher = connect(home)?;
+        let watcher = connect(home, file)?;
         // It is asked on the thread that answers requests.
         watcher.busy_timeout(Duration::ZERO).map_err(failed)?;
         Ok(Self {
@@ -72,6 +96,7 @@ impl Sqlite {
             pool: super::pool(
                 Opener {
                     home: home.to_owned(),
+                    file,
                 },
                 CONNECTIONS,
             )?,
@@ -80,7 +105,7 @@ impl Sqlite {
     }
 
     pub fn try_lock(&self, name: &str, hold: Hold) -> Result<Option<Lock>> {
-        let file = File::create(self.home.join("locks").join(name))?;
+        let file = fs::File::create(self.home.join("locks").join(name))?;
         match if hold == Hold::Shared {
             file.try_lock_shared()
         } else {
