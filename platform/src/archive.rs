@@ -37,8 +37,7 @@ pub enum Kind {
 pub struct Label {
     pub kind: Kind,
     store_format: usize,
-    /// Of its databases.
-    dialect: String,
+
     /// The fingerprint of the master key, which a backup needs.
     key: String,
     pub projects: Vec<Named>,

@@ -1,20 +1,24 @@
-//! Each project's own SQL database, in the dialect of the platform's store.
+//! Each project's own SQL database, in SQLite or PostgreSQL.
 
 mod census;
 mod faults;
 mod outside;
 mod postgres;
+mod private;
 mod query;
 mod sqlite;
 mod values;
 
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
 use faults::timed_out;
 pub use outside::{Outside, sqlite_file};
+use private::Private;
+pub use private::serve_if_database_keeper;
 pub use query::{Output, Query, Rows, Sql, Statements, Transaction};
-use runcell_sdk::{Buffer, Result};
+use runcell_sdk::{Buffer, Failure, Result};
 use runcell_store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -100,25 +104,67 @@ fn tables_of(columns: impl IntoIterator<Item = Column>) -> Vec<Table> {
     tables
 }
 
-pub struct Databases {
-    backend: Backend,
-    turns: Arc<Shares>,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub enum Dialect {
+    Sqlite,
+    Postgresql,
 }
 
+impl Dialect {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sqlite => SQLITE,
+            Self::Postgresql => POSTGRESQL,
+        }
+    }
+
+    /// Of a file that [`Databases::dump`] wrote.
+    pub fn of_dump(file: &Path) -> Result<Self> {
+        let mut start = Vec::new();
+        std::fs::File::open(file)?.take(5).read_to_end(&mut start)?;
+        Ok(if start == b"PGDMP" {
+            Self::Postgresql
+        } else {
+            Self::Sqlite
+        })
+    }
+}
+
+pub struct Databases {
+    places: Places,
+    turns: Turns,
+}
+
+/// Where databases can be.
+enum Places {
+    /// Beside a store that replicas share.
+    Shared(Arc<postgres::Cluster>),
+    Home(Arc<sqlite::Files>, Box<Private>),
+}
+
+struct Turns {
+    sqlite: Arc<Shares>,
+    postgres: Arc<Shares>,
+}
+
+/// Where one database is.
 enum Backend {
     Sqlite(Arc<sqlite::Files>),
     Postgres(Arc<postgres::Cluster>),
 }
 
-/// Calls the same method on either backend. SQLite's block, so they go to another thread.
+/// Calls the same method on either backend: that of the database which is named first. SQLite's
+/// block, so they go to another thread.
 macro_rules! either {
-    ($self:ident.$method:ident($($text:ident),* $(; $($owned:ident),*)?)) => {
-        match &$self.backend {
-            Backend::Postgres(cluster) => Box::pin(cluster.$method($($text,)* $($($owned),*)?)).await,
+    ($self:ident.$method:ident($first:ident $(, $text:ident)* $(; $($owned:ident),*)?)) => {
+        match $self.backend($first).await? {
+            Backend::Postgres(cluster) => Box::pin(cluster.$method($first, $($text,)* $($($owned),*)?)).await,
             Backend::Sqlite(files) => {
-                let files = Arc::clone(files);
+                let $first = $first.to_owned();
                 $(let $text = $text.to_owned();)*
-                tokio::task::spawn_blocking(move || files.$method($(&$text,)* $($($owned),*)?)).await?
+                tokio::task::spawn_blocking(move || files.$method(&$first, $(&$text,)* $($($owned),*)?)).await?
             }
         }
     };
@@ -126,33 +172,85 @@ macro_rules! either {
 
 impl Databases {
     pub fn new(home: &Path, store: &Store) -> Self {
-        let (backend, queries) = match store.server() {
-            None => (
-                Backend::Sqlite(Arc::new(sqlite::Files::new(home))),
-                SQLITE_QUERIES,
+        let keys = store.keys.clone();
+        let places = match store.server() {
+            None => Places::Home(
+                Arc::new(sqlite::Files::new(home)),
+                Box::new(Private::new(home, keys)),
             ),
-            Some(server) => {
-                let cluster = postgres::Cluster::new(server.clone(), store.keys.clone());
-                (Backend::Postgres(Arc::new(cluster)), POSTGRES_QUERIES)
-            }
+            Some(server) => Places::Shared(Arc::new(postgres::Cluster::new(server.clone(), keys))),
         };
-        Self {
-            backend,
-            turns: Shares::new(queries, QUERIES_PER_PROJECT),
+        let turns = Turns {
+            sqlite: Shares::new(SQLITE_QUERIES, QUERIES_PER_PROJECT),
+            postgres: Shares::new(POSTGRES_QUERIES, QUERIES_PER_PROJECT),
+        };
+        Self { places, turns }
+    }
+
+    /// `database` is the id of a project, or of a backup.
+    async fn backend(&self, database: &str) -> Result<Backend> {
+        Ok(match &self.places {
+            Places::Shared(cluster) => Backend::Postgres(Arc::clone(cluster)),
+            Places::Home(_, private) if private.has(database)? => {
+                Backend::Postgres(Box::pin(private.cluster()).await?)
+            }
+            Places::Home(files, _) => Backend::Sqlite(Arc::clone(files)),
+        })
+    }
+
+    fn private(&self) -> Option<&Private> {
+        match &self.places {
+            Places::Shared(_) => None,
+            Places::Home(_, private) => Some(private),
         }
     }
 
-    pub fn dialect(&self) -> &'static str {
-        match self.backend {
-            Backend::Sqlite(_) => SQLITE,
-            Backend::Postgres(_) => POSTGRESQL,
+    /// That of the store, and of a project that asks for no other.
+    pub fn usual_dialect(&self) -> Dialect {
+        self.private()
+            .map_or(Dialect::Postgresql, |_| Dialect::Sqlite)
+    }
+
+    pub fn dialect(&self, database: &str) -> Result<Dialect> {
+        let is_postgres = self
+            .private()
+            .map_or(Ok(true), |private| private.has(database))?;
+        Ok(if is_postgres {
+            Dialect::Postgresql
+        } else {
+            Dialect::Sqlite
+        })
+    }
+
+    /// Gives a database that does not exist yet its dialect. It fails if that cannot be had here.
+    pub async fn choose(&self, database: &str, dialect: Dialect) -> Result<()> {
+        match (self.private(), dialect) {
+            (Some(private), Dialect::Postgresql) => {
+                Box::pin(private.cluster()).await?;
+                private.claim(database)
+            }
+            (None, Dialect::Sqlite) => Err(Failure::invalid_argument(
+                "database",
+                "with --database, every project's is PostgreSQL.",
+            )),
+            _ => Ok(()),
         }
+    }
+
+    /// Takes back [`choose`](Self::choose), for a database that is gone or was never made.
+    pub fn forget(&self, database: &str) -> Result<()> {
+        self.private()
+            .map_or(Ok(()), |private| private.release(database))
     }
 
     /// The database itself holds the statements to reading, unless the query `writes`.
     pub async fn query(&self, project: &ProjectId, query: Query) -> Result<Buffer> {
         query.statements.check()?;
-        let turn = tokio::time::timeout_at(query.deadline, self.turns.take(project)).await;
+        let turns = match self.dialect(project)? {
+            Dialect::Sqlite => &self.turns.sqlite,
+            Dialect::Postgresql => &self.turns.postgres,
+        };
+        let turn = tokio::time::timeout_at(query.deadline, turns.take(project)).await;
         let turn = turn.map_err(|_| timed_out())?;
         either!(self.query(project; query, turn))
     }
@@ -185,6 +283,7 @@ impl Databases {
     }
 
     pub async fn back_up(&self, project: &ProjectId, backup: &BackupId) -> Result<()> {
+        self.choose(backup, self.dialect(project)?).await?;
         either!(self.back_up(project, backup))
     }
 
@@ -200,18 +299,22 @@ impl Databases {
 
     /// Makes a database of such a file.
     pub async fn load(&self, project: &ProjectId, database: &str, file: &Path) -> Result<()> {
+        let dialect = Dialect::of_dump(file)?;
+        self.choose(database, dialect).await?;
         either!(self.load(project, database, file))
     }
 
     pub async fn delete_backup(&self, backup: &BackupId) -> Result<()> {
-        either!(self.delete_backup(backup))
+        let deleted: Result<()> = either!(self.delete_backup(backup));
+        deleted.and_then(|()| self.forget(backup))
     }
 
     pub async fn destroy(&self, project: &ProjectId, backups: &[BackupId]) -> Result<()> {
         for backup in backups {
             self.delete_backup(backup).await?;
         }
-        either!(self.destroy(project))
+        let destroyed: Result<()> = either!(self.destroy(project));
+        destroyed.and_then(|()| self.forget(project))
     }
 
     pub async fn table_names(&self, project: &ProjectId) -> Result<Vec<String>> {

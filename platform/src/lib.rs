@@ -36,5 +36,6 @@ pub mod sql_source;
 pub mod target;
 
 pub use data::projects::Project;
+pub use database::serve_if_database_keeper;
 pub use functions::let_functions_finish;
 pub use platform::{KeyKind, Platform, Settings, UPLOAD_PATH, UploadUrl};

@@ -183,7 +183,7 @@ impl Target for Local {
                 "The disk of RUNCELL_HOME is nearly full.",
             ));
         }
-        let dialect = platform.databases.dialect();
+        let dialect = platform.databases.usual_dialect().name();
         Ok(format!(
             "The store ({dialect}) and its blobs can be read and written."
         ))

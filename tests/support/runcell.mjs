@@ -211,16 +211,17 @@ export async function eventually(check, seconds = 20) {
   }
 }
 
-function processInfo(pid) {
+export function processInfo(pid) {
   try {
-    const [, name, state] = readFileSync(`/proc/${pid}/stat`, "utf8").match(/\((.*)\) (.)/);
+    const stat = readFileSync(`/proc/${pid}/stat`, "utf8");
+    const [, name, state, parent] = stat.match(/\((.*)\) (.) (\d+)/);
     const children = readdirSync(`/proc/${pid}/task`).flatMap((task) =>
       readFileSync(`/proc/${pid}/task/${task}/children`, "utf8")
         .split(" ")
         .filter(Boolean)
         .map(Number),
     );
-    return { pid, name, state, children };
+    return { pid, name, state, parent: Number(parent), children };
   } catch {
     return { pid, state: "gone", children: [] };
   }

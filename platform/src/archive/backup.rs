@@ -15,8 +15,10 @@ use crate::model::{BackupId, ProjectId};
 use crate::platform::Platform;
 use crate::target::Local;
 
-/// What a home holds that is in the backup in another form, or is made anew.
-const NOT_COPIED: [&str; 7] = [
+/// What a home holds that is in the backup in another form, or is made anew. The history is left out.
+const NOT_COPIED: [&str; 9] = [
+    "history.db",
+    "postgres",
     "platform.db",
     "databases",
     "backups",
@@ -30,9 +32,14 @@ const NOT_COPIED: [&str; 7] = [
 fn files_of(home: &Path) -> Result<Vec<PathBuf>> {
     let is_copied = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        let is_passing = name.starts_with(".tmp") || name.starts_with("platform.db-");
+        let is_passing = name.starts_with(".tmp")
+            || ["platform.db-", "history.db-"]
+                .iter()
+                .any(|start| name.starts_with(start));
         let is_state = entry.depth() == 1 && (is_passing || NOT_COPIED.contains(&&*name));
-        !is_state && !name.ends_with(".tar")
+        let is_earlier_backup =
+            name.ends_with(".tar") && !entry.path().starts_with(home.join("workspace"));
+        !is_state && !is_earlier_backup
     };
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(home)

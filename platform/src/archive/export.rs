@@ -118,6 +118,7 @@ impl Import {
             name: Some(name),
             tier: Some(exported.tier),
             idempotency_key: None,
+            database: None,
         };
         projects::provision(
             db,

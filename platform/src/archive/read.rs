@@ -12,6 +12,7 @@ use tokio::io::BufReader;
 use super::{LABEL, Label, Named, RestoredProject};
 use crate::data::blobs::chunks_of;
 use crate::data::projects::Deletion;
+use crate::database::Dialect;
 use crate::model::content::{Piece, Source, Wanted};
 use crate::model::{BackupId, ProjectId};
 use crate::platform::Platform;
@@ -103,17 +104,18 @@ impl Unpacked {
     }
 
     pub(super) fn check_dialect(&self, platform: &Platform) -> Result<()> {
-        let has_database =
-            |project: &Named| self.path(&format!("{}/database", project.id)).exists();
-        let (theirs, ours) = (&self.label.dialect, platform.databases.dialect());
-        if theirs == ours || !self.label.projects.iter().any(has_database) {
+        if platform.databases.usual_dialect() == Dialect::Sqlite {
             return Ok(());
         }
-        let failure = damaged(format!(
-            "its databases are {theirs}, and this platform's are {ours}"
-        ));
-        Err(failure
-            .instead("Restore it on the kind that it came from. --database chooses PostgreSQL."))
+        for Named { id, .. } in &self.label.projects {
+            let database = self.path(&format!("{id}/database"));
+            if database.exists() && Dialect::of_dump(&database)? == Dialect::Sqlite {
+                let failure =
+                    damaged("its databases are sqlite, and this platform's are postgresql");
+                return Err(failure.instead("Restore it without --database."));
+            }
+        }
+        Ok(())
     }
 
     /// Gives the project `to` the database and the content of the archive's project `from`.

@@ -80,11 +80,12 @@ impl<'a> Writer<'a> {
         self.add(name, file.metadata().await?.len(), file).await
     }
 
-    /// Leaves out one that nothing has been put in.
+    /// Leaves out one that nothing has been put in, unless its dialect would then be lost.
     pub async fn add_database(&mut self, project: &ProjectId) -> Result<()> {
         let databases = &self.platform.databases;
         if databases.ledger(project).await?.is_empty()
             && databases.tables(project).await?.is_empty()
+            && databases.dialect(project)? == databases.usual_dialect()
         {
             return Ok(());
         }
@@ -122,7 +123,7 @@ impl<'a> Writer<'a> {
         let label = Label {
             kind,
             store_format: Store::FORMAT,
-            dialect: self.platform.databases.dialect().to_owned(),
+
             key: self.platform.store.keys.fingerprint(),
             projects,
         };

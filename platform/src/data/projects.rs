@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::backups;
+use crate::database::Dialect;
 use crate::model::tier::Tier;
 use crate::model::{BackupId, Origins, ProjectId, ReleaseId};
 
@@ -59,6 +60,8 @@ pub struct Provision {
     /// A second call with the same key returns the first one's project.
     #[schemars(length(max = 200))]
     pub idempotency_key: Option<String>,
+    /// `sqlite` by default, unless the platform's own store is PostgreSQL.
+    pub database: Option<Dialect>,
 }
 
 pub fn unknown(id: &ProjectId) -> Failure {

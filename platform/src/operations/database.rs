@@ -137,7 +137,7 @@ async fn schema(
 ) -> Result<Schema> {
     let project = platform.project(&context.caller, input.project_id).await?;
     Ok(Schema {
-        dialect: platform.databases.dialect(),
+        dialect: platform.databases.dialect(&project.id)?.name(),
         tables: platform.databases.tables(&project.id).await?,
     })
 }

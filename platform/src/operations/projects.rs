@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use runcell_sdk::Effect::{Destructive, Read, Write};
-use runcell_sdk::{Context, Operation, Result, Secrecy};
+use runcell_sdk::{Context, Failure, Operation, Result, Secrecy};
 use runcell_store::lists::Paging;
 use runcell_store::{Db, page};
 use schemars::JsonSchema;
@@ -102,8 +102,24 @@ async fn list(platform: Arc<Platform>, paging: Paging, context: Arc<Context>) ->
 /// Makes a project, and makes it the caller's default.
 async fn make(platform: &Platform, input: Provision, context: &Context) -> Result<Project> {
     let org = context.caller.org.clone().unwrap_or_default();
-    let create = move |db: Db<'_>| projects::provision(db, ProjectId::random(), &org, &input);
+    let id = ProjectId::random();
+    let databases = &platform.databases;
+    let dialect = input.database;
+    if let Some(dialect) = dialect {
+        databases.choose(&id, dialect).await?;
+    }
+    let new = id.clone();
+    let create = move |db: Db<'_>| projects::provision(db, new, &org, &input);
     let project = platform.store.transaction(create).await?;
+    if project.id != id {
+        databases.forget(&id)?;
+    }
+    if dialect.is_some() && dialect != Some(databases.dialect(&project.id)?) {
+        return Err(Failure::invalid_argument(
+            "idempotency_key",
+            "it has made a project with another kind of database.",
+        ));
+    }
     let choice = Choice {
         project_id: project.id.clone(),
         reason: Reason::Created,

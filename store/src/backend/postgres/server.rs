@@ -1,6 +1,7 @@
 //! How to reach a PostgreSQL server, and what its failures mean.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -71,6 +72,8 @@ pub struct Server {
     tls: MakeRustlsConnect,
     /// The TLS options as they were given, by name.
     options: Arc<BTreeMap<&'static str, String>>,
+    /// The folder of its programs. If it is empty, they are on `PATH`.
+    programs: PathBuf,
 }
 
 /// Takes out of a URL, or of `key=value` pairs, the options that tokio-postgres reads otherwise
@@ -126,7 +129,16 @@ impl Server {
             mode: tls.mode(),
             tls: MakeRustlsConnect::new(tls.client()?),
             options: Arc::new(options),
+            programs: PathBuf::new(),
         })
+    }
+
+    /// One on this machine, whose socket is in `folder`.
+    pub fn on_socket(folder: &Path, programs: &Path) -> Result<Self> {
+        let mut server = Self::new(&"port=5432 sslmode=disable".into())?;
+        server.config.host_path(folder);
+        programs.clone_into(&mut server.programs);
+        Ok(server)
     }
 
     pub fn password(&self) -> Option<String> {
@@ -172,7 +184,7 @@ impl Server {
             Host::Tcp(name) => name.clone(),
             Host::Unix(path) => path.display().to_string(),
         };
-        let mut command = Command::new(program);
+        let mut command = Command::new(self.programs.join(program));
         command.env(
             "PGHOST",
             Vec::from_iter(config.get_hosts().iter().map(host)).join(","),
