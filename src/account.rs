@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use runcell_sdk::Effect::{Read, Write};
 use runcell_sdk::{
-    Authenticator, Context, Declaration, Failure, Nothing, Operation, Proof, Result, bind,
+    Authenticator, Caller, Context, Declaration, Deed, Failure, GateHandle, Nothing, Operation,
+    Proof, Result, bind,
 };
 use runcell_store::approvals::{Approval, ApprovalId, Approvals, Status};
 use runcell_store::identity::{self, Membership, Role};
@@ -15,9 +16,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::run402::wallet::Wallet;
 
-pub fn operations(approvals: &Approvals) -> Vec<Operation> {
+pub fn operations(approvals: &Approvals, gate: &GateHandle) -> Vec<Operation> {
     let store = &approvals.store;
     let approvals = &Arc::new(approvals.clone());
+    let decider = &Arc::new(Decider {
+        approvals: Arc::clone(approvals),
+        gate: gate.clone(),
+    });
     vec![
         Declaration::new(
             Read,
@@ -51,7 +56,7 @@ pub fn operations(approvals: &Approvals) -> Vec<Operation> {
             "Approve or reject a call that waits",
         )
         .for_people()
-        .returns(bind(approvals, decide)),
+        .returns(bind(decider, decide)),
     ]
 }
 
@@ -182,17 +187,29 @@ struct Decide {
     approve: bool,
 }
 
-async fn decide(
+struct Decider {
     approvals: Arc<Approvals>,
-    input: Decide,
-    context: Arc<Context>,
-) -> Result<Approval> {
-    let status = if input.approve {
-        Status::Approved
-    } else {
-        Status::Rejected
+    gate: GateHandle,
+}
+
+async fn decide(decider: Arc<Decider>, input: Decide, context: Arc<Context>) -> Result<Approval> {
+    let (status, verdict) = match input.approve {
+        true => (Status::Approved, "approved"),
+        false => (Status::Rejected, "rejected"),
     };
-    approvals
+    let Decider { approvals, gate } = &*decider;
+    let approval = approvals
         .decide(Arc::clone(&context.caller), input.approval_id, status)
-        .await
+        .await?;
+    let in_its_run = Caller {
+        run: approval.run_id.clone(),
+        ..Caller::clone(&context.caller)
+    };
+    let deed = Deed {
+        caller: &in_its_run,
+        path: &approval.operation,
+        subject: Some(&approval.id),
+    };
+    gate.get()?.note(&deed, verdict);
+    Ok(approval)
 }

@@ -16,6 +16,7 @@ use runcell_sdk::{
 use runcell_store::approvals::Approvals;
 use runcell_store::{LazyStore, Vault};
 
+use crate::agent::refs::Keeping;
 use crate::agent::{
     self, Agent, History, LOCAL, Places, Refs, Runner, Saver, Snippets, Workspace, guides, history,
     refs, snippets, workspace,
@@ -108,9 +109,15 @@ impl Settings {
             bytes: u64::from(history.size_mb.0) << 20,
         };
         let ref_bytes = limits.stored_results_mb.get() << 20;
+        let keeping = if kept.age.is_zero() {
+            Keeping::InMemory
+        } else {
+            Keeping::OnDisk
+        };
+        let refs = Refs::new(ref_bytes, keeping, Arc::clone(store), Arc::clone(&bell));
         Saver {
             history: Arc::new(History::new(Arc::clone(store), kept, Arc::clone(&bell))),
-            refs: Arc::new(Refs::new(ref_bytes, Arc::clone(store), Arc::clone(&bell))),
+            refs: Arc::new(refs),
             bell,
         }
     }
@@ -186,6 +193,7 @@ impl App {
         let snippets = Arc::new(Snippets {
             store: Arc::clone(&store),
             runner: Arc::clone(&runner),
+            gate: handle.clone(),
         });
         let docs = Arc::new(guides::docs(
             &config.skills.paths,
@@ -223,7 +231,7 @@ impl App {
 
         let on_store = operations::on_store(&local)
             .into_iter()
-            .chain(account::operations(&approvals));
+            .chain(account::operations(&approvals, &handle));
         let where_sources_are = |operation| match settings.has_remote_sources {
             true => Arc::clone(&target).adopt(operation),
             false => operation,

@@ -25,13 +25,23 @@ const FOR_FUNCTIONS: [&str; 7] = [
 /// These work even on a full disk.
 const FREE_SPACE: [&str; 3] = ["projects.delete", "assets.rm", "secrets.delete"];
 
+/// What an open console asks for every few seconds.
+const POLLED: [&str; 4] = [
+    "approvals.list",
+    "runs.list",
+    "snippets.list",
+    "snippets.get",
+];
+
 fn origin_of(deed: &Deed<'_>) -> Origin {
     const INVOKE: &str = "functions.invoke";
     if deed.caller.channel == Channel::Function {
         let mut kinds = FOR_FUNCTIONS.into_iter().chain(["fetch"]);
-        Origin::Visitor(kinds.find(|kind| *kind == deed.path))
+        Origin::Traffic(kinds.find(|kind| *kind == deed.path))
     } else if deed.caller.confined && deed.path == INVOKE {
-        Origin::Visitor(Some(INVOKE))
+        Origin::Traffic(Some(INVOKE))
+    } else if deed.caller.channel == Channel::Api && POLLED.contains(&deed.path) {
+        Origin::Traffic(POLLED.into_iter().find(|kind| *kind == deed.path))
     } else {
         Origin::Member
     }

@@ -1,6 +1,6 @@
 // The record of each run, and refs across a restart.
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { cli, connect, eventually, folder, inTurn, like } from "./support/runcell.mjs";
@@ -21,6 +21,12 @@ const update = (who) =>
 const recordOf = (agent, { run_id }) => agent.value(`r.runs.get("${run_id}")`);
 const idsOf = (agent, filter) =>
   agent.value(`(await r.runs.list(${JSON.stringify(filter)})).runs.map((run) => run.run_id)`);
+
+const historyFiles = ({ home }) =>
+  readdirSync(home)
+    .filter((name) => name.startsWith("history.db"))
+    .map((name) => readFileSync(join(home, name), "latin1"))
+    .join();
 
 test("a record has who, when, the code, the outcome and the arguments of each write", async () => {
   const agent = await connect([], { config });
@@ -73,6 +79,18 @@ test("a run that times out after writes points to which they were", async () => 
   ]);
 });
 
+test("large arguments keep their ids, and refused ones are no write", async () => {
+  const agent = await connect([], { config });
+  const large = await agent.run(
+    "r.crm.update({ body: { a: 'x'.repeat(1e5), to: 'last' }, id: 1 })",
+  );
+  like(await recordOf(agent, large), { calls: [{ arguments: { body: { to: "last" } } }] });
+  const refused = await agent.run("r.snippets.save({ name: 'a b', description: 'c', code: '1' })");
+  like(await recordOf(agent, refused), { writes: 0, error_code: "INVALID_ARGUMENT" });
+  const { json } = await cli(["runs", "list", "--status", "error", "--json"], { home: agent.home });
+  like(json, { runs: [{ run_id: refused.run_id }] });
+});
+
 test("runs are found by time, source, writes, outcome and text", async () => {
   const agent = await connect([], { config });
   const codes = ["r.crm.get({ id: 1 })", update('50% "Zoë"'), "throw 1"];
@@ -88,7 +106,7 @@ test("runs are found by time, source, writes, outcome and text", async () => {
     [{ writes: true }, [wrote]],
     [{ source: "crm", writes: false }, [read]],
     [{ status: "error" }, [threw]],
-    [{ source: "crm", search: '0% "zoë' }, [wrote]],
+    [{ source: "crm", search: '0% "ZOË' }, [wrote]],
     [{ source: "crm", search: "5_%" }, []],
     [{ until: "2020-01-01" }, []],
     [{ since: "2020-01-01", source: "crm", limit: 1, offset: 1 }, [read]],
@@ -118,6 +136,14 @@ test("no credential is recorded, nor the code and arguments of a run with a secr
     calls: [{ write: true, arguments: undefined }, { arguments: undefined }],
   });
   like(await recordOf(agent, await agent.run(`throw 1; ${set}`)), { status: "error", code: null });
+  const guesses = [
+    `r.secret.put("K", "hush-hush")`,
+    `r.project().apply({ secrets: { K: "hush-hush" } }).catch(() => {})`,
+    `console.log("hush-hush"); ${update("hush-hush")} throw 1; ${set}`,
+    `r.snippets.save({ name: "a", description: "b", code: 'r.secrets.set(null, "K", "hush")' })`,
+  ];
+  for (const code of guesses) like(await recordOf(agent, await agent.run(code)), { code: null });
+  assert.doesNotMatch(historyFiles(agent), /MARKER|hush/);
 });
 
 test("a run is listed while it runs, and as cancelled or lost if it never ends", async () => {
@@ -155,8 +181,10 @@ test("the history keeps to its days and its size, and reads do not push out writ
   like(large, { value_truncated: true, value: { 3: 3 } });
 
   const none = await connect([], { config: "[history]\ndays = 0" });
-  await none.run("1");
+  await none.run("'hush'");
   assert.deepEqual(await idsOf(none, {}), []);
+  await none.client.close();
+  assert.doesNotMatch(historyFiles(none), /hush/);
 });
 
 test("a ref outlasts a restart, and a command's run is recorded", async () => {

@@ -100,6 +100,7 @@ test("each way to read a field is watched", async () => {
     "(await r.lib.large()).filter((one) => one.nope).length",
     "class View { text(one) { return one.nope } }; new View().text(page)",
     "(page as any)!.nope",
+    "const sum = { nope: 0 }; for (const one of all) sum.nope += one.nope",
     'CSV.parse("a,b\\n1,2").map((row) => row.nope)',
   ];
   for (const code of reads) assert.equal(await misread(code), "nope", code);
@@ -167,6 +168,7 @@ test("watched code does what Node does with it, to the words of its errors", asy
     "for (const q of [o]) for (var { n } of [q.a]) for (const x of q.a.list) seen.push(n + x)",
     "o.a.n++; [o.a.m] = [5]; o.a.k ??= 6; return [delete o.a.list, o.a.n, o.a.m, o.a.k]",
     "const f = () => (o.a ?? later.x).self(); const n = f(); const later = {}; return n",
+    "let cache; const f = () => cache?.[key.id]; const n = f(); const key = {}; return [n]",
     "const order = []; const q = Promise.resolve(o); (async () => order.push((await q).a.n))(); q.then(() => order.push(2)); await q; return order",
     "function* g() { yield* o.a.n } return [...g()]",
     "const f = async ({ a }) => { for (const { n } of [a]) return (await a).n + [a].at(0).n + a.n }; return await (0, eval)(`(${f})`)(o)",

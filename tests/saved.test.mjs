@@ -1,5 +1,6 @@
 // Saved snippets, and their schedules.
 import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { cli, connect, eventually, folder, inTurn, like } from "./support/runcell.mjs";
@@ -86,6 +87,54 @@ test("a hosted function that calls a source is refused, and told of snippets", a
   like(await deploy("export default () => Response.json([{ shop: 1 }].map((r) => r.shop))"), {
     error: undefined,
   });
+});
+
+test("a schedule keeps the project that it was saved with, and a restore says that it is back", async () => {
+  const { run, value, call, home } = await connect();
+  const [a, b] = await inTurn(["a", "b"], (name) =>
+    value(`r.projects.provision({ name: "${name}" })`),
+  );
+  async function save(name, code) {
+    const { approval } = await run(saving({ name, code, schedule: "* * * * *" }));
+    like(approval, { detail: { schedule: { project_id: a.id } } });
+    await cli(["approvals", "approve", approval.id], { home });
+    await call("run", { resume: approval.id });
+    return approval;
+  }
+  const name = "(await r.projects.get()).name";
+  await value(`r.projects.use("${a.id}")`);
+  await save("moves", `await r.projects.use("${b.id}"); ${name}`);
+  const approval = await save(
+    "stays",
+    `await new Promise((done) => setTimeout(done, 300)); ${name}`,
+  );
+  const lines = readFileSync(join(home, "audit.jsonl"), "utf8").trim().split("\n").map(JSON.parse);
+  like(
+    lines.find(({ subject }) => subject === approval.id),
+    { operation: "snippets.save", outcome: "approved", run_id: /^run_/ },
+  );
+
+  const file = join(folder(), "backup.tar");
+  await value(saving({ name: "remade", code: "1" }));
+  await value(saving({ name: "remade", code: "2" }));
+  await cli(["backup", file], { home });
+  for (const one of ["stays", "remade"])
+    await value(`r.snippets.delete("${one}", { confirm: true })`);
+  await value(saving({ name: "remade", code: "3" }));
+  const { notes } = (await cli(["restore", file, "--json"], { home })).json;
+  like(
+    notes.filter((note) => /snippet/.test(note)),
+    [/stays is back.*schedule/],
+  );
+  like(await value("r.snippets.get('remade')"), { code: "3", versions: [{ version: 1 }] });
+
+  await sqlite(join(home, "platform.db"), "UPDATE snippets SET last_minute = last_minute - 1");
+  await serve({ home });
+  for (const [snippet, project] of Object.entries({ moves: "b", stays: "a" })) {
+    const ended = `(await r.runs.list({ snippet: "${snippet}", status: "ok" })).runs[0]?.run_id`;
+    await eventually(() => value(ended));
+    like(await value(`r.runs.get(${ended})`), { value: project });
+  }
 });
 
 for (const store of ["SQLite", "PostgreSQL"]) {

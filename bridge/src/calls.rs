@@ -12,8 +12,10 @@ use serde_json::{Map, Value};
 const PENDING: &str = "PENDING";
 /// What is kept of one write's arguments, and once a run's have reached `ALL_ARGUMENT_BYTES`.
 const ARGUMENT_BYTES: usize = 16 << 10;
-const LATE_ARGUMENT_BYTES: usize = 300;
+const LATE_ARGUMENT_BYTES: usize = 500;
 const ALL_ARGUMENT_BYTES: usize = 2 << 20;
+/// Of each string in arguments that are too large.
+const STRING_BYTES: usize = 80;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct CallRecord {
@@ -34,7 +36,7 @@ pub struct CallDetail {
     /// Whether it was sent to change something.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     write: bool,
-    /// Those of a write. Large ones are the start of their JSON, as text.
+    /// Those of a write. Large ones have their strings cut, or are the start of their JSON, as text.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Value>")]
     pub arguments: Option<Box<RawValue>>,
@@ -92,6 +94,29 @@ impl Entry {
     }
 }
 
+fn cut_strings(value: &mut Value) {
+    match value {
+        Value::String(string) => *string = text::clipped(string, STRING_BYTES),
+        Value::Array(items) => items.iter_mut().for_each(cut_strings),
+        Value::Object(fields) => fields.values_mut().for_each(cut_strings),
+        _ => {}
+    }
+}
+
+/// Long strings give way first, so that the ids which say what was changed remain.
+fn fitted(json: &str, room: usize) -> String {
+    if json.len() <= room {
+        return json.to_owned();
+    }
+    let mut arguments = serde_json::from_str(json).unwrap_or_else(|_| Value::from(json));
+    cut_strings(&mut arguments);
+    let short = arguments.to_string();
+    match short.len() <= room {
+        true => short,
+        false => Value::from(text::clipped(&short, room)).to_string(),
+    }
+}
+
 impl CallList {
     /// The calls of a run that has ended, in the order that they were made, and their number.
     pub fn records(&self) -> (Vec<CallRecord>, usize) {
@@ -105,6 +130,11 @@ impl CallList {
     /// How many were sent to change something.
     pub fn writes(&self) -> usize {
         lock(&self.0).writes
+    }
+
+    pub fn has_failure(&self) -> bool {
+        let has_failed = |entry: &Entry| !matches!(entry.outcome, Some((_, None)));
+        lock(&self.0).entries.iter().any(has_failed)
     }
 
     /// About the memory that it holds.
@@ -173,10 +203,7 @@ impl CallList {
         } else {
             LATE_ARGUMENT_BYTES
         };
-        let kept = match json.len() <= room {
-            true => json.to_owned(),
-            false => Value::from(text::clipped(json, room)).to_string(),
-        };
+        let kept = fitted(json, room);
         calls.argument_bytes += kept.len();
         let kept = RawValue::from_string(kept).unwrap_or_default();
         // A deploy that was overtaken is sent again.
@@ -185,9 +212,15 @@ impl CallList {
     }
 
     fn end(&self, index: usize, failure: Option<&Failure>) {
-        let entry = &mut lock(&self.0).entries[index];
+        let calls = &mut *lock(&self.0);
+        let entry = &mut calls.entries[index];
         let code = failure.map(|failure| failure.code.to_string());
         entry.outcome = Some((entry.started.elapsed().as_millis() as u64, code));
+        // An operation may refuse its arguments itself, once the gate has let them by.
+        let is_unsent = failure.is_some_and(|failure| failure.code == Code::InvalidArgument);
+        if is_unsent && entry.arguments.take().is_some() {
+            calls.writes -= 1;
+        }
     }
 }
 

@@ -38,8 +38,12 @@ export function webAddress(url: string): string | undefined {
   return /^https?:\/\//i.test(url) ? url : undefined;
 }
 
+/** Controls, and what has no glyph, but for the joiners that an emoji is made with. */
+const UNSEEN =
+  /[^\P{Cc}\t\n\r]|[\u2028\u2029]|(?!(?<=\p{ExtPict}\p{EMod}?\ufe0f?)(?:\ufe0f|\u200d))\p{DI}/gu;
+
 /** Shows the characters that would hide or reorder the text around them. */
 export function visible(text: string): string {
-  const unseen = /[^\P{Cc}\t\n\r]|[\u200b\u202a-\u202e\u2066-\u2069\u2028\u2029]/gu;
-  return text.replace(unseen, (one) => `⟨U+${one.charCodeAt(0).toString(16).padStart(4, "0")}⟩`);
+  const hex = (one: string) => one.codePointAt(0)?.toString(16).padStart(4, "0");
+  return text.replace(UNSEEN, (one) => `⟨U+${hex(one)}⟩`);
 }

@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use runcell_sdk::{Caller, Channel, Code, Failure, Result, lock};
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,8 @@ use crate::model::ProjectId;
 
 /// How many projects a refusal lists.
 const LISTED: usize = 20;
+/// Longer than a scheduled run, which is the only session of a caller on this machine.
+const SESSION_LIFE: Duration = Duration::from_hours(1);
 
 #[derive(Debug, Clone, Deserialize)]
 pub struct Choice {
@@ -44,8 +47,22 @@ pub struct Defaults {
     find_link: FindLink,
     /// Whether the process is one command, and so follows the choice that commands share.
     is_command: bool,
-    /// By org.
-    chosen: Mutex<HashMap<Option<String>, Choice>>,
+    chosen: Mutex<HashMap<Chooser, (Choice, Instant)>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct Chooser {
+    org: Option<String>,
+    session: Option<String>,
+}
+
+impl Chooser {
+    fn of(caller: &Caller) -> Self {
+        Self {
+            org: caller.org.clone(),
+            session: caller.session.clone(),
+        }
+    }
 }
 
 impl Choice {
@@ -83,10 +100,13 @@ impl Defaults {
         if let Some(id) = &caller.scope {
             return Ok(Some(id.clone().into()));
         }
-        let chosen = lock(&self.chosen).get(&caller.org).cloned();
-        let linked = self.linked()?;
+        let chosen = lock(&self.chosen).get(&Chooser::of(caller)).cloned();
+        let linked = match &caller.usual_scope {
+            Some(id) => Some(id.clone().into()),
+            None => self.linked()?,
+        };
         match chosen {
-            Some(choice) => choice.over(linked).map(Some),
+            Some((choice, _)) => choice.over(linked).map(Some),
             None => Ok(linked),
         }
     }
@@ -103,7 +123,9 @@ impl Defaults {
             (Channel::Terminal, Reason::Created) => Lasting::Ends,
             _ => Lasting::Stays,
         };
-        lock(&self.chosen).insert(caller.org.clone(), choice);
+        let mut chosen = lock(&self.chosen);
+        chosen.retain(|chooser, (_, at)| chooser.session.is_none() || at.elapsed() < SESSION_LIFE);
+        chosen.insert(Chooser::of(caller), (choice, Instant::now()));
         lasting
     }
 }

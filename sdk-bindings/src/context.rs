@@ -156,6 +156,7 @@ pub struct Context {
     /// The secrets that calls have carried in, which the result must not echo.
     pub secrets: crate::Redactor,
     passed_secret: AtomicBool,
+    may_hold_secret: AtomicBool,
     was_redacted: AtomicBool,
     reply_bytes: Arc<AtomicUsize>,
     /// How many writes have gone to each source.
@@ -175,6 +176,7 @@ impl Context {
             asking: tokio::sync::Mutex::new(()),
             secrets: crate::Redactor::default(),
             passed_secret: AtomicBool::new(false),
+            may_hold_secret: AtomicBool::new(false),
             was_redacted: AtomicBool::new(false),
             reply_bytes: Arc::default(),
             writes: Mutex::default(),
@@ -254,6 +256,15 @@ impl Context {
     /// Whether a call carried a secret in. Such a run is not stored.
     pub fn passed_secret(&self) -> bool {
         self.passed_secret.load(Ordering::Relaxed)
+    }
+
+    /// Whether a call carried a secret in, or the run's code may spell one out.
+    pub fn may_hold_secret(&self) -> bool {
+        self.passed_secret() || self.may_hold_secret.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn suspect_secret(&self) {
+        self.may_hold_secret.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn mark_secret(&self) {

@@ -232,6 +232,11 @@ impl Gate {
         outcome
     }
 
+    /// Adds to the record what a call has done, where its path does not tell.
+    pub fn note(&self, deed: &Deed<'_>, outcome: &str) {
+        self.authority.record(deed, outcome);
+    }
+
     fn begin_write(
         &self,
         context: &Context,

@@ -26,8 +26,16 @@ const KEPT_PER_PRINCIPAL: usize = 32;
 /// How long the store may take for each megabyte.
 const SHARE_TIME: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keeping {
+    /// It outlasts a restart.
+    OnDisk,
+    InMemory,
+}
+
 pub struct Refs {
     max_bytes: usize,
+    keeping: Keeping,
     store: Arc<LazyStore>,
     /// Tells the saver that there are entries to write.
     bell: Arc<Notify>,
@@ -47,7 +55,7 @@ struct Entry {
     owner: Owner,
     made: Timestamp,
     value: Arc<Paged>,
-    is_saved: AtomicBool,
+    needs_saving: AtomicBool,
 }
 
 impl Owner {
@@ -66,9 +74,15 @@ impl Entry {
 }
 
 impl Refs {
-    pub fn new(max_bytes: usize, store: Arc<LazyStore>, bell: Arc<Notify>) -> Self {
+    pub fn new(
+        max_bytes: usize,
+        keeping: Keeping,
+        store: Arc<LazyStore>,
+        bell: Arc<Notify>,
+    ) -> Self {
         Self {
             max_bytes,
+            keeping,
             store,
             bell,
             entries: Mutex::default(),
@@ -82,6 +96,24 @@ impl Refs {
     }
 
     pub async fn keep(&self, caller: &Caller, value: Paged) -> Result<String> {
+        let entry = self.entry(caller, value, self.keeping)?;
+        let reference = entry.reference.clone();
+        match self.shared() {
+            Some(store) if Box::pin(self.share(store, &entry)).await => {}
+            _ => self.hold(entry),
+        }
+        Ok(reference)
+    }
+
+    /// For a value that may have a secret in it. No other process can page it.
+    pub fn keep_in_memory(&self, caller: &Caller, value: Paged) -> Result<String> {
+        let entry = self.entry(caller, value, Keeping::InMemory)?;
+        let reference = entry.reference.clone();
+        self.hold(entry);
+        Ok(reference)
+    }
+
+    fn entry(&self, caller: &Caller, value: Paged, keeping: Keeping) -> Result<Arc<Entry>> {
         if value.bytes() > self.max_bytes {
             let message = format!(
                 "The value is larger than all refs may be together: {} MB.",
@@ -91,19 +123,13 @@ impl Refs {
                 Failure::new(Code::RunValueTooLarge, message).edit("Ask for less at a time.")
             );
         }
-        let entry = Arc::new(Entry {
+        Ok(Arc::new(Entry {
             reference: new_id("res"),
             owner: Owner::of(caller),
             made: Timestamp::now(),
             value: Arc::new(value),
-            is_saved: AtomicBool::new(false),
-        });
-        let reference = entry.reference.clone();
-        match self.shared() {
-            Some(store) if Box::pin(self.share(store, &entry)).await => {}
-            _ => self.hold(entry),
-        }
-        Ok(reference)
+            needs_saving: AtomicBool::new(keeping == Keeping::OnDisk),
+        }))
     }
 
     fn hold(&self, new: Arc<Entry>) {
@@ -151,7 +177,7 @@ impl Refs {
     /// Writes the entries that are only in memory, and returns how many there were.
     pub async fn save(&self) -> Result<usize> {
         let _in_order = self.saving.lock().await;
-        let is_unsaved = |entry: &&Arc<Entry>| !entry.is_saved.load(Ordering::Relaxed);
+        let is_unsaved = |entry: &&Arc<Entry>| entry.needs_saving.load(Ordering::Relaxed);
         let unsaved = Vec::from_iter(lock(&self.entries).iter().filter(is_unsaved).cloned());
         if unsaved.is_empty() {
             return Ok(0);
@@ -171,7 +197,7 @@ impl Refs {
         let saved = self.store.history().await?.transaction(write).await?;
         saved
             .iter()
-            .for_each(|entry| entry.is_saved.store(true, Ordering::Relaxed));
+            .for_each(|entry| entry.needs_saving.store(false, Ordering::Relaxed));
         Ok(saved.len())
     }
 
@@ -255,7 +281,7 @@ mod tests {
         let value = || Paged::new(b"[1,2,3]", true).unwrap();
         let home = tempfile::tempdir().unwrap();
         let store = Arc::new(LazyStore::new(home.path(), None));
-        let kept = Refs::new(2 * value().bytes(), store, Arc::default());
+        let kept = Refs::new(2 * value().bytes(), Keeping::OnDisk, store, Arc::default());
         let mut refs = Vec::new();
         for owner in [&ann, &bob, &bob] {
             refs.push(kept.keep(owner, value()).await.unwrap());
@@ -269,7 +295,7 @@ mod tests {
             owner: Owner::of(&ann),
             made: Timestamp::now() - LIFETIME,
             value: Arc::new(value()),
-            is_saved: AtomicBool::new(false),
+            needs_saving: AtomicBool::new(true),
         };
         kept.hold(Arc::new(old));
         assert_eq!(

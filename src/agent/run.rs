@@ -152,6 +152,7 @@ impl Run<'_> {
         calls: &CallList,
     ) -> Result<RunResult> {
         let started = Instant::now();
+        self.agent.gate.screen_code(self.context, &order.code);
         let recording = self.agent.history.begin(self.beginning(&order, calls));
         // The wallet's file is read while the cell works.
         let wallet = async { (self.agent.wallet)(&self.context.caller) };
@@ -198,7 +199,7 @@ impl Run<'_> {
             context: Arc::downgrade(self.context),
             at: jiff::Timestamp::now(),
             clock: Instant::now(),
-            may_hold_secret: gate.may_hold_secret(&code),
+
             code,
             input,
             snippet: order.snippet.clone(),
@@ -244,7 +245,7 @@ impl Run<'_> {
     }
 
     fn point_to_writes(&self, result: &mut RunResult, calls: &CallList) {
-        let is_on_record = self.agent.history.is_kept() && !self.context.passed_secret();
+        let is_on_record = self.agent.history.is_kept() && !self.context.may_hold_secret();
         let writes = calls.writes();
         if let Some(id) = self
             .context
@@ -351,9 +352,7 @@ impl Run<'_> {
             return Ok((paged.show_whole(), Vec::new()));
         }
         let mut shown = paged.show();
-        if !self.context.passed_secret() {
-            shown.value_ref = Some(self.agent.refs.keep(&self.context.caller, paged).await?);
-        }
+        shown.value_ref = self.keep(paged).await?;
         Ok((shown, media))
     }
 
@@ -365,7 +364,7 @@ impl Run<'_> {
     ) -> Result<()> {
         if self.extent == Extent::Windowed && !logs.is_empty() {
             let inline = text::fitting(&logs, INLINE_ITEMS, INLINE_BYTES);
-            result.logs_ref = self.keep(&logs).await?;
+            result.logs_ref = self.keep_list(&logs).await?;
             if result.logs_ref.is_none() {
                 dropped += (logs.len() - inline) as u64;
             }
@@ -384,7 +383,7 @@ impl Run<'_> {
     ) -> Result<()> {
         let digest = (self.extent == Extent::Windowed).then(|| calls::digest(&calls));
         if let Some(digest) = digest.flatten() {
-            result.calls_ref = self.keep(&calls).await?;
+            result.calls_ref = self.keep_list(&calls).await?;
             result.call_counts = Some(digest.counts);
             calls = digest.failures;
         }
@@ -393,15 +392,19 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn keep(&self, list: &[impl Serialize]) -> Result<Option<String>> {
+    async fn keep_list(&self, list: &[impl Serialize]) -> Result<Option<String>> {
+        Ok(self.keep(Paged::list(list)?).await.unwrap_or_default())
+    }
+
+    /// Returns its ref. A run that has set a secret gets none.
+    async fn keep(&self, value: Paged) -> Result<Option<String>> {
+        let (refs, caller) = (&self.agent.refs, &self.context.caller);
         if self.context.passed_secret() {
-            return Ok(None);
+            Ok(None)
+        } else if self.context.may_hold_secret() {
+            refs.keep_in_memory(caller, value).map(Some)
+        } else {
+            refs.keep(caller, value).await.map(Some)
         }
-        Ok(self
-            .agent
-            .refs
-            .keep(&self.context.caller, Paged::list(list)?)
-            .await
-            .ok())
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use runcell_platform::hosting::every_minute;
 use runcell_sdk::{Caller, Channel, Result, Writes, lock};
+use runcell_store::id::new_id;
 use runcell_store::identity::Identities;
 
 use super::run::{Order, Run};
@@ -92,12 +93,16 @@ impl Scheduler {
             );
             return Ok(());
         };
-        let input = due
-            .snippet
-            .about
-            .schedule
-            .clone()
-            .and_then(|schedule| schedule.input);
+        let schedule = due.snippet.about.schedule.clone();
+        let (input, project) = schedule
+            .map(|one| (one.input, one.project_id))
+            .unwrap_or_default();
+        // In a session of its own, no project that one run chooses steers another.
+        let caller = Caller {
+            usual_scope: project,
+            session: Some(new_id("tick")),
+            ..caller
+        };
         let order = Order {
             is_scheduled: true,
             ..Order::saved(due.snippet, input)?

@@ -13,7 +13,8 @@ use runcell_runtime::Job;
 use runcell_sdk::Effect::{Destructive, Read, Write};
 use runcell_sdk::docs::Guide;
 use runcell_sdk::{
-    Ask, Caller, Code, Context, Declaration, Failure, Operation, Result, bind, json, schema, text,
+    Ask, Call, Caller, Code, Context, Declaration, Failure, GateHandle, Operation, Result, bind,
+    json, schema, text,
 };
 use runcell_store::lists::Paging;
 use runcell_store::{Db, LazyStore, page};
@@ -30,6 +31,7 @@ const SCHEMA_BYTES: usize = 32 << 10;
 pub struct Snippets {
     pub store: Arc<LazyStore>,
     pub runner: Arc<Runner>,
+    pub gate: GateHandle,
 }
 
 pub fn operations(snippets: &Arc<Snippets>) -> Vec<Operation> {
@@ -125,6 +127,29 @@ impl Snippets {
         Ok(self.all(caller).await?.into_iter().map(guide).collect())
     }
 
+    /// So that what the default project is at a later time has no bearing on a schedule.
+    async fn settle_project(&self, schedule: &mut Schedule, context: &Arc<Context>) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Project {
+            project_id: String,
+        }
+        let call = Call::built_in("projects.get").with("project_id", schedule.project_id.clone());
+        match self.gate.get()?.request::<Project>(context, call).await {
+            Ok(project) => schedule.project_id = Some(project.project_id),
+            Err(failure) if matches!(failure.code, Code::ProjectRequired | Code::PolicyDenied) => {}
+            Err(failure) => return Err(failure),
+        }
+        Ok(())
+    }
+
+    /// `None` if the name is free.
+    async fn latest(&self, caller: &Caller, name: &str) -> Result<Option<Snippet>> {
+        match self.find(caller, name, None).await {
+            Err(failure) if failure.code == Code::SnippetNotFound => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
     async fn check_syntax(&self, code: &str) -> Result<()> {
         let Runner { cells, profile, .. } = &*self.runner;
         let job = Job::CheckSnippet(code.to_owned());
@@ -213,34 +238,41 @@ impl Save {
     }
 }
 
+async fn approve_schedule(Snippet { about, code }: &Snippet, context: &Context) -> Result<()> {
+    let Some(schedule) = &about.schedule else {
+        return Ok(());
+    };
+    let proposal = Proposal {
+        name: &about.name,
+        description: &about.description,
+        schedule,
+        code,
+        input_schema: &about.input_schema,
+    };
+    let reason =
+        "This code would run on a schedule, unattended, with the rights of whoever saves it.";
+    let ask = Ask {
+        operation: "snippets.save".to_owned(),
+        reason: reason.to_owned(),
+        detail: json::value(&proposal),
+    };
+    context.approve(ask).await
+}
+
 async fn save(snippets: Arc<Snippets>, input: Save, context: Arc<Context>) -> Result<Listed> {
     let caller = Arc::clone(&context.caller);
-    let snippet = input.checked(&caller)?;
+    let mut snippet = input.checked(&caller)?;
     snippets.check_syntax(&snippet.code).await?;
-    let Snippet { about, code } = &snippet;
-    let latest = snippets.find(&caller, &about.name, None).await.ok();
-    let does_the_same = latest
-        .as_ref()
-        .is_some_and(|latest| latest.does_the_same_as(&snippet));
-    if let Some(latest) =
-        latest.filter(|latest| does_the_same && latest.about.description == about.description)
-    {
-        return Ok(latest.about);
+    if let Some(schedule) = &mut snippet.about.schedule {
+        Box::pin(snippets.settle_project(schedule, &context)).await?;
     }
-    if let Some(schedule) = about.schedule.as_ref().filter(|_| !does_the_same) {
-        let proposal = Proposal {
-            name: &about.name,
-            description: &about.description,
-            schedule,
-            code,
-            input_schema: &about.input_schema,
-        };
-        let ask = Ask {
-            operation: "snippets.save".to_owned(),
-            reason: "This code would run on a schedule, unattended, with the rights of whoever saves it.".to_owned(),
-            detail: json::value(&proposal),
-        };
-        context.approve(ask).await?;
+    match snippets.latest(&caller, &snippet.about.name).await? {
+        Some(latest) if latest.does_the_same_as(&snippet) => {
+            if latest.about.description == snippet.about.description {
+                return Ok(latest.about);
+            }
+        }
+        _ => approve_schedule(&snippet, &context).await?,
     }
     let add = move |db: Db<'_>| rows::add(db, &org_of(&caller), snippet);
     snippets.store.open().await?.transaction(add).await

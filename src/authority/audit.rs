@@ -1,7 +1,8 @@
 //! The audit log: one line of JSON for each call, with who, what, when and the outcome, and never a
 //! value. A write has a second line, before it is sent.
 //!
-//! What visitors cause goes to a log of its own, so that it cannot rotate the other entries away.
+//! What visitors and open consoles cause goes to a log of its own, so that it cannot rotate the
+//! other entries away.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -28,9 +29,9 @@ pub struct AuditLog {
 #[derive(Clone, Copy)]
 pub enum Origin {
     Member,
-    /// A hosted function, or a call of one by a project's key. It has the kind of call, if that is
-    /// one of the few that there are.
-    Visitor(Option<&'static str>),
+    /// A hosted function, a call of one by a project's key, or a console's polling. It has the kind
+    /// of call, if that is one of the few that there are.
+    Traffic(Option<&'static str>),
 }
 
 #[derive(Serialize)]
@@ -83,7 +84,7 @@ impl AuditLog {
     fn file_for(&self, origin: Origin) -> &LogFile {
         match origin {
             Origin::Member => &self.main,
-            Origin::Visitor(_) => &self.traffic,
+            Origin::Traffic(_) => &self.traffic,
         }
     }
 
@@ -102,7 +103,7 @@ impl AuditLog {
 
     pub fn end(self: &Arc<Self>, deed: &Deed<'_>, origin: Origin, outcome: &str) {
         let pending = |origin| Pending(Arc::clone(self), origin, line(deed, outcome));
-        let is_sample = matches!(origin, Origin::Visitor(Some(kind)) if self.is_first(&deed.caller.principal, kind));
+        let is_sample = matches!(origin, Origin::Traffic(Some(kind)) if self.is_first(&deed.caller.principal, kind));
         let lines = (pending(origin), is_sample.then(|| pending(Origin::Member)));
         // The reply goes to the cell first, and the write then overlaps the cell's work.
         tokio::spawn(async move { drop(lines) });

@@ -28,6 +28,9 @@ pub enum Command {
         /// Only runs that wrote
         #[arg(long)]
         writes: bool,
+        /// Only runs that are so
+        #[arg(long, value_parser = ["running", "paused", "ok", "error", "cancelled", "lost"])]
+        status: Option<String>,
         /// Only runs of this saved snippet
         #[arg(long, value_name = "NAME")]
         snippet: Option<String>,
@@ -57,6 +60,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
             until,
             source,
             writes,
+            status,
             snippet,
             search,
             limit,
@@ -67,6 +71,7 @@ pub(super) async fn execute(command: Command, global: &Global) -> Result<ExitCod
                 .with("until", until)
                 .with("source", source)
                 .with("writes", writes.then_some(true))
+                .with("status", status)
                 .with("snippet", snippet)
                 .with("search", search)
                 .with("limit", limit)

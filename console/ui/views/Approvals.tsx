@@ -118,7 +118,9 @@ export function Approvals({ waiting, id }: { waiting: Loading<Approval[]>; id?: 
   const [news, setNews] = useState<string>();
   function report(approval: Approval, approve: boolean) {
     const verdict = approve ? "Approved" : "Rejected";
-    setNews(`${verdict}: ${approval.operation}. Tell the agent to carry on.`);
+    setNews(
+      `${verdict}: ${approval.operation}. Tell the agent to carry on, or run the snippet again.`,
+    );
     waiting.reload();
   }
   const none = id ? (

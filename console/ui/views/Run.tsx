@@ -53,7 +53,7 @@ function Parts({ run, search, me }: { run: Record; search: string; me: string })
       )}
       {run.warnings?.map(({ line, message }, at) => (
         <p key={at} class="notice warn">
-          Line {line}: {message}
+          Line {line}: {visible(message)}
         </p>
       ))}
       <Section title="Code">

@@ -1,5 +1,6 @@
 import { useState } from "preact/hooks";
 import { Refused, all, call, post } from "../api";
+import { visible } from "../format";
 import { useAction, useLoad } from "../hooks";
 import { Badge, Empty, Heading, Loaded, Problem, Section, Time } from "../parts/basics";
 import { Code } from "../parts/Code";
@@ -27,11 +28,11 @@ function Row({ snippet }: { snippet: SavedSnippet }) {
     <li>
       <a class="row" href={`#/snippets/${name}`}>
         <span class="lead">
-          {last ? <StatusBadge status={last.status} /> : runs && <Badge>Not run</Badge>}
+          {last ? <StatusBadge status={last.status} /> : runs && <Badge>No run seen</Badge>}
         </span>
         <span class="main">
           <span class="title">{name}</span>
-          <span>{description}</span>
+          <span>{visible(description)}</span>
           <span class="facts">
             <span>Version {version}</span>
             <When schedule={schedule} />
@@ -118,7 +119,7 @@ export function Snippet({ name }: { name: string }) {
   }
   const about = snippet.data && (
     <>
-      <span>{snippet.data.description}</span>
+      <span>{visible(snippet.data.description)}</span>
       <When schedule={snippet.data.schedule} />
       <span>Saved by {snippet.data.saved_by}</span>
     </>

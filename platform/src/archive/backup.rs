@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use runcell_sdk::{Code, Failure, Result};
-use runcell_store::params;
+use runcell_store::{Db, params};
 
 use super::read::{Unpacked, conclude, damaged, is_id};
 use super::write::Writer;
@@ -149,11 +149,13 @@ impl Unpacked {
 pub async fn restore_backup(platform: &Platform, archive: &Unpacked) -> Result<Restored> {
     archive.check_dialect(platform)?;
     let files = archive.row_files("rows");
-    platform
-        .store
-        .transaction(move |db| rows::insert(db, &files))
-        .await?;
+    let insert = move |db: Db<'_>| rows::insert_shared(db, &files);
     let mut restored = Restored::default();
+    for name in platform.store.transaction(insert).await? {
+        restored.notes.push(format!(
+            "The snippet {name} is back, and `serve` will run it on its schedule."
+        ));
+    }
     for Named { id, name } in &archive.label.projects {
         let _alone = platform.lock(id).await?;
         match platform.read(id, Project::find).await? {

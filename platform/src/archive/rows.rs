@@ -1,7 +1,7 @@
 //! The store's rows in a backup, by their columns' names. So a later format can read them for as
 //! long as it only adds tables, and columns that have a default.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use runcell_sdk::Result;
 use runcell_store::{Db, Param, Store, params};
@@ -119,23 +119,67 @@ fn selections_of(db: Db<'_>, project: &ProjectId) -> Result<Vec<Selection>> {
     Ok(all)
 }
 
-/// A row that is there already stays as it is, so a token that has been revoked since stays so.
-pub fn insert(db: Db<'_>, files: &[PathBuf]) -> Result<()> {
-    for file in files {
-        let Part { table, rows } =
-            serde_json::from_slice(&std::fs::read(file)?).map_err(damaged)?;
-        let mut known = SHARED
+#[derive(Deserialize)]
+struct Snippet {
+    org_id: String,
+    name: String,
+    last_minute: Option<i64>,
+}
+
+fn snippets(db: Db<'_>) -> Result<Vec<Snippet>> {
+    let sql = "SELECT org_id, name, last_minute FROM snippets WHERE is_latest = 1 ORDER BY name";
+    db.all(sql, params![])
+}
+
+/// Returns the names of the snippets whose schedules this starts.
+pub fn insert_shared(db: Db<'_>, files: &[PathBuf]) -> Result<Vec<String>> {
+    let earlier = snippets(db)?;
+    let is_here = |org: &str, name: &str| {
+        earlier
             .iter()
-            .chain(&OF_A_PROJECT)
-            .map(|(name, _)| *name)
-            .chain(["projects"]);
-        if !known.any(|name| name == table) {
-            return Err(damaged("it has rows of an unknown table"));
+            .any(|one| one.org_id == org && one.name == name)
+    };
+    for file in files {
+        let Part { table, mut rows } = Part::read(file)?;
+        // The versions of a snippet that has been made anew are not those of the old one.
+        if table == "snippets" {
+            rows.retain(|row| {
+                let text = |column| row.get(column).and_then(Value::as_str).unwrap_or_default();
+                !is_here(text("org_id"), text("name"))
+            });
         }
-        rows.into_iter()
-            .try_for_each(|row| insert_row(db, &table, row))?;
+        Part { table, rows }.insert(db)?;
     }
-    Ok(())
+    let is_started = |one: &Snippet| one.last_minute.is_some() && !is_here(&one.org_id, &one.name);
+    Ok(snippets(db)?
+        .into_iter()
+        .filter(is_started)
+        .map(|one| one.name)
+        .collect())
+}
+
+pub fn insert(db: Db<'_>, files: &[PathBuf]) -> Result<()> {
+    files
+        .iter()
+        .try_for_each(|file| Part::read(file)?.insert(db))
+}
+
+impl Part {
+    fn read(file: &Path) -> Result<Self> {
+        let part: Self = serde_json::from_slice(&std::fs::read(file)?).map_err(damaged)?;
+        let tables = SHARED.iter().chain(&OF_A_PROJECT).map(|(name, _)| *name);
+        match tables.chain(["projects"]).any(|name| name == part.table) {
+            true => Ok(part),
+            false => Err(damaged("it has rows of an unknown table")),
+        }
+    }
+
+    /// A row that is there already stays as it is, so a token that has been revoked since stays so.
+    fn insert(self, db: Db<'_>) -> Result<()> {
+        self.rows
+            .into_iter()
+            .try_for_each(|row| insert_row(db, &self.table, row))
+    }
 }
 
 fn insert_row(db: Db<'_>, table: &str, row: Map<String, Value>) -> Result<()> {

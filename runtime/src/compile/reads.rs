@@ -15,7 +15,8 @@ use swc_common::{EqIgnoreSpan, Mark};
 use swc_ecma_ast::{
     ArrowExpr, AssignExpr, AwaitExpr, BinExpr, BinaryOp, Callee, Class, CondExpr, Expr,
     ExprOrSpread, ForHead, ForOfStmt, Function, Id, LabeledStmt, Module, NewExpr, OptCall,
-    OptChainExpr, Pat, Stmt, TaggedTpl, UnaryExpr, UnaryOp, UpdateExpr, VarDeclarator, YieldExpr,
+    OptChainBase, OptChainExpr, Pat, Stmt, TaggedTpl, UnaryExpr, UnaryOp, UpdateExpr,
+    VarDeclarator, YieldExpr,
 };
 use swc_ecma_visit::{VisitMut, VisitMutWith};
 
@@ -284,7 +285,11 @@ impl VisitMut for Watcher<'_> {
     }
 
     fn visit_mut_opt_chain_expr(&mut self, node: &mut OptChainExpr) {
-        self.quoted(true, |watcher| node.visit_mut_children_with(watcher));
+        self.quoted(true, |watcher| match &mut *node.base {
+            // A probe for the key of `a?.[b.c]` would read `b` even where the chain does not.
+            OptChainBase::Member(member) => member.obj.visit_mut_with(watcher),
+            OptChainBase::Call(call) => call.visit_mut_with(watcher),
+        });
     }
 
     fn visit_mut_opt_call(&mut self, node: &mut OptCall) {
@@ -323,9 +328,15 @@ impl VisitMut for Watcher<'_> {
         if let Some(target) = node.left.as_mut_simple() {
             target.visit_mut_with(self);
         }
+        // `sum.cents += order.cents` sets a field of one object, and still reads another's.
+        let target = node.left.as_simple().and_then(|target| target.as_member());
+        let own = target
+            .and_then(paths::field_of)
+            .and_then(|name| self.probes.assigned.take(&name));
         self.quoted(node.left.is_pat(), |watcher| {
             node.right.visit_mut_with(watcher);
         });
+        self.probes.assigned.extend(own);
     }
 
     fn visit_mut_update_expr(&mut self, node: &mut UpdateExpr) {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::Gate;
 use super::policy::Rule;
-use crate::{Caller, Channel, Code, Effect, Failure, Operation, Secrecy, Writes};
+use crate::{Caller, Channel, Code, Context, Effect, Failure, Operation, Secrecy, Writes};
 
 impl Gate {
     /// Whether `caller` may write through the source, or through a built-in operation if there is
@@ -113,8 +113,9 @@ impl Gate {
         operation.asks && self.policy().has(Rule::Ask, operation)
     }
 
-    /// Whether code has all the names of an operation that takes a secret, and so may spell one out.
-    pub fn may_hold_secret(&self, code: &str) -> bool {
+    /// Marks the run of code that has all the names of an operation that takes a secret, since it
+    /// may spell one out.
+    pub fn screen_code(&self, context: &Context, code: &str) {
         let has_word = |name: &String| {
             code.contains(name)
                 && code
@@ -124,7 +125,9 @@ impl Gate {
         let operations = self.catalog.built_in.operations.iter();
         let mut taking =
             operations.filter(|operation| matches!(operation.secrecy, Secrecy::Takes(_)));
-        taking.any(|operation| operation.segments.iter().all(has_word))
+        if taking.any(|operation| operation.segments.iter().all(has_word)) {
+            context.suspect_secret();
+        }
     }
 
     /// A built-in operation that the policy denies, keeps secret or has a person approve.

@@ -32,8 +32,7 @@ pub struct Beginning {
     /// Its name and version.
     pub snippet: Option<(String, u32)>,
     pub is_scheduled: bool,
-    /// Whether its code names an operation that takes a secret, and so may spell one out.
-    pub may_hold_secret: bool,
+
     pub calls: CallList,
 }
 
@@ -100,12 +99,24 @@ pub struct Run {
     pub beginning: Arc<Beginning>,
     stage: Stage,
     pub duration_ms: u64,
-    passed_secret: bool,
+    may_hold_secret: bool,
     files: Vec<String>,
 }
 
 fn raw(json: &str) -> Option<Box<RawValue>> {
     RawValue::from_string(mend_surrogates(json).into_owned()).ok()
+}
+
+fn kept_value(json: &[u8]) -> Option<Box<RawValue>> {
+    if json.len() <= VALUE_BYTES {
+        return raw(str::from_utf8(json).ok()?);
+    }
+    let window = Paged::new(json, true).ok()?.show().value_window?;
+    raw(window.items.get())
+}
+
+fn speaks_of_secrets(code: &str) -> bool {
+    ["secret", "Secret"].iter().any(|word| code.contains(word))
 }
 
 impl Run {
@@ -115,7 +126,7 @@ impl Run {
         Self {
             duration_ms: beginning.clock.elapsed().as_millis() as u64,
             files: files.map(|(path, _)| path).collect(),
-            passed_secret: context.is_none_or(|context| context.passed_secret()),
+            may_hold_secret: context.is_none_or(|context| context.may_hold_secret()),
             beginning,
             stage,
         }
@@ -172,61 +183,53 @@ impl Run {
         }
     }
 
-    fn code(&self) -> Option<&str> {
-        let Beginning {
-            code,
-            may_hold_secret,
-            ..
-        } = &*self.beginning;
-        (!may_hold_secret && !self.passed_secret).then_some(code)
+    /// Whether its code, arguments, value and logs are left out, lest a secret be in them.
+    fn is_withheld(&self) -> bool {
+        // A wrong guess at how to set one, such as `r.secret.put`, fails with it in the code.
+        let has_gone_well = self.status() == Status::Ok && !self.beginning.calls.has_failure();
+        self.may_hold_secret || (!has_gone_well && speaks_of_secrets(&self.beginning.code))
     }
 
     /// The start of its code, on one line.
     pub fn title(&self) -> String {
-        let code = self.code().unwrap_or_default();
+        if self.is_withheld() {
+            return String::new();
+        }
+        let code = &self.beginning.code;
         let start = &code[..code.floor_char_boundary(4 * TITLE_BYTES)];
         text::clipped(&text::one_line(start), TITLE_BYTES)
     }
 
     pub fn detail(&self) -> Detail {
         let beginning = &*self.beginning;
-        let mut detail = Detail {
-            code: self.code().map(str::to_owned),
-            input: self.code().and(beginning.input.clone()),
+        let mut outline = Detail {
             snippet_version: beginning.snippet.as_ref().map(|(_, version)| *version),
             calls: beginning.calls.details(self.has_ended()),
             ..Detail::default()
         };
-        // One that may yet pass a secret may have it in any argument.
-        if self.passed_secret || (beginning.may_hold_secret && !self.has_ended()) {
-            detail
+        if self.is_withheld() {
+            outline
                 .calls
                 .iter_mut()
                 .for_each(|call| call.arguments = None);
-            return detail;
+            return outline;
         }
-        detail.files.clone_from(&self.files);
         let Ending {
             value,
             error,
             logs,
             warnings,
         } = self.ending().cloned().unwrap_or_default();
-        detail.value_truncated = value.as_ref().is_some_and(|json| json.len() > VALUE_BYTES);
-        detail.value = value.and_then(|json| match detail.value_truncated {
-            true => raw(Paged::new(&json, true)
-                .ok()?
-                .show()
-                .value_window?
-                .items
-                .get()),
-            false => raw(str::from_utf8(&json).ok()?),
-        });
         Detail {
+            code: Some(beginning.code.clone()),
+            input: beginning.input.clone(),
+            value: value.as_deref().and_then(kept_value),
+            value_truncated: value.is_some_and(|json| json.len() > VALUE_BYTES),
+            files: self.files.clone(),
             error,
             logs,
             warnings,
-            ..detail
+            ..outline
         }
     }
 }

@@ -18,6 +18,9 @@ pub struct Schedule {
     /// What each run gets as `input`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input: Option<Map<String, Value>>,
+    /// The project of a call that names none. By default, the one that the saver has now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project_id: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -36,6 +39,7 @@ impl GivenSchedule {
                 cron,
                 timezone: None,
                 input: None,
+                project_id: None,
             },
         };
         let invalid = |problem| Failure::invalid_argument("schedule", format!("{problem}."));

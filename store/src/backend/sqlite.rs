@@ -47,10 +47,21 @@ pub struct Sqlite {
     watcher: Mutex<rusqlite::Connection>,
 }
 
+/// As PostgreSQL does. SQLite's own `lower` leaves `É` as it is.
+fn lower_every_letter(connection: &rusqlite::Connection) -> rusqlite::Result<()> {
+    let flags = rusqlite::functions::FunctionFlags::SQLITE_DETERMINISTIC;
+    connection.create_scalar_function("lower", 1, flags, |call| {
+        Ok(call.get_raw(0).as_str().ok().map(str::to_lowercase))
+    })
+}
+
 fn connect(home: &Path, file: File) -> Result<rusqlite::Connection> {
     let connection = rusqlite::Connection::open(home.join(file.name())).map_err(failed)?;
     connection.busy_timeout(PATIENCE).map_err(failed)?;
     connection.set_prepared_statement_cache_capacity(64);
+    if matches!(file, File::History) {
+        lower_every_letter(&connection).map_err(failed)?;
+    }
     for settings in [
         file.settings(),
         "PRAGMA journal_mode = WAL; PRAGMA secure_delete = FAST",

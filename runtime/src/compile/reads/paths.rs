@@ -63,6 +63,14 @@ fn step_of(member: &MemberExpr) -> Option<Step> {
     Some(Step { key, at })
 }
 
+/// The `b` of `a.b` or `a["b"]`.
+pub fn field_of(member: &MemberExpr) -> Option<String> {
+    match step_of(member)?.key {
+        Key::Field(name) => Some(name),
+        Key::Index(_) => None,
+    }
+}
+
 /// The `a` of `a.b`, if `b` is spelt out.
 pub fn receiver(node: &mut Expr) -> Option<&mut Expr> {
     let node = node.unwrap_parens_mut();
@@ -140,9 +148,7 @@ struct Assigned(HashSet<String>);
 
 impl Assigned {
     fn note(&mut self, target: Option<&MemberExpr>) {
-        if let Some(Key::Field(name)) = target.and_then(step_of).map(|step| step.key) {
-            self.0.insert(name);
-        }
+        self.0.extend(target.and_then(field_of));
     }
 }
 

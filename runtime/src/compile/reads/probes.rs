@@ -33,7 +33,8 @@ pub struct Probes<'a> {
     source: &'a str,
     /// Where each line ends. It is filled for the first probe.
     line_ends: Vec<usize>,
-    assigned: HashSet<String>,
+    /// The fields that are not watched.
+    pub assigned: HashSet<String>,
     numbers: u32,
     sites: usize,
 }
