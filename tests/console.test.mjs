@@ -205,3 +205,16 @@ test("on a team server it takes a token, and keeps to its role", async () => {
   await server.command(["tokens", "revoke", reader.id]);
   await readers.getByLabel("Token").waitFor();
 });
+
+test("an approval's link opens in its own org", async () => {
+  const server = await serve();
+  const { token } = await server.token("admin", "acme", "--org", "zenith");
+  const member = await server.connect(token, { headers: { "x-runcell-org-id": "zenith" } });
+  const save = "r.snippets.save({ name: 'a', description: 'b', code: '1', schedule: '0 9 * * *' })";
+  const own = await newTab();
+  await own.goto((await member.run(save)).console_url);
+  await own.getByLabel("Token").fill(token);
+  await button("Sign in", own).click();
+  await button("Approve", own).waitFor();
+  assert.equal(await own.getByLabel("Org").inputValue(), "zenith");
+});

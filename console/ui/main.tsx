@@ -12,9 +12,12 @@ import "./style/theme.css";
 import "./style/layout.css";
 import "./style/parts.css";
 
-/** Someone in several orgs starts in the first. */
+/** Someone in several orgs starts in the one that the link names, or else in the first. */
 async function whoami(): Promise<Whoami> {
+  const linked = new URLSearchParams(location.search).get("org");
+  if (linked) chooseOrg(linked);
   const who = await call("orgs.whoami");
+  if (linked) history.replaceState(null, "", `/console${location.hash}`);
   const first = who.memberships[0];
   if (who.org_id || !first) return who;
   chooseOrg(first.org_id);

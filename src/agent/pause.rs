@@ -123,10 +123,14 @@ fn paused(agent: &Agent, approval: Approval, caller: &Caller, calls: Value) -> O
     );
     let next_actions = [approval.how_to_approve(caller), NextAction::Retry { why }];
     let origin = caller.origin.as_ref().unwrap_or(&agent.local_console);
+    let org = match caller.only_org {
+        true => String::new(),
+        false => format!("?org={}", approval.org_id),
+    };
     let result = Paused {
         status: "paused",
         run_id: approval.run_id.clone(),
-        console_url: format!("{origin}/console#/approvals/{}", approval.id),
+        console_url: format!("{origin}/console{org}#/approvals/{}", approval.id),
         approval: approval.clone().brief(),
         calls,
         next_actions,
