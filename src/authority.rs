@@ -40,7 +40,7 @@ fn origin_of(deed: &Deed<'_>) -> Origin {
         Origin::Traffic(kinds.find(|kind| *kind == deed.path))
     } else if deed.caller.confined && deed.path == INVOKE {
         Origin::Traffic(Some(INVOKE))
-    } else if deed.caller.channel == Channel::Api && POLLED.contains(&deed.path) {
+    } else if deed.caller.channel.is_person() && POLLED.contains(&deed.path) {
         Origin::Traffic(POLLED.into_iter().find(|kind| *kind == deed.path))
     } else {
         Origin::Member

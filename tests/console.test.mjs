@@ -173,6 +173,13 @@ test("a project is rolled back, and its site cannot use the session", async () =
   assert.deepEqual(await Promise.all(statuses), [200, 401, 403, 403, 403]);
 });
 
+test("the page's polling stays out of the audit log, but for one line", async () => {
+  const polls = (log) =>
+    readFileSync(`${agent.home}/${log}.jsonl`, "utf8").match(/"approvals\.list"/g)?.length;
+  await eventually(() => polls("traffic") >= 3);
+  assert.equal(polls("audit"), 1);
+});
+
 test("on a team server it takes a token, and keeps to its role", async () => {
   const server = await serve({ config });
   const [admin, reader] = [
