@@ -48,7 +48,6 @@ pub struct CallList(Arc<Mutex<Calls>>);
 
 struct Calls {
     began: Instant,
-    writes: usize,
     argument_bytes: usize,
     entries: Vec<Entry>,
     /// Also counts those that were refused for being too many.
@@ -59,7 +58,7 @@ impl Default for Calls {
     fn default() -> Self {
         Self {
             began: Instant::now(),
-            writes: 0,
+
             argument_bytes: 0,
             entries: Vec::new(),
             total: 0,
@@ -129,7 +128,8 @@ impl CallList {
 
     /// How many were sent to change something.
     pub fn writes(&self) -> usize {
-        lock(&self.0).writes
+        let is_write = |entry: &&Entry| entry.arguments.is_some();
+        lock(&self.0).entries.iter().filter(is_write).count()
     }
 
     pub fn has_failure(&self) -> bool {
@@ -205,21 +205,16 @@ impl CallList {
         };
         let kept = fitted(json, room);
         calls.argument_bytes += kept.len();
-        let kept = RawValue::from_string(kept).unwrap_or_default();
-        // A deploy that was overtaken is sent again.
-        let is_new = calls.entries[index].arguments.replace(kept).is_none();
-        calls.writes += usize::from(is_new);
+        calls.entries[index].arguments = Some(RawValue::from_string(kept).unwrap_or_default());
     }
 
     fn end(&self, index: usize, failure: Option<&Failure>) {
-        let calls = &mut *lock(&self.0);
-        let entry = &mut calls.entries[index];
+        let entry = &mut lock(&self.0).entries[index];
         let code = failure.map(|failure| failure.code.to_string());
         entry.outcome = Some((entry.started.elapsed().as_millis() as u64, code));
         // An operation may refuse its arguments itself, once the gate has let them by.
-        let is_unsent = failure.is_some_and(|failure| failure.code == Code::InvalidArgument);
-        if is_unsent && entry.arguments.take().is_some() {
-            calls.writes -= 1;
+        if failure.is_some_and(|failure| failure.code == Code::InvalidArgument) {
+            entry.arguments = None;
         }
     }
 }

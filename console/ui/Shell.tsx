@@ -1,7 +1,7 @@
 // The frame around the views, for someone who is signed in.
 
 import { useEffect, useRef } from "preact/hooks";
-import { all, call, chooseOrg, signOut } from "./api";
+import { all, chooseOrg, signOut } from "./api";
 import { useListener, useLoad, useRoute, type Loading, type Route } from "./hooks";
 import { Empty, Problem } from "./parts/basics";
 import type { Approval, Failure, Whoami } from "./types";
@@ -80,16 +80,11 @@ function onShortcut(event: KeyboardEvent) {
   document.querySelector<HTMLElement>("input[type=search]")?.focus();
 }
 
-async function waitingPage(paging: object) {
-  const { approvals, next_offset } = await call("approvals.list", paging);
-  return { items: approvals, next_offset };
-}
-
 /** `news` is a failure from before the page was shown. */
 export function Shell({ who, news }: { who: Whoami; news?: Failure }) {
   const route = useRoute();
   const current = route.view || "runs";
-  const waiting = useLoad("", () => all(waitingPage), 1500);
+  const waiting = useLoad("", () => all("approvals.list", (page) => page.approvals), 1500);
   const count = waiting.data?.length ?? 0;
   const main = useRef<HTMLElement>(null);
   useListener("keydown", onShortcut);

@@ -1,6 +1,6 @@
 // The page's requests, and the session that they carry.
 
-import type { Failure, Operations } from "./types";
+import type { Failure, Operations, Page } from "./types";
 
 const SESSION = "runcell.session";
 const ORG = "runcell.org";
@@ -54,15 +54,20 @@ export function call<Path extends keyof Operations>(
   return post(`call/${path}`, args);
 }
 
-/** Every page of a list. */
-export async function all<Item>(
-  page: (paging: object) => Promise<{ next_offset: number | null; items: Item[] }>,
+type List = {
+  [Path in keyof Operations]: Operations[Path] extends Page ? Path : never;
+}[keyof Operations];
+
+/** The items on every page of a list. */
+export async function all<Path extends List, Item>(
+  path: Path,
+  itemsOf: (page: Operations[Path]) => Item[],
 ): Promise<Item[]> {
   const items: Item[] = [];
   for (let offset: number | null = 0; offset !== null;) {
-    const next = await page({ limit: 100, offset });
-    items.push(...next.items);
-    offset = next.next_offset;
+    const page: Operations[Path] = await call(path, { limit: 100, offset });
+    items.push(...itemsOf(page));
+    offset = page.next_offset;
   }
   return items;
 }

@@ -37,7 +37,6 @@ pub enum Kind {
 pub struct Label {
     pub kind: Kind,
     store_format: usize,
-
     /// The fingerprint of the master key, which a backup needs.
     key: String,
     pub projects: Vec<Named>,

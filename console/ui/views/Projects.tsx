@@ -17,11 +17,7 @@ function Site({ project }: { project: Described }) {
 }
 
 export function Projects() {
-  const page = async (paging: object) => {
-    const { projects, next_offset } = await call("projects.list", paging);
-    return { items: projects, next_offset };
-  };
-  const projects = useLoad("", () => all(page), 5000);
+  const projects = useLoad("", () => all("projects.list", (page) => page.projects), 5000);
   return (
     <>
       <Heading title="Projects" />

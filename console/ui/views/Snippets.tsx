@@ -49,11 +49,7 @@ function Row({ snippet }: { snippet: SavedSnippet }) {
 }
 
 export function Snippets() {
-  const page = async (paging: object) => {
-    const { snippets, next_offset } = await call("snippets.list", paging);
-    return { items: snippets, next_offset };
-  };
-  const snippets = useLoad("", () => all(page), 5000);
+  const snippets = useLoad("", () => all("snippets.list", (page) => page.snippets), 5000);
   return (
     <>
       <Heading title="Snippets" />

@@ -123,7 +123,6 @@ impl<'a> Writer<'a> {
         let label = Label {
             kind,
             store_format: Store::FORMAT,
-
             key: self.platform.store.keys.fingerprint(),
             projects,
         };

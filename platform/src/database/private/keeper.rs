@@ -107,12 +107,7 @@ impl Locks {
 
 /// Returns once the server takes connections.
 pub fn start(home: &Path, programs: &Path, password: &str) -> Result<()> {
-    // The link keeps naming the running binary after an upgrade has replaced the file.
-    let own = match cfg!(target_os = "linux") {
-        true => "/proc/self/exe".into(),
-        false => std::env::current_exe()?,
-    };
-    let mut command = Command::new(own);
+    let mut command = Command::new(runcell_runtime::own_program()?);
     command
         .arg0("runcell")
         .arg(ARGUMENT)
