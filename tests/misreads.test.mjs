@@ -18,6 +18,7 @@ const api = await httpServer(({ path, query, send }) => {
   if (path === "/motto") return send(200, "Read on", { "content-type": "text/plain" });
   if (path === "/large") return Array.from({ length: 30_000 }, (_, id) => loan(id));
   if (path === "/loans") return loans;
+  if (path === "/echo") return JSON.parse(query.get("reply"));
   const isLast = query.has("cursor");
   return { shelves: [{ code: isLast ? "B" : "A" }], next_cursor: isLast ? null : "two" };
 });
@@ -33,6 +34,7 @@ const paths = {
   "/loans": { get: operation("loans", [], { responses: { 200: { content } } }) },
   "/shelves": { get: operation("shelves", [parameter("cursor", "query")]) },
   "/large": { get: operation("large") },
+  "/echo": { get: operation("echo", [parameter("reply", "query")]) },
   "/motto": { get: operation("motto") },
 };
 const spec = `${folder({ "lib.json": openapi(api.origin, paths) })}/lib.json`;
@@ -101,6 +103,9 @@ test("each way to read a field is watched", async () => {
     "class View { text(one) { return one.nope } }; new View().text(page)",
     "(page as any)!.nope",
     "const sum = { nope: 0 }; for (const one of all) sum.nope += one.nope",
+    "all.map((one) => ({ ...one, late: true })).filter((one) => one.nope).length",
+    "all.map((one) => ({ ...one, id: 0 })).map((one) => ({ nope: one.nope })).length",
+    "structuredClone(all).filter((one) => one.nope).length",
     'CSV.parse("a,b\\n1,2").map((row) => row.nope)',
   ];
   for (const code of reads) assert.equal(await misread(code), "nope", code);
@@ -126,12 +131,35 @@ test("a field that is declared, rare, assigned, fallen back from or not a reply'
     "const label = (x) => x.code; [label(all[0]), label(page.shelves[0])]",
     "const counts = {}; for (const one of all) counts[one.status] = 1; counts.lost",
     "all.map((one) => ({ id: one.id })).filter((one) => one.status).length",
+    "all.map((one) => ({ ...one, ...(one.id < 0 && { odd: 1 }) })).filter((one) => one.odd).length",
     "if (page.error) throw new Error(page.error.message)",
     "'total' in page ? page.total : 0",
     "page.constructor.name + all.length + all[9999]?.id",
     "const { lib } = r; typeof lib.loans",
   ];
   for (const code of reads) assert.equal(await misread(code), "", code);
+});
+
+test("what replies often leave out is a mistake only if the reply says it another way", async () => {
+  const cases = [
+    [{ items: [] }, "next_cursor", ""],
+    [{ items: [], has_more: false }, "nextPageToken", ""],
+    [{ items: [], has_more: true }, "next_cursor", "next_cursor"],
+    [{ items: [], meta: { next: "b" } }, "next_cursor", "next_cursor"],
+    [{ items: [], page: 1 }, "cursor", "cursor"],
+    [{ id: 1 }, "deleted_at", ""],
+    [{ id: 1, closed_at: null }, "deleted_at", "deleted_at"],
+    [{ id: 1, is_deleted: true }, "deleted_at", "deleted_at"],
+    [{ extra: {} }, "extra.plan", ""],
+    [{ metadata: { source: "web" } }, "metadata.plan", ""],
+    [{ metadata: { name: "web" } }, "metadata.nmae", "nmae"],
+    [{ by_status: { open: 2 } }, "by_status.lost", ""],
+    [{ created_by: { login: "a" } }, "created_by.name", "name"],
+  ];
+  for (const [reply, path, field] of cases) {
+    const code = `(await r.lib.echo({ reply: '${JSON.stringify(reply)}' })).${path} ?? 0`;
+    assert.equal(await misread(code), field, code);
+  }
 });
 
 test("a run that throws for a misread field says which, and so does the command", async () => {

@@ -3,11 +3,12 @@
 
 import { core, ops } from "./native.js";
 
-/** @typedef {{ path: (string | number)[], line: number, fallback?: number }} Site */
+/** `built` has those fields of its path that an object literal gives.
+ * @typedef {{ path: (string | number)[], line: number, fallback?: number, built?: string[] }} Site */
 /** `found` counts the steps of its path that it has ever found. `first` and `last` lacked the next.
  * @typedef {Site & { found: number, looks: number, first?: unknown, last?: unknown }} Watched */
-/** The way from a reply to one of its parts. `null` stands for any item of an array.
- * @typedef {{ operation: string[], place: (string | null)[] }} Origin */
+/** The way from a reply to one of its parts. `null` stands for any item of an array. A copy has its `original`.
+ * @typedef {{ operation: string[], place: (string | null)[], original?: unknown }} Origin */
 
 /** After this many, a probe stops. Whether any other item has the field is settled at the end. */
 const MOST_LOOKS = 1000;
@@ -124,28 +125,71 @@ export function hideProbes() {
 const liveReplies = () =>
   replies.map(({ operation, value, weak }) => ({ operation, value: value ?? weak?.deref() }));
 
-/** Where each of `wanted` is in the replies, if it is. @param {Set<unknown>} wanted */
-function locate(wanted) {
-  /** @type {Map<unknown, Origin>} */
-  const origins = new Map();
+/** Whether `{ ...original }` could have made it, with a few values changed since. @param {any} copy @param {any} original */
+function isCopy(copy, original) {
+  if (isArray(original) || !isData(original)) return false;
+  let [plain, same] = [0, 0];
+  for (const name in original) {
+    const property = getOwnPropertyDescriptor(copy, name);
+    if (!property) return false;
+    if (typeof original[name] === "object") continue;
+    plain++;
+    if (property.value === original[name]) same++;
+  }
+  return same >= 2 && same * 2 >= plain;
+}
+
+/** Shows `meet` each object of the replies, until it has seen enough.
+ * @param {(part: unknown, origin: () => Origin) => boolean} meet */
+function search(meet) {
   /** @type {Origin["place"]} */
   const place = [];
-  let visits = 0;
-  /** @param {string[]} operation @param {any} part */
-  function visit(operation, part) {
-    if (wanted.delete(part)) origins.set(part, { operation, place: [...place] });
+  /** @type {string[]} */
+  let operation;
+  let visitsLeft = MOST_VISITS;
+  const origin = () => ({ operation, place: [...place] });
+  /** @param {any} part */
+  function visit(part) {
+    if (meet(part, origin)) visitsLeft = 0;
     if (place.length >= DEEPEST || !isData(part)) return;
     const isList = isArray(part);
     for (const key of isList ? part.keys() : keys(part)) {
-      if (wanted.size === 0 || visits > MOST_VISITS) return;
+      if (visitsLeft <= 0) return;
       if (typeof part[key] !== "object") continue;
-      visits++;
+      visitsLeft--;
       place.push(isList ? null : String(key));
-      visit(operation, part[key]);
+      visit(part[key]);
       place.pop();
     }
   }
-  for (const { operation, value } of liveReplies()) visit(operation, value);
+  for (const reply of liveReplies()) {
+    operation = reply.operation;
+    visit(reply.value);
+  }
+}
+
+/** Where in the replies the objects that lacked a field are, or were copied from. @param {Watched[]} missed */
+function locate(missed) {
+  /** @type {Map<unknown, Origin>} */
+  const origins = new Map();
+  const wanted = new Set(missed.flatMap((site) => [site.first, site.last]));
+  search((part, origin) => {
+    if (wanted.delete(part)) origins.set(part, origin());
+    return wanted.size === 0;
+  });
+  const mayBeOfCopies = (/** @type {Watched} */ { first, path, found, built }) =>
+    wanted.has(first) && isData(first) && !built?.includes(String(path[found]));
+  const strangers = missed.filter(mayBeOfCopies).slice(0, MOST_MISREADS);
+  const copies = new Set(strangers.map((site) => site.first));
+  if (copies.size === 0) return origins;
+  search((part, origin) => {
+    for (const copy of copies) {
+      if (!isCopy(copy, part)) continue;
+      copies.delete(copy);
+      origins.set(copy, { ...origin(), original: part });
+    }
+    return copies.size === 0;
+  });
   return origins;
 }
 
@@ -161,33 +205,42 @@ function objectsAt({ operation, place }) {
   return parts.filter((part) => !isArray(part));
 }
 
-/** The fields of some objects, and then those one level down, as `customer.name`. @param {any[]} objects */
-function fieldsOf(objects) {
-  const [fields, inner] = [new Set(), new Set()];
+/** As `Shape` in src/job.rs. @param {any[]} objects */
+function shapeOf(objects) {
+  const [names, inner, set] = [new Set(), new Set(), new Set()];
+  let hasNulls = false;
   for (const object of objects.slice(0, MOST_LOOKS)) {
     for (const name of keys(object).slice(0, MOST_FIELDS)) {
-      fields.add(name);
+      names.add(name);
       const part = object[name];
+      hasNulls ||= part === null;
+      if (part !== false) set.add(name);
       if (inner.size > MOST_FIELDS || !isData(part) || isArray(part)) continue;
       for (const key of keys(part).slice(0, MOST_FIELDS)) inner.add(`${name}.${key}`);
     }
   }
-  const lists = [...fields].filter((name) => isArray(objects[0][name]));
-  const [own, below, arrays] = [fields, inner, lists].map((set) => [...set].slice(0, MOST_FIELDS));
-  return { fields: own, inner_fields: below, arrays };
+  const fields = [...names].slice(0, MOST_FIELDS);
+  return {
+    fields,
+    inner_fields: [...inner].slice(0, MOST_FIELDS),
+    arrays: fields.filter((name) => isArray(objects[0][name])),
+    unset: fields.filter((name) => !set.has(name)),
+    has_nulls: hasNulls,
+  };
 }
 
 /** As `Misread` in src/job.rs. @param {Watched} site @param {Map<unknown, Origin>} origins @returns {object[]} */
-function misreadAt({ path, found, line, first, last }, origins) {
+function misreadAt({ path, found, line, first, last, built }, origins) {
   const field = path[found];
   const owner = origins.has(first) ? first : last;
   const origin = origins.get(owner);
-  if (!origin) return [];
-  if (typeof owner === "string") return [{ field, line, ...origin, owner: "text" }];
+  if (!origin || (origin.original && built?.includes(String(field)))) return [];
+  const where = { field, line, operation: origin.operation, place: origin.place };
+  if (typeof owner === "string") return [{ ...where, owner: "text" }];
   const others = objectsAt(origin);
   if ([owner, ...others].some((object) => hasOwn(object, field))) return [];
-  if (isArray(owner)) return [{ field, line, ...origin, owner: "array" }];
-  return [{ field, line, ...origin, owner: { object: fieldsOf([owner, ...others]) } }];
+  if (isArray(owner)) return [{ ...where, owner: "array" }];
+  return [{ ...where, owner: { object: shapeOf([origin.original ?? owner, ...others]) } }];
 }
 
 export function reportMisreads() {
@@ -198,7 +251,7 @@ export function reportMisreads() {
   const whole = [...sites.values()].filter((site) => site.found === site.path.length);
   const rescued = new Set(whole.map((site) => site.fallback));
   missed = missed.filter(({ fallback }) => !fallback || !rescued.has(fallback));
-  const origins = locate(new Set(missed.flatMap((site) => [site.first, site.last])));
+  const origins = locate(missed);
   const ofReplies = missed.filter(({ first, last }) => origins.has(first) || origins.has(last));
   const misreads = ofReplies.slice(0, MOST_MISREADS).flatMap((site) => misreadAt(site, origins));
   if (misreads.length > 0) ops.op_misreads(stringify(misreads));

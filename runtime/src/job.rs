@@ -76,13 +76,20 @@ pub struct Misread {
 pub enum Owner {
     Text,
     Array,
-    Object {
-        fields: Vec<String>,
-        /// Those one level down, such as `customer.name`.
-        inner_fields: Vec<String>,
-        /// The fields that hold an array.
-        arrays: Vec<String>,
-    },
+    Object(Shape),
+}
+
+/// What the objects at one place in the replies have.
+#[derive(Debug, Deserialize)]
+pub struct Shape {
+    pub fields: Vec<String>,
+    /// Those one level down, such as `customer.name`.
+    pub inner_fields: Vec<String>,
+    /// The fields that hold an array.
+    pub arrays: Vec<String>,
+    /// The fields that are always `false`.
+    pub unset: Vec<String>,
+    pub has_nulls: bool,
 }
 
 /// Why a run has no value.

@@ -29,7 +29,7 @@ mod supervise;
 
 pub use entry::serve_if_cell;
 pub use host::{Encoding, Host, Reply};
-pub use job::{Fault, Finished, Job, Level, Log, Misread, Owner, PlainCall, Probe};
+pub use job::{Fault, Finished, Job, Level, Log, Misread, Owner, PlainCall, Probe, Shape};
 pub use launch::{Launch, own_program};
 pub use pool::{Cells, Template};
 pub use role::Profile;

@@ -1,5 +1,6 @@
 //! One run of a snippet, and its result.
 
+mod absences;
 mod calls;
 mod order;
 mod warnings;

@@ -8,7 +8,7 @@ mod probes;
 
 use std::mem::{replace, take};
 
-use paths::{Chain, Path};
+use paths::{Chain, OwnFields, Path};
 use probes::Probes;
 use swc_common::util::take::Take;
 use swc_common::{EqIgnoreSpan, Mark};
@@ -23,7 +23,7 @@ use swc_ecma_visit::{VisitMut, VisitMutWith};
 /// Returns the variables that the probes need.
 pub fn watch(module: &mut Module, source: &str, unresolved: Mark) -> Vec<String> {
     let mut watcher = Watcher {
-        probes: Probes::new(source, paths::assigned(module)),
+        probes: Probes::new(source, OwnFields::of(module)),
         unresolved,
         waiting: Vec::new(),
         is_quoted: false,
@@ -332,11 +332,11 @@ impl VisitMut for Watcher<'_> {
         let target = node.left.as_simple().and_then(|target| target.as_member());
         let own = target
             .and_then(paths::field_of)
-            .and_then(|name| self.probes.assigned.take(&name));
+            .and_then(|name| self.probes.own.assigned.take(&name));
         self.quoted(node.left.is_pat(), |watcher| {
             node.right.visit_mut_with(watcher);
         });
-        self.probes.assigned.extend(own);
+        self.probes.own.assigned.extend(own);
     }
 
     fn visit_mut_update_expr(&mut self, node: &mut UpdateExpr) {

@@ -1,9 +1,11 @@
 //! Tells an agent of the fields that its code read and the replies did not have.
 
 use heck::ToSnakeCase;
-use runcell_runtime::{Misread, Owner};
+use runcell_runtime::{Misread, Owner, Shape};
 use runcell_sdk::{Context, Gate, text};
 use serde::Serialize;
+
+use super::absences;
 
 const MOST_WARNINGS: usize = 10;
 const MOST_FIELDS: usize = 40;
@@ -12,8 +14,6 @@ const NAME_BYTES: usize = 80;
 /// What stands for the operation where the rows are from a file.
 const CSV: &str = "CSV.parse";
 
-/// Code looks for these to learn whether a call went wrong, so it is right not to find them.
-const ONLY_IN_FAILURES: [&str; 4] = ["error", "errors", "isError", "warnings"];
 /// The names by which code guesses at a page's list.
 const LIST_NAMES: [&str; 7] = [
     "data", "items", "results", "records", "rows", "list", "value",
@@ -37,7 +37,7 @@ pub async fn of(gate: &Gate, context: &Context, misreads: Vec<Misread>) -> Vec<W
         let Misread { field, place, .. } = &misread;
         let operation = gate.resolve(caller, &misread.operation).await.ok();
         let call = match &operation {
-            _ if ONLY_IN_FAILURES.contains(&field.as_str()) => continue,
+            _ if absences::is_usual(&misread) => continue,
             Some(operation) if gate.may_have_field(caller, operation, place, field) => continue,
             Some(operation) => operation.expression(),
             None if misread.operation == [CSV] => CSV.to_owned(),
@@ -66,12 +66,13 @@ fn spelt(place: &[Option<String>]) -> String {
 }
 
 /// What the code may have meant by `field`, best first.
-fn meant(
-    field: &str,
-    fields: &[String],
-    inner_fields: &[String],
-    arrays: &[String],
-) -> Vec<String> {
+fn meant(field: &str, shape: &Shape) -> Vec<String> {
+    let Shape {
+        fields,
+        inner_fields,
+        arrays,
+        ..
+    } = shape;
     let words = field.to_snake_case();
     let is_same = |path: &&String| {
         let last = path.rsplit('.').next().unwrap_or_default();
@@ -98,19 +99,11 @@ impl Warning {
         let (problem, did_you_mean, fields) = match &misread.owner {
             Owner::Text => ("is text, and has no", Vec::new(), Vec::new()),
             Owner::Array => ("is an array, and has no", Vec::new(), Vec::new()),
-            Owner::Object {
-                fields,
-                inner_fields,
-                arrays,
-            } => (
-                "never had",
-                meant(&field, fields, inner_fields, arrays),
-                fields
-                    .iter()
-                    .take(MOST_FIELDS)
-                    .map(|name| short(name))
-                    .collect(),
-            ),
+            Owner::Object(shape) => {
+                let names = shape.fields.iter().take(MOST_FIELDS);
+                let names = names.map(|name| short(name)).collect();
+                ("never had", meant(&field, shape), names)
+            }
         };
         Self {
             message: format!("{owner} {problem} `{field}`."),

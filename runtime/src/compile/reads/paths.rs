@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use swc_common::{BytePos, Spanned};
 use swc_ecma_ast::{
-    Expr, Lit, MemberExpr, MemberProp, Module, ObjectPatProp, OptChainBase, Pat, PropName,
+    Expr, Lit, MemberExpr, MemberProp, Module, ObjectPatProp, OptChainBase, Pat, Prop, PropName,
     SimpleAssignTarget, UnaryExpr, UnaryOp, UpdateExpr,
 };
 use swc_ecma_visit::{Visit, VisitWith};
@@ -92,6 +92,14 @@ impl<'a> Chain<'a> {
     }
 }
 
+fn spelling(key: &PropName) -> Option<&str> {
+    match key {
+        PropName::Ident(name) => Some(&name.sym),
+        PropName::Str(text) => text.value.as_str(),
+        _ => None,
+    }
+}
+
 /// What a pattern reads from its value.
 pub fn in_pattern(pattern: &Pat) -> Vec<Path> {
     let below = |key: Key, at: BytePos, inner: Option<&Pat>| {
@@ -108,11 +116,7 @@ pub fn in_pattern(pattern: &Pat) -> Vec<Path> {
     let in_property = |property: &ObjectPatProp| {
         let (name, inner) = match property {
             ObjectPatProp::Assign(short) => (&*short.key.sym, None),
-            ObjectPatProp::KeyValue(pair) => match &pair.key {
-                PropName::Ident(name) => (&*name.sym, Some(&*pair.value)),
-                PropName::Str(text) => (text.value.as_str()?, Some(&*pair.value)),
-                _ => return None,
-            },
+            ObjectPatProp::KeyValue(pair) => (spelling(&pair.key)?, Some(&*pair.value)),
             ObjectPatProp::Rest(_) => return None,
         };
         let key = Key::Field(name.to_owned());
@@ -136,23 +140,41 @@ pub fn in_pattern(pattern: &Pat) -> Vec<Path> {
     }
 }
 
-/// The fields that the code sets or deletes, on any object.
-pub fn assigned(module: &Module) -> HashSet<String> {
-    let mut search = Assigned::default();
-    module.visit_with(&mut search);
-    search.0
+/// The fields that the code makes itself, on any object.
+#[derive(Default)]
+pub struct OwnFields {
+    /// Set or deleted.
+    pub assigned: HashSet<String>,
+    /// Given in an object literal, which may extend a copy of a reply's object.
+    pub built: HashSet<String>,
 }
 
-#[derive(Default)]
-struct Assigned(HashSet<String>);
+impl OwnFields {
+    pub fn of(module: &Module) -> Self {
+        let mut fields = Self::default();
+        module.visit_with(&mut fields);
+        fields
+    }
 
-impl Assigned {
     fn note(&mut self, target: Option<&MemberExpr>) {
-        self.0.extend(target.and_then(field_of));
+        self.assigned.extend(target.and_then(field_of));
     }
 }
 
-impl Visit for Assigned {
+impl Visit for OwnFields {
+    fn visit_prop(&mut self, node: &Prop) {
+        let name = match node {
+            Prop::Shorthand(name) => Some(&*name.sym),
+            Prop::KeyValue(pair) => spelling(&pair.key).filter(|name| {
+                // `{ state: order.state }` only hands on what it reads.
+                member(&pair.value).and_then(field_of).as_deref() != Some(name)
+            }),
+            _ => None,
+        };
+        self.built.extend(name.map(str::to_owned));
+        node.visit_children_with(self);
+    }
+
     fn visit_simple_assign_target(&mut self, node: &SimpleAssignTarget) {
         self.note(node.as_member());
         node.visit_children_with(self);

@@ -1,8 +1,6 @@
 //! The code of a probe, and of the places that hold one. `PROBES` in `js/misreads.js` takes each
 //! out again when a function is turned into text.
 
-use std::collections::HashSet;
-
 use serde::Serialize;
 use swc_common::DUMMY_SP;
 use swc_common::util::take::Take;
@@ -12,7 +10,7 @@ use swc_ecma_ast::{
     SeqExpr, Stmt, Str, VarDecl, VarDeclarator,
 };
 
-use super::paths::{Key, Path};
+use super::paths::{Key, OwnFields, Path};
 use crate::compile::FIRST_BYTE;
 use crate::compile::shape::ENTRY;
 use crate::limits;
@@ -27,14 +25,15 @@ struct Site<'a> {
     line: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     fallback: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    built: Vec<&'a Key>,
 }
 
 pub struct Probes<'a> {
     source: &'a str,
     /// Where each line ends. It is filled for the first probe.
     line_ends: Vec<usize>,
-    /// The fields that are not watched.
-    pub assigned: HashSet<String>,
+    pub own: OwnFields,
     numbers: u32,
     sites: usize,
 }
@@ -66,11 +65,11 @@ fn probe(method: &str, site: Str, value: Expr) -> Expr {
 }
 
 impl<'a> Probes<'a> {
-    pub fn new(source: &'a str, assigned: HashSet<String>) -> Self {
+    pub fn new(source: &'a str, own: OwnFields) -> Self {
         Self {
             source,
             line_ends: Vec::new(),
-            assigned,
+            own,
             numbers: 0,
             sites: 0,
         }
@@ -97,7 +96,8 @@ impl<'a> Probes<'a> {
 
     /// `None` if there is nothing to watch.
     fn site(&mut self, path: &Path, fallback: Option<u32>) -> Option<Str> {
-        let is_own = |key: &Key| matches!(key, Key::Field(name) if self.assigned.contains(name));
+        let is_own =
+            |key: &Key| matches!(key, Key::Field(name) if self.own.assigned.contains(name));
         let keys = path.iter().map(|step| &step.key).take(MOST_STEPS);
         let keys: Vec<&Key> = keys.take_while(|key| !is_own(key)).collect();
         let names_a_field = keys.iter().any(|key| matches!(key, Key::Field(_)));
@@ -105,7 +105,10 @@ impl<'a> Probes<'a> {
             return None;
         }
         self.sites += 1;
+        let is_built =
+            |key: &&Key| matches!(key, Key::Field(name) if self.own.built.contains(name));
         let site = Site {
+            built: keys.iter().copied().filter(is_built).collect(),
             number: self.next_number(),
             path: keys,
             line: self.line_of(path),
