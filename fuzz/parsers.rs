@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         "frames" => runcell_runtime::fuzz::frames(bytes),
         "document" => runcell_sdk::fuzz::document(&text()).unwrap_or_default(),
         "spec" => runcell_platform::fuzz::spec(bytes).unwrap_or_default(),
+        "query" => _ = runcell_platform::fuzz::query(&text()),
         "signature" => runcell::fuzz::signature(bytes),
-        _ => panic!("set PARSER to snippet, frames, document, spec or signature"),
+        _ => panic!("set PARSER to snippet, frames, document, spec, query or signature"),
     }
 });

@@ -154,7 +154,7 @@ fn router(server: &Arc<Server>) -> Router {
 }
 
 impl Server {
-    /// Sites are told by their host, and never reach the router.
+    /// Sites are told by their host, and never reach the router. Nor does what their pages call.
     async fn answer(
         self: Arc<Self>,
         api: Router,
@@ -171,6 +171,13 @@ impl Server {
         if let Some(address) = Address::of(&host, sites) {
             Peer::look_behind(&self.settings.trusted_proxies, &mut request);
             let response = hosting::respond(&self.platform, &address, request).await;
+            self.metrics
+                .record("site", response.status(), started.elapsed());
+            return response;
+        }
+        if hosting::is_pages(&request) && self.is_own_host(&host.name, local) {
+            Peer::look_behind(&self.settings.trusted_proxies, &mut request);
+            let response = hosting::answer_page(&self.platform, request).await;
             self.metrics
                 .record("site", response.status(), started.elapsed());
             return response;

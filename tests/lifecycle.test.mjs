@@ -25,7 +25,7 @@ import { request, serve } from "./support/team.mjs";
 
 for (const sample of readdirSync(join(root, "tests/fixtures"))) {
   test(`${sample} opens whole, and a store from a newer runcell is refused`, async () => {
-    const { files, databases, token } = JSON.parse(
+    const { files, databases, token, user } = JSON.parse(
       readFileSync(join(root, "tests/fixtures", sample)),
     );
     const home = folder({ ...files, "runcell.toml": "[history]\ndays = 3650" });
@@ -55,6 +55,10 @@ for (const sample of readdirSync(join(root, "tests/fixtures"))) {
     like((await request(`${server.origin}/runcell/v1/projects.get`, { headers })).json, {
       name: "chosen",
     });
+    if (user) {
+      const options = { method: "POST", headers: { apikey: project.anon_key }, body: user };
+      like(await request(`${server.origin}/auth/v1/token`, options), { status: 200 });
+    }
 
     await sqlite(
       join(home, "platform.db"),

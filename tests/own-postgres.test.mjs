@@ -1,10 +1,10 @@
 // Projects on the PostgreSQL that runcell runs for a home.
 import assert from "node:assert/strict";
-import { readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { dirname, join } from "node:path";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
+import { homeForPostgres, withPostgres as env } from "./support/apps.mjs";
 import {
-  atEnd,
   cli,
   connect,
   eventually,
@@ -13,9 +13,7 @@ import {
   like,
   processInfo,
 } from "./support/runcell.mjs";
-import { tool } from "./support/servers.mjs";
 
-const env = { PATH: `${dirname(tool("postgres"))}:${process.env.PATH}` };
 const provision = (name) => `r.projects.provision({ name: "${name}", database: "postgresql" })`;
 const serverOf = (home) =>
   parseInt(readFileSync(join(home, "postgres/data/postmaster.pid"), "utf8"));
@@ -26,12 +24,7 @@ const read = (project) =>
   `(await r.project("${project}").sql("SELECT id, lower(tags[1]) AS tag FROM t")).rows`;
 const ROWS = [{ id: 1, tag: "é" }];
 
-/** One with a long path. It is removed only once its server has stopped. */
-function newHome() {
-  const home = join(folder(), "a home with a long name ".repeat(4));
-  atEnd(() => eventually(() => !readdirSync(join(home, "postgres")).includes(".s.PGSQL.5432")));
-  return home;
-}
+const newHome = () => homeForPostgres("a home with a long name ".repeat(4));
 
 async function withProject(home) {
   const agent = await connect([], { home, env });

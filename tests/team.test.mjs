@@ -102,6 +102,7 @@ test("every operation, as each kind of caller", async () => {
       "SECRET_REQUIRES_CLI",
       "SECRET_REQUIRES_CLI",
     ],
+    [`projects.deleteUser("${p}", "nobody", ${yes})`, false, gone, "NOT_FOUND"],
     [`secrets.set("${p}", "K", { value: "value" })`, false, gone],
     [`assets.put("${p}", "a", "a")`, false, gone],
     ...[
@@ -109,6 +110,7 @@ test("every operation, as each kind of caller", async () => {
       "projects.summary",
       "projects.getSchema",
       "projects.backups",
+      "projects.users",
       "secrets.list",
       "functions.list",
       "functions.logs",

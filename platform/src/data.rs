@@ -14,3 +14,4 @@ pub mod projects;
 pub mod schedules;
 pub mod secrets;
 pub mod subdomains;
+pub mod users;

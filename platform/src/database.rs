@@ -15,16 +15,20 @@ use std::sync::Arc;
 
 use faults::timed_out;
 pub use outside::{Outside, sqlite_file};
+pub use postgres::{Ending, Outcome, Verdict, Visit};
 use private::Private;
 pub use private::serve_if_database_keeper;
-pub use query::{Output, Query, Rows, Sql, Statements, Transaction};
+pub use query::{Output, Query, Rows, Sql, Statement, Statements, Transaction};
 use runcell_sdk::{Buffer, Failure, Result};
 use runcell_store::Store;
 use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
+use crate::model::expose::Expose;
 use crate::model::{BackupId, ProjectId};
-use crate::shares::Shares;
+use crate::shares::{Share, Shares};
 
 pub const MIGRATION_TIME: std::time::Duration = std::time::Duration::from_secs(240);
 const SQLITE: &str = "sqlite";
@@ -40,6 +44,14 @@ pub struct Migration {
     pub checksum: String,
     pub sql: String,
     pub in_transaction: bool,
+}
+
+/// What a deploy does to a database.
+#[derive(Clone)]
+pub struct Change {
+    pub migrations: Vec<Migration>,
+    /// What to grant once they have run. Only PostgreSQL is given one.
+    pub expose: Option<Expose>,
 }
 
 /// A migration that the project's database has recorded.
@@ -69,6 +81,12 @@ pub struct Column {
     primary_key: bool,
     /// The table that it refers to.
     references: Option<String>,
+}
+
+impl Table {
+    pub fn has_column(&self, name: &str) -> bool {
+        self.columns.iter().any(|column| column.name == name)
+    }
 }
 
 impl std::fmt::Display for Column {
@@ -155,6 +173,11 @@ enum Backend {
     Postgres(Arc<postgres::Cluster>),
 }
 
+async fn take_turn(turns: &Arc<Shares>, project: &str, deadline: Instant) -> Result<Share> {
+    let turn = tokio::time::timeout_at(deadline, turns.take(project)).await;
+    turn.map_err(|_| timed_out())
+}
+
 /// Calls the same method on either backend: that of the database which is named first. SQLite's
 /// block, so they go to another thread.
 macro_rules! either {
@@ -237,6 +260,17 @@ impl Databases {
         }
     }
 
+    /// Fails as [`choose`](Self::choose) would for PostgreSQL, and starts nothing.
+    pub fn check_postgres(&self) -> Result<()> {
+        self.private().map_or(Ok(()), Private::check_programs)
+    }
+
+    /// Drops a database that has nothing in it, so that the next is of this dialect.
+    pub async fn start_over(&self, project: &ProjectId, dialect: Dialect) -> Result<()> {
+        self.destroy(project, &[]).await?;
+        self.choose(project, dialect).await
+    }
+
     /// Takes back [`choose`](Self::choose), for a database that is gone or was never made.
     pub fn forget(&self, database: &str) -> Result<()> {
         self.private()
@@ -250,9 +284,44 @@ impl Databases {
             Dialect::Sqlite => &self.turns.sqlite,
             Dialect::Postgresql => &self.turns.postgres,
         };
-        let turn = tokio::time::timeout_at(query.deadline, turns.take(project)).await;
-        let turn = turn.map_err(|_| timed_out())?;
+        let turn = take_turn(turns, project, query.deadline).await?;
         either!(self.query(project; query, turn))
+    }
+
+    async fn cluster(&self, project: &ProjectId) -> Result<Arc<postgres::Cluster>> {
+        match self.backend(project).await? {
+            Backend::Postgres(cluster) => Ok(cluster),
+            Backend::Sqlite(_) => Err(Failure::internal("only PostgreSQL exposes tables")),
+        }
+    }
+
+    pub async fn visit(&self, project: &ProjectId, visit: Visit<'_>) -> Result<Verdict> {
+        let cluster = self.cluster(project).await?;
+        let _turn = take_turn(
+            &self.turns.postgres,
+            project,
+            Instant::now() + postgres::VISIT_TIME,
+        )
+        .await?;
+        cluster.visit(project, visit).await
+    }
+
+    /// The rows of a query of runcell's own, on PostgreSQL.
+    pub async fn select<T: DeserializeOwned>(
+        &self,
+        project: &ProjectId,
+        sql: &str,
+    ) -> Result<Vec<T>> {
+        self.cluster(project).await?.select(project, sql).await
+    }
+
+    pub async fn exposes(&self, project: &ProjectId, expose: &Expose) -> Result<bool> {
+        self.cluster(project).await?.exposes(project, expose).await
+    }
+
+    /// Grants as much of it as the schema has, and nothing else.
+    pub async fn expose(&self, project: &ProjectId, expose: &Expose) -> Result<()> {
+        self.cluster(project).await?.expose(project, expose).await
     }
 
     pub async fn ledger(&self, project: &ProjectId) -> Result<Vec<Applied>> {
@@ -268,18 +337,14 @@ impl Databases {
     }
 
     /// Applies the migrations and records them, all in one transaction but for those that opt out.
-    pub async fn migrate(&self, project: &ProjectId, migrations: Vec<Migration>) -> Result<()> {
-        either!(self.migrate(project; migrations))
+    pub async fn migrate(&self, project: &ProjectId, change: Change) -> Result<()> {
+        either!(self.migrate(project; change))
     }
 
     /// Applies the migrations to a copy, which is then thrown away. Returns the columns that lost
     /// values.
-    pub async fn rehearse(
-        &self,
-        project: &ProjectId,
-        migrations: Vec<Migration>,
-    ) -> Result<Vec<String>> {
-        either!(self.rehearse(project; migrations))
+    pub async fn rehearse(&self, project: &ProjectId, change: Change) -> Result<Vec<String>> {
+        either!(self.rehearse(project; change))
     }
 
     pub async fn back_up(&self, project: &ProjectId, backup: &BackupId) -> Result<()> {
@@ -320,6 +385,11 @@ impl Databases {
     pub async fn table_names(&self, project: &ProjectId) -> Result<Vec<String>> {
         let tables = self.tables(project).await?;
         Ok(tables.into_iter().map(|table| table.name).collect())
+    }
+
+    pub async fn tables_and_views(&self, project: &ProjectId) -> Result<Vec<Table>> {
+        let columns: Result<Vec<Column>> = either!(self.columns(project));
+        columns.map(tables_of)
     }
 
     pub async fn tables(&self, project: &ProjectId) -> Result<Vec<Table>> {

@@ -6,6 +6,7 @@
 mod activation;
 mod checkpoint;
 mod commit;
+mod database;
 mod guard;
 mod plan;
 mod recover;

@@ -17,6 +17,9 @@ use serde_json::value::RawValue;
 use tokio::sync::oneshot;
 use tokio_util::task::TaskTracker;
 
+use crate::backend::Claims;
+use crate::backend::gates::{self, Admission, Admitted};
+use crate::backend::inside::{self, Inside};
 use crate::data::logs;
 use crate::http::Peer;
 use crate::model::ProjectId;
@@ -45,6 +48,8 @@ pub struct Visit {
     pub request: Request<Payload>,
     /// The `x-run402-*` headers that the platform vouches for. The client's own are dropped.
     pub vouched: Vec<(&'static str, String)>,
+    /// The clock passes the function's gate.
+    pub is_scheduled: bool,
 }
 
 /// What a function's modules start from.
@@ -62,6 +67,8 @@ struct RequestHead<'a> {
     headers: Vec<(&'a str, String)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<&'a Claims>,
     is_streamed: bool,
 }
 
@@ -114,12 +121,21 @@ pub async fn invoke(
         );
     }
     let runnable = runnable(platform, site, &visit.name).await?;
+    let admission = match visit.is_scheduled {
+        true => Admission::In(Admitted::default()),
+        false => gates::admit(platform, site, &runnable.function, visit.request.headers()).await?,
+    };
+    let admitted = match admission {
+        Admission::In(admitted) => admitted,
+        Admission::Out(refusal) => return Payload::gather(*refusal).await,
+    };
     let slot = platform.sandbox().slot(&site.project.id).await?;
     let platform = Arc::clone(platform);
     let site = Arc::clone(site);
     let (visitor, answer) = oneshot::channel();
-    let running =
-        RUNNING.spawn(async move { run(&platform, &site, &runnable, visit, slot, visitor).await });
+    let running = RUNNING.spawn(async move {
+        run(&platform, &site, &runnable, visit, &admitted, slot, visitor).await
+    });
     match answer.await {
         Ok(outcome) => outcome,
         Err(_) => Err(running
@@ -141,15 +157,16 @@ pub async fn invoke_whole(
 
 async fn run(
     platform: &Platform,
-    site: &Site,
+    site: &Arc<Site>,
     runnable: &Runnable,
     visit: Visit,
+    admitted: &Admitted,
     slot: Share,
     visitor: oneshot::Sender<Result<Response<Payload>>>,
 ) -> Result<()> {
     let function = &runnable.function;
     let request_id = new_id("req");
-    let head = job_head(site, runnable, &visit, &request_id)?;
+    let head = job_head(site, runnable, &visit, admitted, &request_id)?;
     let name = &visit.name;
     let (body, chunks) = match visit.request.into_body() {
         Payload::Whole(bytes) => (bytes, None),
@@ -160,7 +177,14 @@ async fn run(
     let job = Job::Function { head, body };
     let finished = platform
         .sandbox()
-        .run(runnable, job, caller(site, name), &traffic, slot)
+        .run(
+            runnable,
+            job,
+            caller(site, name),
+            &traffic,
+            &Inside { platform, site },
+            slot,
+        )
         .await?;
     let mut logs = finished.logs;
     let outcome = match finished.outcome {
@@ -204,9 +228,14 @@ async fn runnable(platform: &Platform, site: &Site, name: &str) -> Result<Arc<Ru
             .secrets
             .iter()
             .map(|(key, value)| (key.as_str(), value.as_str()));
+        let for_helpers = inside::environment(platform, site);
+        let for_helpers = for_helpers
+            .iter()
+            .map(|(key, value)| (*key, value.as_str()));
+        let own = [("RUN402_PROJECT_ID", &**project)];
         let setup = Setup {
             entry: &program.entry,
-            env: secrets.chain([("RUN402_PROJECT_ID", &**project)]).collect(),
+            env: for_helpers.chain(secrets).chain(own).collect(),
         };
         Ok(Arc::new(Runnable {
             name: format!("{project}/{name}"),
@@ -236,7 +265,13 @@ fn caller(site: &Site, name: &str) -> Arc<Caller> {
     })
 }
 
-fn job_head(site: &Site, runnable: &Runnable, visit: &Visit, request_id: &str) -> Result<Bytes> {
+fn job_head(
+    site: &Site,
+    runnable: &Runnable,
+    visit: &Visit,
+    admitted: &Admitted,
+    request_id: &str,
+) -> Result<Bytes> {
     let request = &visit.request;
     let address = request.extensions().get().map(|&Peer(address)| address);
     let is_ours = |name: &str| name.starts_with("x-run402-") || ADDRESS_HEADERS.contains(&name);
@@ -251,6 +286,9 @@ fn job_head(site: &Site, runnable: &Runnable, visit: &Visit, request_id: &str) -
         headers.extend(ADDRESS_HEADERS.map(|name| (name, address.to_string())));
     }
     headers.extend(visit.vouched.iter().cloned());
+    for header in admitted.headers() {
+        headers.push(header);
+    }
     headers.push(("x-run402-request-id", request_id.to_owned()));
     headers.push(("x-run402-project-id", site.project.id.to_string()));
     let head = JobHead {
@@ -260,6 +298,7 @@ fn job_head(site: &Site, runnable: &Runnable, visit: &Visit, request_id: &str) -
             url: &visit.url,
             headers,
             address,
+            user: admitted.user.as_ref(),
             is_streamed: matches!(request.body(), Payload::Stream(_)),
         },
     };

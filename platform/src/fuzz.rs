@@ -2,6 +2,7 @@
 
 use runcell_sdk::json;
 
+pub use crate::backend::rest::fuzz::query;
 use crate::model::release::Release;
 use crate::model::spec::Spec;
 use crate::model::tier::Tier;

@@ -1,6 +1,7 @@
 //! Hosting the sites: answering visitors, keeping a process on their port, and what happens by the
 //! clock.
 
+mod api;
 mod files;
 mod health;
 mod locale;
@@ -11,6 +12,7 @@ mod routed;
 mod stand_in;
 mod upkeep;
 
+pub use api::{answer_page, is_pages};
 pub use health::{HEALTH_PATH, health};
 pub use respond::{Address, respond};
 pub use stand_in::take_over;

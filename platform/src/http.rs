@@ -20,6 +20,44 @@ pub fn text_of<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
+pub fn bearer_of(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = text_of(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+/// A project's content on the API's origin must not run as that origin, or speak for it: every org
+/// shares it.
+pub fn inert(content: impl IntoResponse) -> Response {
+    const ABOUT_CONTENT: [&str; 7] = [
+        "allow",
+        "cache-control",
+        "etag",
+        "location",
+        "preference-applied",
+        "retry-after",
+        "vary",
+    ];
+    let is_harmless = |name: &str| {
+        let is_extension = name.starts_with("x-") && !name.starts_with("x-runcell-");
+        is_extension || name.starts_with("content-") || ABOUT_CONTENT.contains(&name)
+    };
+    let mut response = content.into_response();
+    let headers = response.headers_mut();
+    let others = headers.keys().filter(|name| !is_harmless(name.as_str()));
+    for name in Vec::from_iter(others.cloned()) {
+        headers.remove(name);
+    }
+    headers.insert(
+        header::CONTENT_SECURITY_POLICY,
+        HeaderValue::from_static("sandbox"),
+    );
+    headers.insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
+    response
+}
+
 /// A request's `Host` header, in lower case.
 #[derive(Clone)]
 pub struct Host {

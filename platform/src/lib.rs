@@ -8,6 +8,7 @@
 //! | `data`, `database` | The platform's rows and blobs, and each project's own database. |
 //! | [`sandbox`] | The cells that hosted functions run in. |
 //! | `platform` | All of those, opened, with the live state of each site. |
+//! | [`backend`] | The tables and the users that an app's pages reach over HTTP. |
 //! | `functions`, [`deploy`] | Running a function, and taking a release live. |
 //! | [`hosting`] | Answering visitors, and what happens by the clock. |
 //! | [`target`] | Where deploys go: to this platform, or to another machine's. |
@@ -17,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 pub mod archive;
+pub mod backend;
 mod data;
 mod database;
 pub mod defaults;

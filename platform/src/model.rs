@@ -7,8 +7,10 @@
 pub mod content;
 pub mod cron;
 pub mod diff;
+pub mod expose;
 pub mod fault;
 pub mod file_names;
+pub mod gate;
 mod ids;
 pub mod names;
 mod origins;

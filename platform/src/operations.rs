@@ -11,6 +11,7 @@ mod secrets;
 mod steps;
 mod summary;
 mod tier;
+mod users;
 
 use std::sync::Arc;
 
@@ -45,6 +46,7 @@ pub fn on_store(local: &Arc<Local>) -> Vec<Operation> {
         steps::operations,
         releases::operations,
         secrets::operations,
+        users::operations,
         functions::operations,
         assets::operations,
         journal::operations,

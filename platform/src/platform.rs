@@ -136,6 +136,12 @@ impl Platform {
         self.store.try_lock(project, Hold::Exclusive).await
     }
 
+    /// Has the database grant what the live release exposes. The caller holds the project's lock.
+    pub(crate) async fn expose_as_live(&self, project: &ProjectId) -> Result<()> {
+        let release = self.active_release(&self.load(project).await?).await?;
+        self.databases.expose(project, &release.exposure()).await
+    }
+
     pub(crate) async fn delete(&self, project: ProjectId) -> Result<()> {
         let _alone = self.lock(&project).await?;
         let deletion = match self.change(&project, Deletion::begin).await {

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub(crate) use code::{profile, program};
+pub(crate) use fetch::OwnApi;
 use host::FunctionHost;
 use runcell_bridge::{NoCalls, failure_of};
 use runcell_runtime::modules::{Modules, NoModules, Program};
@@ -84,6 +85,7 @@ impl Sandbox {
         job: Job,
         caller: Arc<Caller>,
         traffic: &Traffic,
+        own_api: &dyn OwnApi,
         _slot: Share,
     ) -> Result<Finished> {
         let function = &runnable.function;
@@ -102,7 +104,7 @@ impl Sandbox {
         };
         // Its time starts once the template is there.
         let context = Arc::new(Context::new(caller, function.timeout()));
-        let host = FunctionHost::new(self, runnable, &context, traffic)?;
+        let host = FunctionHost::new(self, runnable, &context, traffic, own_api)?;
         let in_copy = match &template {
             Some(template) => {
                 self.cells

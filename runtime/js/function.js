@@ -4,6 +4,7 @@ import "./main.js";
 import { builtin } from "./builtins.js";
 import { coded } from "./errors.js";
 import { fetch } from "./function/fetch.js";
+import { findHelpers } from "./function/run402.js";
 import { answer, sendWhole } from "./function/serve.js";
 import { defineGlobals, unloaded } from "./globals.js";
 import { check, importModule, sources } from "./modules.js";
@@ -26,6 +27,7 @@ let loaded;
 async function load({ entry, env }) {
   Object.assign(process.env, env);
   loaded = await importModule(`./${entry}`, "");
+  findHelpers();
 }
 
 /** Loads each part of the library that the code names, so that no request has to. */

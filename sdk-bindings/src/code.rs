@@ -119,6 +119,7 @@ codes! {
     BackupNotFound = "BACKUP_NOT_FOUND", 404;
     InvalidArchive = "INVALID_ARCHIVE", 400;
     SecretNotFound = "SECRET_NOT_FOUND", 404;
+    UserExists = "USER_EXISTS", 409;
     TierLimitExceeded = "TIER_LIMIT_EXCEEDED", 403;
     DatabaseBusy = "DATABASE_BUSY", 503;
     DatabaseUnavailable = "DATABASE_UNAVAILABLE", 503;

@@ -10,7 +10,8 @@ use axum::routing::{MethodFilter, any, on};
 use axum::{Extension, Router};
 use bytes::Bytes;
 use runcell_platform::UploadUrl;
-use runcell_platform::http::{Refusal, chunks, json_response, text_of};
+use runcell_platform::backend::is_users_token;
+use runcell_platform::http::{Refusal, bearer_of, chunks, inert, json_response, text_of};
 use runcell_platform::operations::{AssetHead, ResponseHead};
 use runcell_sdk::http::header_object;
 use runcell_sdk::{Call, Caller, Code, Failure, Gate, Reply, Result, json, schema, text};
@@ -168,7 +169,11 @@ async fn invoke(
     Whole(request): Whole,
 ) -> Answer {
     let mut headers = header_object(request.headers());
-    headers.retain(|name, _| !is_identity(name) && name != "cookie");
+    let is_for_a_user = bearer_of(request.headers()).is_some_and(is_users_token);
+    headers.retain(|name, _| match name.as_str() {
+        "authorization" => is_for_a_user,
+        name => !is_identity(name) && name != "cookie",
+    });
     let rest = request
         .uri()
         .path()
@@ -187,7 +192,7 @@ async fn invoke(
     let head: ResponseHead =
         envelope(&reply).ok_or_else(|| Failure::internal("a function's reply has no head"))?;
     let mut response = Response::builder().status(head.status);
-    for (name, value) in head.headers.iter().filter(|(name, _)| is_harmless(name)) {
+    for (name, value) in &head.headers {
         if let Ok(name) = name.parse::<HeaderName>()
             && let Some(Ok(value)) = value.as_str().map(str::parse::<HeaderValue>)
         {
@@ -199,20 +204,4 @@ async fn invoke(
             .body(axum::body::Body::from(reply.body))
             .map_err(Failure::internal)?,
     ))
-}
-
-/// Any other header would speak for the API's origin, which every org shares.
-fn is_harmless(name: &str) -> bool {
-    let is_about_content = name.starts_with("content-")
-        || ["cache-control", "etag", "location", "retry-after"].contains(&name);
-    is_about_content || (name.starts_with("x-") && !name.starts_with("x-runcell-"))
-}
-
-/// A project's content on the API's origin must not run as that origin.
-fn inert(content: impl IntoResponse) -> Response {
-    let headers = [
-        (header::CONTENT_SECURITY_POLICY, "sandbox"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    (headers, content).into_response()
 }

@@ -81,8 +81,8 @@ export async function platformCases(store) {
         [{ site: { replace: { ".env": "1" } } }, "INVALID_SPEC", /\.env/],
         [{ site: { replace: { a: { path: "/etc/passwd" } } } }, "INVALID_SPEC", /manifest on disk/],
         [{ secrets: { set: { KEY: "hunter22" } } }, "INVALID_SPEC", /^(?!.*hunter22).*never holds/],
-        [{ database: { expose: { tables: ["a"] } } }, "UNSUPPORTED_FEATURE", /database.expose/],
-        [withFunction({ require_auth: true }), "UNSUPPORTED_FEATURE", /require_auth/],
+        [{ database: { expose: { tables: ["a"] } } }, "INVALID_SPEC", /database.expose/],
+        [withFunction({ capabilities: ["a"] }), "UNSUPPORTED_FEATURE", /capabilities/],
         [withFunction({ deps: ["left-pad"] }), "INVALID_SPEC", /deps.*npm install left-pad/],
         [
           withFunction({ source: "import fs from 'node:fs'; export default () => fs" }),

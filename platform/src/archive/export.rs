@@ -1,4 +1,4 @@
-//! One project's database, assets and live release. Its secrets and its history stay behind.
+//! One project's database, assets, users and live release. Its secrets and its history stay behind.
 
 use std::path::Path;
 
@@ -12,6 +12,7 @@ use super::{Kind, Label, Named, Restored};
 use crate::data::assets::{self, Asset};
 use crate::data::history::{self, Draft};
 use crate::data::projects::{self, Project, Provision};
+use crate::data::users::Account;
 use crate::data::{content, secrets, subdomains};
 use crate::deploy::lock_settled;
 use crate::model::ProjectId;
@@ -29,6 +30,9 @@ struct Exported {
     assets: Vec<NewAsset>,
     /// Their names alone.
     secrets: Vec<String>,
+    /// Rows of the database belong to them.
+    #[serde(default)]
+    users: Vec<Account>,
 }
 
 impl Exported {
@@ -48,6 +52,7 @@ impl Exported {
             release: live.map(|_| history::release(db, id, live)).transpose()?,
             assets: assets::under(db, id, "")?.into_iter().map(as_new).collect(),
             secrets: secrets::names(db, id)?,
+            users: Account::all(db, id)?,
         })
     }
 
@@ -130,6 +135,10 @@ impl Import {
         for asset in &exported.assets {
             assets::put(db, &id, asset)?;
         }
+        exported
+            .users
+            .iter()
+            .try_for_each(|user| user.insert(db, &id))?;
         let Some(mut release) = exported.release else {
             return Ok(Vec::new());
         };

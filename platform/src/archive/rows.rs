@@ -27,7 +27,7 @@ const SHARED: [(&str, &str); 6] = [
 ];
 /// Each with a column by which it is read a part at a time. Assets come before content, so that one
 /// which is put meanwhile does not lack its bytes.
-const OF_A_PROJECT: [(&str, &str); 9] = [
+const OF_A_PROJECT: [(&str, &str); 11] = [
     ("subdomains", "project_id"),
     ("releases", "id"),
     ("assets", "project_id"),
@@ -37,6 +37,8 @@ const OF_A_PROJECT: [(&str, &str); 9] = [
     ("backups", "project_id"),
     ("logs", "function_name"),
     ("schedules", "project_id"),
+    ("app_users", "project_id"),
+    ("app_sessions", "project_id"),
 ];
 
 #[derive(Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! Project databases in PostgreSQL. Each project has a database, and a role that owns it.
 
 mod dump;
+mod exposure;
 mod outside;
 mod sessions;
 mod statement;
 mod values;
+mod visits;
 
 use std::sync::Arc;
 
@@ -15,9 +17,10 @@ use runcell_store::postgres::{Server, failed, within};
 use sessions::{Session, Sessions};
 use tokio::time::Instant;
 use tokio_postgres::Client;
+pub use visits::{Ending, Outcome, VISIT_TIME, Verdict, Visit};
 
 use super::census::{Depth, losses};
-use super::{Applied, Column, MIGRATION_TIME, Migration, Query};
+use super::{Applied, Change, Column, MIGRATION_TIME, Query};
 use crate::shares::Share;
 
 const LEDGER: &str = "SELECT id, checksum FROM _runcell.migrations";
@@ -123,20 +126,20 @@ impl Cluster {
                 project,
                 self.session(project),
                 query.deadline,
-                async |client| statement::run(client, query).await,
+                async |session| statement::run(&session.client, query).await,
             )
             .await
     }
 
-    async fn select<T: serde::de::DeserializeOwned>(
+    pub async fn select<T: serde::de::DeserializeOwned>(
         &self,
         project: &str,
         sql: &str,
     ) -> Result<Vec<T>> {
         let deadline = Instant::now() + MIGRATION_TIME;
         self.sessions
-            .with(project, self.session(project), deadline, async |client| {
-                sessions::select(client, sql).await
+            .with(project, self.session(project), deadline, async |session| {
+                sessions::select(&session.client, sql).await
             })
             .await
     }
@@ -176,25 +179,29 @@ impl Cluster {
     ) -> Result<T> {
         let session = self.connect(project, database).await?;
         self.sessions
-            .until(Instant::now() + MIGRATION_TIME, &session, work)
+            .until(Instant::now() + MIGRATION_TIME, &session, async |session| {
+                work(&session.client).await
+            })
             .await
     }
 
-    pub async fn migrate(&self, project: &str, migrations: Vec<Migration>) -> Result<()> {
+    pub async fn migrate(&self, project: &str, change: Change) -> Result<()> {
         self.create(project).await?;
+        let uses_roles = self.make_roles_for(project, &change).await?;
         self.at_length(project, project, async move |client| {
-            statement::apply(client, &migrations).await
+            carry_out(client, project, &change, uses_roles).await
         })
         .await
     }
 
-    pub async fn rehearse(&self, project: &str, migrations: Vec<Migration>) -> Result<Vec<String>> {
+    pub async fn rehearse(&self, project: &str, change: Change) -> Result<Vec<String>> {
         let copy = format!("{project}_rehearsal");
         self.back_up(project, &copy).await?;
+        let uses_roles = self.make_roles_for(project, &change).await?;
         let try_out = async move |client: &Client| {
-            let depth = Depth::for_migrations(&migrations);
+            let depth = Depth::for_migrations(&change.migrations);
             let before = statement::census(client, depth).await?;
-            statement::apply(client, &migrations).await?;
+            carry_out(client, project, &change, uses_roles).await?;
             Ok(losses(&before, &statement::census(client, depth).await?))
         };
         let result = self.at_length(project, &copy, try_out).await;
@@ -229,7 +236,37 @@ impl Cluster {
             self.delete_backup(&format!("{project}{ending}")).await?;
         }
         // A project from store format 1 has a second role.
-        self.administer(&[format!("DROP ROLE IF EXISTS {project}_reader, {project}")])
+        let roles = format!(
+            "{project}_reader, {}, {project}",
+            exposure::visitor_of(project)
+        );
+        self.administer(&[format!("DROP ROLE IF EXISTS {roles}")])
             .await
     }
+}
+
+/// The last migrations and the exposure commit together, so visitors find both or neither.
+async fn carry_out(
+    client: &Client,
+    project: &str,
+    change: &Change,
+    uses_roles: bool,
+) -> Result<()> {
+    let migrations = &change.migrations;
+    if uses_roles {
+        exposure::prepare(client, migrations).await?;
+    }
+    let Some(expose) = &change.expose else {
+        return statement::apply(client, migrations).await;
+    };
+    let alone = migrations
+        .iter()
+        .rposition(|migration| !migration.in_transaction);
+    let (earlier, last) = migrations.split_at(alone.map_or(0, |at| at + 1));
+    statement::apply(client, earlier).await?;
+    client.batch_execute("BEGIN").await.map_err(failed)?;
+    exposure::lift(client).await?;
+    statement::apply_each(client, last).await?;
+    exposure::apply(client, project, expose, exposure::Misfit::Fail).await?;
+    statement::commit(client, last).await
 }

@@ -94,6 +94,10 @@ impl Private {
         }
     }
 
+    pub fn check_programs(&self) -> Result<()> {
+        Programs::find(keeper::version_of_data(&keeper::folder_in(&self.home))).map(drop)
+    }
+
     /// Starts it unless it runs.
     pub async fn cluster(&self) -> Result<Arc<Cluster>> {
         let join = async || {

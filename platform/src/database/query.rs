@@ -47,6 +47,11 @@ fn params_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 }
 
 impl Statement {
+    pub fn new(sql: String, params: Vec<Value>) -> Self {
+        let params = Some(params);
+        Self { sql, params }
+    }
+
     pub fn params(&self) -> &[Value] {
         self.params.as_deref().unwrap_or_default()
     }

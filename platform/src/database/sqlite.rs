@@ -27,7 +27,7 @@ use tables::{census, columns, columns_of_views, ledger};
 use tokio::time::Instant;
 
 use super::census::{Depth, losses};
-use super::{Applied, Column, Migration, Query};
+use super::{Applied, Change, Column, Query};
 use crate::shares::Share;
 
 const IDLE_CONNECTIONS: usize = 16;
@@ -190,13 +190,17 @@ impl Files {
         self.with(project, |connection| columns(connection))
     }
 
-    pub fn migrate(&self, project: &str, migrations: Vec<Migration>) -> Result<()> {
+    pub fn migrate(&self, project: &str, Change { migrations, .. }: Change) -> Result<()> {
         let mut connection = connect(&self.path("databases", project))?;
         let outcome = apply(&mut connection, &migrations);
         settle(&connection, outcome)
     }
 
-    pub fn rehearse(&self, project: &str, migrations: Vec<Migration>) -> Result<Vec<String>> {
+    pub fn rehearse(
+        &self,
+        project: &str,
+        Change { migrations, .. }: Change,
+    ) -> Result<Vec<String>> {
         let name = rehearsal(project);
         self.delete_backup(&name)?;
         let try_out = || {

@@ -35,7 +35,9 @@ impl Activation {
         let site = origins.of(self.to.subdomains.first().unwrap_or(&own));
         let release_id = journal.release_id.clone().unwrap_or_default();
         journal.note("ready", &release_id);
+        let project = platform.load(&journal.project_id).await?;
         let deployed = Deployed {
+            anon_key: self.to.publishes_key().then(|| platform.anon_key(&project)),
             release_id,
             operation_id: journal.id.clone(),
             urls: [

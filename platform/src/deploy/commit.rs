@@ -12,11 +12,11 @@ use tracing::Instrument;
 
 use super::activation::{Activation, abandon};
 use super::plan::{self, Planned};
-use super::{checkpoint, recover};
+use super::{checkpoint, database, recover};
 use crate::data::history::Draft;
 use crate::data::journal::{self, Journal};
-use crate::data::{content, subdomains};
-use crate::database::Migration;
+use crate::data::{backups, content, subdomains};
+use crate::database::{Change, Dialect, Migration};
 use crate::model::plan::{Deployed, Options, Rehearsal, Rehearsed, conflict};
 use crate::model::spec::{self, Sql};
 use crate::model::warnings::{Kind, Warning};
@@ -38,6 +38,7 @@ pub async fn run(
         journal,
         options,
         has_migrated: false,
+        has_chosen_postgres: false,
     };
     // A task of its own, so that a cancelled call does not stop it halfway.
     let project = commit.project().clone();
@@ -52,6 +53,7 @@ struct Commit {
     options: Options,
     /// Once the migrations have committed, the only way is forward.
     has_migrated: bool,
+    has_chosen_postgres: bool,
 }
 
 impl Commit {
@@ -65,7 +67,12 @@ impl Commit {
         match outcome.inspect_err(|failure| tracing::info!(code = %failure.code, "deploy failed")) {
             Err(failure) if self.has_migrated => Err(failure
                 .retry("If the migrations have committed, the next deploy finishes this one.")),
-            Err(failure) => Err(abandon(&self.platform, self.journal, failure).await),
+            Err(failure) => {
+                if let Err(error) = self.undo_choice().await {
+                    tracing::warn!("a failed deploy has left its project on PostgreSQL: {error}");
+                }
+                Err(abandon(&self.platform, self.journal, failure).await)
+            }
             Ok(deployed) => {
                 checkpoint::reach("activated");
                 tracing::info!(release = %deployed.release_id, "deployed");
@@ -94,7 +101,17 @@ impl Commit {
             .into_iter()
             .map(runnable)
             .collect::<Result<Vec<_>>>()?;
-        let rehearsal = self.rehearse(&migrations, &mut plan.warnings).await?;
+        if database::needs_postgres(&self.platform, self.project(), &to).await? {
+            self.platform
+                .databases
+                .start_over(self.project(), Dialect::Postgresql)
+                .await?;
+            self.has_chosen_postgres = true;
+        }
+        let is_exposed_anew = !migrations.is_empty() || from.expose != to.expose;
+        let expose = to.expose.clone().filter(|_| is_exposed_anew);
+        let change = Change { migrations, expose };
+        let rehearsal = self.rehearse(&change, &mut plan.warnings).await?;
         checkpoint::reach("rehearsed");
         let draft = match plan.is_noop {
             true => None,
@@ -114,7 +131,7 @@ impl Commit {
             from,
             to,
         };
-        let backup_id = self.migrate(migrations, &mut activation).await?;
+        let backup_id = self.migrate(change, &mut activation).await?;
         self.context.report("Activating", 0, 1);
         let deployed = Deployed {
             diff: plan.diff,
@@ -126,6 +143,21 @@ impl Commit {
         activation
             .run(&self.platform, self.journal.clone(), deployed)
             .await
+    }
+
+    /// A project that this deploy has put on PostgreSQL goes back, unless a migration has stayed.
+    async fn undo_choice(&self) -> Result<()> {
+        let databases = &self.platform.databases;
+        if !self.has_chosen_postgres
+            || !self
+                .platform
+                .read(self.project(), backups::list)
+                .await?
+                .is_empty()
+        {
+            return Ok(());
+        }
+        databases.start_over(self.project(), Dialect::Sqlite).await
     }
 
     /// The result, if this deploy or one with its idempotency key has finished in the meantime.
@@ -166,10 +198,10 @@ impl Commit {
     /// Adds the loss that only running the migrations shows to `warnings`, and stops for it.
     async fn rehearse(
         &mut self,
-        migrations: &[Migration],
+        change: &Change,
         warnings: &mut Vec<Warning>,
     ) -> Result<Rehearsal> {
-        if let Some(reason) = self.reason_not_to_rehearse(migrations).await? {
+        if let Some(reason) = self.reason_not_to_rehearse(&change.migrations).await? {
             return Ok(Rehearsal {
                 status: Rehearsed::Skipped,
                 reason: Some(reason.to_owned()),
@@ -179,7 +211,7 @@ impl Commit {
         let rehearsed = self
             .platform
             .databases
-            .rehearse(self.project(), migrations.to_vec());
+            .rehearse(self.project(), change.clone());
         let reduced = rehearsed.await.map_err(failed_rehearsal)?;
         let kind = Kind::MigrationSchemaShrinking;
         if !reduced.is_empty() && warnings.iter().all(|known| known.kind() != Some(kind)) {
@@ -219,14 +251,21 @@ impl Commit {
     /// Returns the backup from before the migrations, if there are any.
     async fn migrate(
         &mut self,
-        migrations: Vec<Migration>,
+        change: Change,
         activation: &mut Activation,
     ) -> Result<Option<BackupId>> {
+        let migrations = &change.migrations;
         let ids: Vec<_> = migrations
             .iter()
             .map(|migration| migration.id.clone())
             .collect();
         let Some(first) = ids.first() else {
+            if change.expose.is_some() {
+                self.platform
+                    .databases
+                    .migrate(self.project(), change)
+                    .await?;
+            }
             return Ok(None);
         };
         self.context.report("Migrating", 0, 1);
@@ -243,7 +282,7 @@ impl Commit {
             checkpoint::reach("migrating");
             self.platform
                 .databases
-                .migrate(self.project(), migrations)
+                .migrate(self.project(), change)
                 .await
         };
         if let Err(failure) = migrate.await {

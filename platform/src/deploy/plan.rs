@@ -7,6 +7,7 @@ use runcell_sdk::{Code, Failure, Result, json, text};
 use runcell_store::Db;
 use runcell_store::id::sha256;
 
+use super::database;
 use super::guard::Transition;
 use crate::data::asset_changes::{self, AssetChanges};
 use crate::data::projects::Project;
@@ -86,7 +87,11 @@ pub async fn make(
         project: project.clone(),
         spec: Arc::clone(spec),
     };
-    platform.store.run(move |db| facts.plan(db)).await
+    let planned = platform.store.run(move |db| facts.plan(db)).await?;
+    database::needs_postgres(platform, &project.id, &planned.to).await?;
+    let releases = [&*planned.from, &*planned.to];
+    database::check_gates(platform, &project.id, releases, &planned.new_migrations).await?;
+    Ok(planned)
 }
 
 fn check_base(project: &Project, spec: &ValidSpec) -> Result<()> {

@@ -74,6 +74,7 @@ impl Rollback {
         guard::approve_functions(platform, context, &transition).await?;
         let base = project.active_release_id.clone();
         let _alone = recover::lock_settled(platform, &project.id).await?;
+        let changes_exposure = from.expose != to.expose;
         let switch = move |db: Db<'_>, id: &ProjectId| {
             let active = Project::load(db, id)?.active_release_id;
             if active != base {
@@ -83,6 +84,9 @@ impl Rollback {
         };
         platform.change(&project.id, switch).await?;
         platform.store.settle().await;
+        if changes_exposure {
+            platform.expose_as_live(&project.id).await?;
+        }
         Ok(())
     }
 }

@@ -12,7 +12,8 @@ use runcell_sdk::{Code, Failure, Result};
 
 use super::pages::{self, Navigation, Page};
 use super::protect::{add_own, protect};
-use super::{files, routed};
+use super::{api, files, routed};
+use crate::backend::Keys;
 use crate::data::assets::{self, Asset};
 use crate::http::{Host, text_of};
 use crate::model::release::File;
@@ -153,6 +154,22 @@ impl<'a> Visitor<'a> {
         self.reads() && (path.starts_with(assets::PREFIX) || is_page())
     }
 
+    /// A route or a file of the site's own keeps its path, for a request that has no key.
+    fn is_for_the_api(&self, path: &str) -> bool {
+        let is_free = || self.route(path).is_none() && !self.has_file(path);
+        api::has_path(self.head.uri.path()) && (api::has_key(&self.head.headers) || is_free())
+    }
+
+    fn origin(&self) -> String {
+        format!("{}{}", self.address.scheme, self.address.host.authority)
+    }
+
+    fn config(&self, path: &str) -> Option<Response> {
+        let is_offered =
+            path.starts_with("/_run402/") && self.reads() && self.site.release.publishes_key();
+        is_offered.then(|| api::config(self.platform, self.site, &self.origin(), path))?
+    }
+
     fn protected(&self, mut response: Response) -> Response {
         protect(response.headers_mut(), Some(&self.site.release));
         response
@@ -163,6 +180,15 @@ impl<'a> Visitor<'a> {
             return Ok(self.protected(bare(StatusCode::BAD_REQUEST)));
         };
         let site = self.site;
+        if self.is_for_the_api(&path) {
+            let request = Request::from_parts(self.head, body);
+            let mut response = Box::pin(api::answer(self.platform, Keys::Of(site), request)).await;
+            protect(response.headers_mut(), Some(&site.release));
+            return Ok(response);
+        }
+        if let Some(config) = self.config(&path) {
+            return Ok(self.protected(config));
+        }
         match self.route(&path) {
             Some(Target::Function { name }) => return Box::pin(self.call(name, body)).await,
             Some(Target::Static { file }) if let Some(served) = site.release.file(file) => {
@@ -361,7 +387,7 @@ impl<'a> Visitor<'a> {
 
     async fn call(self, name: &str, body: Body) -> Result<Response> {
         let navigates = self.navigation() != Navigation::None;
-        let origin = format!("{}{}", self.address.scheme, self.address.host.authority);
+        let origin = self.origin();
         let request = Request::from_parts(self.head, body);
         let mut response =
             routed::call(self.platform, self.site, name, &origin, navigates, request).await?;

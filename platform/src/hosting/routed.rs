@@ -95,6 +95,7 @@ pub async fn call(
         url: format!("{origin}{target}"),
         request: Request::from_parts(head, payload(body).await?),
         vouched,
+        is_scheduled: false,
     };
     let (mut head, body) = functions::invoke(platform, site, visit).await?.into_parts();
     if let Some(path) = sign_in.filter(|_| head.status == StatusCode::UNAUTHORIZED) {

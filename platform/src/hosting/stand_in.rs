@@ -1,5 +1,5 @@
 //! Keeps the sites of one `$RUNCELL_HOME` on one port. While no `runcell serve` has it, another of
-//! the home's processes stands in, and serves the sites alone.
+//! the home's processes stands in, and serves the sites and what their pages call.
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::health::{HEALTH_PATH, health, is_hosted_on};
 use super::respond::{Address, respond};
-use super::upkeep;
+use super::{api, upkeep};
 use crate::data::port::{self, loopback};
 use crate::deploy;
 use crate::http::{self, Host, Refusal};
@@ -161,6 +161,7 @@ async fn answer(platform: Arc<Platform>, request: Request) -> Response {
     match Address::of(&host, None) {
         Some(address) => respond(&platform, &address, request).await,
         None if request.uri().path() == HEALTH_PATH => health(&platform).await,
+        None if api::has_path(request.uri().path()) => api::answer_page(&platform, request).await,
         None => {
             let failure = Failure::new(Code::NotFound, "This process hosts sites alone.")
                 .run("runcell serve", "It also serves MCP and the REST API.");

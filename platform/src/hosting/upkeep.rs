@@ -124,6 +124,7 @@ async fn fire(platform: Arc<Platform>, schedule: Schedule, minute: Timestamp) ->
             .body(Payload::Whole(serde_json::to_vec(&tick)?.into()))
             .map_err(Failure::internal)?,
         vouched: vec![("x-run402-trigger", "cron".to_owned())],
+        is_scheduled: true,
     };
     functions::invoke_whole(&platform, &site, visit)
         .await

@@ -28,6 +28,8 @@ pub struct Diff {
     pub subdomains: Changes,
     pub routes: Changes,
     pub assets: Changes,
+    #[serde(skip_serializing_if = "Changes::is_empty")]
+    pub expose: Changes,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -79,6 +81,10 @@ impl Changes {
         }
     }
 
+    fn is_empty(&self) -> bool {
+        self.added.is_empty() && self.removed.is_empty() && self.changed.is_empty()
+    }
+
     fn describe(&self, what: &str) -> Option<String> {
         let counts = [
             (self.added.len(), "added"),
@@ -125,6 +131,8 @@ impl Diff {
         let subdomains = Changes::of_names(&from.subdomains, &to.subdomains);
         let routes = Changes::between(&by_pattern(from), &by_pattern(to));
 
+        let expose = Changes::between(&from.exposure().entries(), &to.exposure().entries());
+
         let slices = [
             ("files", &site),
             ("functions", &functions),
@@ -132,6 +140,7 @@ impl Diff {
             ("subdomains", &subdomains),
             ("routes", &routes),
             ("assets", &assets),
+            ("expose", &expose),
         ];
         let mut parts: Vec<_> = slices
             .iter()
@@ -170,6 +179,7 @@ impl Diff {
             subdomains,
             routes,
             assets,
+            expose,
         }
     }
 }

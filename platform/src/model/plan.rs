@@ -83,6 +83,9 @@ pub struct Deployed {
     pub release_id: ReleaseId,
     pub operation_id: DeployId,
     pub urls: BTreeMap<String, String>,
+    /// For the app's pages, as `apikey`. It is public.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub anon_key: Option<String>,
     pub diff: Value,
     pub warnings: Vec<Warning>,
     pub rehearsal: Rehearsal,

@@ -12,7 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::content::ContentHash;
+use super::expose::Expose;
 use super::fault::invalid;
+use super::gate::RoleGate;
 use super::route::{self, Route, Target};
 use super::spec::{self, Content, FileSet, I18n, PublicPath, Spec, Trigger, ValidSpec};
 use super::tier::Tier;
@@ -38,6 +40,8 @@ pub struct Release {
     /// Checksums by id.
     pub migrations: BTreeMap<String, ContentHash>,
     pub i18n: Option<I18n>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expose: Option<Expose>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,6 +59,10 @@ pub struct Function {
     pub memory_mb: u32,
     pub schedule: Option<String>,
     pub triggers: Vec<Trigger>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_auth: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub require_role: Option<RoleGate>,
 }
 
 pub fn guess_content_type(path: &str) -> String {
@@ -108,7 +116,27 @@ impl Function {
             memory_mb: config.memory_mb.unwrap_or(128),
             schedule: given.schedule.clone(),
             triggers: given.triggers.clone().unwrap_or_default(),
+            require_auth: given.require_auth == Some(true),
+            require_role: given.require_role.clone().flatten(),
         }
+    }
+
+    /// A gate that the spec leaves out stays, so that new code does not open a function by accident.
+    fn replacing(given: &spec::Function, earlier: Option<&Self>) -> Self {
+        let mut function = Self::new(given);
+        if let Some(earlier) = earlier {
+            function.require_auth = given.require_auth.unwrap_or(earlier.require_auth);
+            function.require_role = given
+                .require_role
+                .as_ref()
+                .unwrap_or(&earlier.require_role)
+                .clone();
+        }
+        function
+    }
+
+    pub fn is_gated(&self) -> bool {
+        self.require_auth || self.require_role.is_some()
     }
 
     pub fn timeout(&self) -> Duration {
@@ -134,7 +162,10 @@ impl Release {
         if let Some(site) = &wire.site {
             next.apply_site(site);
         }
-        next.apply_functions(wire, tier)?;
+        next.apply_functions(wire, tier, self)?;
+        if let Some(expose) = wire.expose() {
+            next.expose = Some(expose.clone());
+        }
         next.secrets.extend(spec.required_secrets().iter().cloned());
         for key in spec.deleted_secrets() {
             next.secrets.remove(key);
@@ -164,6 +195,16 @@ impl Release {
         Ok(next)
     }
 
+    /// What its database should grant, which may be nothing.
+    pub fn exposure(&self) -> Expose {
+        self.expose.clone().unwrap_or_default()
+    }
+
+    /// Whether its pages need the anon key, so that the site gives that to anyone.
+    pub fn publishes_key(&self) -> bool {
+        self.expose.is_some() || self.functions.values().any(Function::is_gated)
+    }
+
     /// The functions whose code is not as in `before`.
     pub fn changed_functions<'a>(
         &'a self,
@@ -175,7 +216,7 @@ impl Release {
         })
     }
 
-    fn apply_functions(&mut self, spec: &Spec, tier: Tier) -> Result<()> {
+    fn apply_functions(&mut self, spec: &Spec, tier: Tier, before: &Self) -> Result<()> {
         let quota = tier.quota();
         // A project that is over its quota may stay so.
         let most = quota.max_functions.max(self.functions.len() as u32);
@@ -193,7 +234,7 @@ impl Release {
             }
         }
         for (path, name, given) in spec.given_functions() {
-            let function = Function::new(given);
+            let function = Function::replacing(given, before.functions.get(name));
             let field = |name| format!("{path}.config.{name}");
             tier.allow(
                 &field("timeout_seconds"),

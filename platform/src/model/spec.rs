@@ -20,6 +20,8 @@ pub use valid::{Migration, NewAsset, Sql, ValidSpec};
 pub use validate::FUNCTION_BYTES;
 
 use super::content::ContentHash;
+use super::expose::Expose;
+use super::gate::RoleGate;
 use super::route::Route;
 use super::{ProjectId, ReleaseId, fault};
 
@@ -59,7 +61,7 @@ section!(Spec {
     idempotency_key: String,
     /// {release:"current"} by default; {release:"empty"} fails if one exists.
     base: Base,
-    /// {migrations:[{id,sql}]}. SQLite unless the server uses PostgreSQL.
+    /// {migrations:[{id,sql}],expose?}. SQLite, or with expose PostgreSQL.
     database: Database,
     /// {require?:[NAME],delete?:[NAME]}. Never values.
     secrets: Secrets,
@@ -100,7 +102,7 @@ pub enum Start {
 
 section!(Database {
     migrations: Vec<WrittenMigration>,
-    expose: Value,
+    expose: Expose,
     #[serde(alias = "zeroDowntime")] zero_downtime: Value,
 });
 
@@ -147,8 +149,8 @@ section!(Function {
     schedule: String,
     triggers: Vec<Trigger>,
     deps: Vec<String>,
-    #[serde(alias = "requireAuth")] require_auth: Value,
-    #[serde(alias = "requireRole")] require_role: Value,
+    #[serde(alias = "requireAuth")] require_auth: bool,
+    #[serde(alias = "requireRole", deserialize_with = "nullable")] require_role: Option<RoleGate>,
     class: String,
     capabilities: Value,
 });
@@ -325,6 +327,10 @@ impl Spec {
             .as_ref()
             .and_then(|database| database.migrations.as_deref())
             .unwrap_or_default()
+    }
+
+    pub fn expose(&self) -> Option<&Expose> {
+        self.database.as_ref()?.expose.as_ref()
     }
 
     /// The functions that the spec gives, and the path of their map.

@@ -171,6 +171,11 @@ impl Words {
         Some(run.to_vec())
     }
 
+    pub fn starts_with(&self, pattern: &str) -> bool {
+        let start = self.0.split_whitespace().take(pattern.split(' ').count());
+        Self(Vec::from_iter(start).join(" ")).has(pattern)
+    }
+
     pub fn has(&self, pattern: &str) -> bool {
         self.find(pattern).is_some()
     }

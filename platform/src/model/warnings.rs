@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::diff::{Diff, MAX_LISTED, Totals};
-use super::release::Release;
+use super::expose::{Expose, Writing};
+use super::release::{Function, Release};
 use super::route::{MAX_ROUTES, Route, Target};
 use super::spec::{Migration, Spec, Sql, ValidSpec};
 use super::sql_text::{OldTables, Words};
@@ -117,6 +118,7 @@ pub fn derive(change: &Change<'_>) -> Vec<Warning> {
     removals(&mut found, from, to, diff);
     routes(&mut found, from, to, spec.wire());
     public_paths(&mut found, from, to);
+    access(&mut found, from, to);
     let mut tables = OldTables::new(change.tables);
     for new in change.new_migrations {
         migration(&mut found, new, &mut tables);
@@ -134,6 +136,27 @@ pub fn derive(change: &Change<'_>) -> Vec<Warning> {
     let is_cut = added.max(removed).max(changed) > MAX_LISTED;
     found.each(Kind::DiffTruncated, is_cut.then_some("site"));
     found.into_warnings()
+}
+
+/// What is open to anyone that was not before.
+fn access(found: &mut Found, from: &Release, to: &Release) {
+    let earlier = Vec::from_iter(from.expose.iter().flat_map(Expose::anonymous_writes));
+    let writable = to.expose.iter().flat_map(Expose::anonymous_writes);
+    let opened = writable
+        .filter(|table| !earlier.contains(table) && !earlier.contains(&(table.0, Writing::All)));
+    found.each(Kind::AnonymousWrites, opened.map(|(name, _)| name));
+    let strictness = |function: &Function| (function.require_role.is_some(), function.is_gated());
+    for (name, function) in &to.functions {
+        let old = from.functions.get(name);
+        let is_looser = old.is_some_and(|old| strictness(function) < strictness(old));
+        found.each(Kind::FunctionGateRemoved, is_looser.then_some(name));
+        let is_target =
+            |route: &Route| matches!(&route.target, Target::Function { name: own } if own == name);
+        let is_open =
+            to.publishes_key() && !function.is_gated() && !to.routes.iter().any(is_target);
+        let is_news = old.is_none() || !from.publishes_key();
+        found.each(Kind::PublicFunction, (is_open && is_news).then_some(name));
+    }
 }
 
 fn public_paths(found: &mut Found, from: &Release, to: &Release) {

@@ -228,6 +228,12 @@ async fn restore_alone(
         .back_up(project, format!("before restoring {id}"))
         .await?;
     platform.databases.restore(project, id).await?;
+    let release = platform
+        .active_release(&platform.load(project).await?)
+        .await?;
+    if let Some(expose) = &release.expose {
+        platform.databases.expose(project, expose).await?;
+    }
     platform.prune_backups(project).await?;
     Ok(Restored {
         restored: true,

@@ -187,6 +187,7 @@ async fn invoke(
         url,
         request: input.request()?.map(Payload::Whole),
         vouched: Vec::new(),
+        is_scheduled: false,
     };
     let started = Instant::now();
     let (head, body) = functions::invoke_whole(&platform, &site, visit)

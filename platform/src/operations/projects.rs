@@ -7,7 +7,7 @@ use runcell_sdk::{Context, Failure, Operation, Result, Secrecy};
 use runcell_store::lists::Paging;
 use runcell_store::{Db, page};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{InProject, Removed, declare, opening, summary};
 use crate::data::projects::{self, Described, Project, Provision};
@@ -128,13 +128,28 @@ async fn make(platform: &Platform, input: Provision, context: &Context) -> Resul
     Ok(project)
 }
 
+// A project, with what its pages need.
+#[derive(Serialize, JsonSchema)]
+struct WithKey {
+    #[serde(flatten)]
+    project: Described,
+    /// For the app's pages, as `apikey`. It is public.
+    anon_key: String,
+}
+
+async fn with_key(platform: &Platform, project: Project) -> Result<WithKey> {
+    Ok(WithKey {
+        anon_key: platform.anon_key(&project),
+        project: project.describe(&platform.origins().await?),
+    })
+}
+
 async fn provision(
     platform: Arc<Platform>,
     input: Provision,
     context: Arc<Context>,
-) -> Result<Described> {
-    let project = make(&platform, input, &context).await?;
-    Ok(project.describe(&platform.origins().await?))
+) -> Result<WithKey> {
+    with_key(&platform, make(&platform, input, &context).await?).await
 }
 
 async fn create(
@@ -150,13 +165,9 @@ async fn keys(platform: Arc<Platform>, input: InProject, context: Arc<Context>) 
     Ok(platform.api_keys(&project))
 }
 
-async fn get(
-    platform: Arc<Platform>,
-    input: InProject,
-    context: Arc<Context>,
-) -> Result<Described> {
+async fn get(platform: Arc<Platform>, input: InProject, context: Arc<Context>) -> Result<WithKey> {
     let project = platform.project(&context.caller, input.project_id).await?;
-    Ok(project.describe(&platform.origins().await?))
+    with_key(&platform, project).await
 }
 
 async fn choose(

@@ -167,6 +167,7 @@ impl Platform {
     async fn read_site(&self, project: Project) -> Result<Arc<Site>> {
         let secrets = secrets::values(&self.store, &project.id).await?;
         let redactor = Redactor::default();
+        redactor.add(&self.function_key(&project));
         for (name, value) in &secrets {
             if Redactor::is_surely_credential(name, value) {
                 redactor.add(value);

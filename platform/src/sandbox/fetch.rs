@@ -1,14 +1,17 @@
-//! A function's `fetch`, which reaches only the hosts that the operator lists.
+//! A function's `fetch`, which reaches only its own project's API and the hosts that the operator
+//! lists.
 
 use std::io;
+use std::sync::Arc;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use hyper::ext::ReasonPhrase;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, HeaderMap, HeaderName, HeaderValue, RANGE};
 use reqwest::{Request, Response};
 use runcell_sdk::http::{MovedWrite, Redirects};
-use runcell_sdk::{Caller, Code, Deed, Failure, Gate, Result, http, lock};
+use runcell_sdk::{Code, Context, Deed, Failure, Gate, Result, http, lock};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
@@ -57,7 +60,20 @@ pub struct Fetched {
 pub struct Fetcher<'a> {
     pub hosts: &'a [String],
     pub gate: &'a Gate,
-    pub caller: &'a Caller,
+    pub context: &'a Arc<Context>,
+    pub own_api: &'a dyn OwnApi,
+}
+
+/// Answers in this process, at an address that no network has.
+#[async_trait]
+pub trait OwnApi: Sync {
+    fn is_at(&self, url: &Url) -> bool;
+
+    async fn answer(
+        &self,
+        context: &Arc<Context>,
+        request: axum::http::Request<Bytes>,
+    ) -> axum::response::Response;
 }
 
 impl Fetch {
@@ -184,7 +200,7 @@ impl Fetcher<'_> {
         let authority = request.url().authority();
         let host = authority.rsplit('@').next().unwrap_or_default().to_owned();
         let deed = Deed {
-            caller: self.caller,
+            caller: &self.context.caller,
             path: "fetch",
             subject: Some(&host),
         };
@@ -193,8 +209,27 @@ impl Fetcher<'_> {
             .await
     }
 
+    async fn ask_own_api(&self, request: Request) -> Result<Response> {
+        let body = request
+            .body()
+            .and_then(reqwest::Body::as_bytes)
+            .unwrap_or_default();
+        let body = Bytes::copy_from_slice(body);
+        let request = axum::http::Request::try_from(request)
+            .map_err(|error| Failure::invalid_argument("url", error))?;
+        let response = self
+            .own_api
+            .answer(self.context, request.map(|_| body))
+            .await;
+        let (head, body) = Payload::gather(response).await?.into_parts();
+        Ok(axum::http::Response::from_parts(head, body.whole().await?).into())
+    }
+
     async fn send_if_listed(&self, request: Request, host: &str) -> Result<Response> {
         let url = request.url().clone();
+        if self.own_api.is_at(&url) {
+            return Box::pin(self.ask_own_api(request)).await;
+        }
         if !http::is_listed(self.hosts, &url, http::Ports::Usual) {
             let message = format!(
                 "fetch may not reach {host}. The operator can add it to `fetch_hosts` under \

@@ -11,7 +11,7 @@ use runcell_sdk::json::parse_arguments;
 use runcell_sdk::{Arguments, Call, Context, Failure, Format, Gate, Reply, Result};
 use serde::Deserialize;
 
-use super::fetch::{Fetch, Fetcher};
+use super::fetch::{Fetch, Fetcher, OwnApi};
 use super::traffic::{ResponseHead, Traffic};
 use super::{Runnable, Sandbox};
 
@@ -19,6 +19,7 @@ pub struct FunctionHost<'a> {
     fetch_hosts: &'a [String],
     context: &'a Arc<Context>,
     traffic: &'a Traffic,
+    own_api: &'a dyn OwnApi,
     gate: Arc<Gate>,
     calls: GateHost,
 }
@@ -56,6 +57,7 @@ impl<'a> FunctionHost<'a> {
         runnable: &Runnable,
         context: &'a Arc<Context>,
         traffic: &'a Traffic,
+        own_api: &'a dyn OwnApi,
     ) -> Result<Self> {
         let gate = sandbox.gate.get()?;
         let recorder = Recorder {
@@ -68,6 +70,7 @@ impl<'a> FunctionHost<'a> {
             fetch_hosts: &sandbox.settings.fetch_hosts,
             context,
             traffic,
+            own_api,
             gate,
             calls: GateHost::new(recorder, runnable.program.clone()),
         })
@@ -97,7 +100,8 @@ impl<'a> FunctionHost<'a> {
                 let fetcher = Fetcher {
                     hosts: self.fetch_hosts,
                     gate: &self.gate,
-                    caller: &self.context.caller,
+                    context: self.context,
+                    own_api: self.own_api,
                 };
                 let id = fetch.id;
                 let (head, body) = fetcher.fetch(fetch, bytes).await?;

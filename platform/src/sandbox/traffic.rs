@@ -108,6 +108,15 @@ pub fn response(value: Bytes) -> Result<Response<Payload>> {
 }
 
 impl Payload {
+    /// For a response of our own.
+    pub async fn gather(response: axum::response::Response) -> Result<Response<Self>> {
+        let (head, body) = response.into_parts();
+        let bytes = axum::body::to_bytes(body, usize::MAX)
+            .await
+            .map_err(Failure::internal)?;
+        Ok(Response::from_parts(head, Self::Whole(bytes)))
+    }
+
     /// For a caller that takes no stream.
     pub async fn whole(self) -> Result<Bytes> {
         let mut chunks = match self {

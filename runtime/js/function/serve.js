@@ -10,9 +10,10 @@ import { hasPendingCalls, transfer } from "../sdk.js";
 import { clearTimer, hasTimeout, setTimeout } from "../timers.js";
 import { Response } from "../web/http.js";
 import { VISITORS_BODY, incomingStream } from "./body.js";
+import { withHelpers } from "./run402.js";
 
 /** As `RequestHead` in the platform.
- * @typedef {{ method: string, url: string, headers: string[][], address?: string, is_streamed: boolean }} RequestHead */
+ * @typedef {{ method: string, url: string, headers: string[][], address?: string, user?: any, is_streamed: boolean }} RequestHead */
 /** @typedef {{ head: { status: number, headers: string[][] }, body: Uint8Array }} Whole */
 
 /** A stream that ends at once, within this size, goes as a whole body. That has a length, and is compressed. */
@@ -118,7 +119,7 @@ export async function answer(handler, requestHead, requestBody) {
   if (typeof handle !== "function") {
     throw new TypeError("The default export must be a function, or an object with `fetch`.");
   }
-  const response = await handle(request, process.env, context);
+  const response = await withHelpers(requestHead, () => handle(request, process.env, context));
   if (!(response instanceof Response)) throw new TypeError("The function must return a Response.");
 
   const head = { status: response.status, headers: toInnerResponse(response).headerList };

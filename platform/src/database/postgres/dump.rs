@@ -24,6 +24,12 @@ const FORCE_AGAIN: &str = "
         EXECUTE format('ALTER TABLE %s FORCE ROW LEVEL SECURITY', name);
     END LOOP; END $$;
     DROP TABLE _runcell.forced";
+const GRANT_AGAIN: &str = "
+    CREATE TABLE IF NOT EXISTS _runcell.grants (statement text);
+    DO $$ DECLARE statement text; BEGIN FOR statement IN TABLE _runcell.grants LOOP
+        EXECUTE statement;
+    END LOOP; END $$;
+    DROP TABLE _runcell.grants";
 
 async fn run(command: &mut Command) -> Result<()> {
     let program = command.as_std().get_program().display().to_string();
@@ -52,13 +58,17 @@ impl Cluster {
             run(dump.arg("--file").arg(file)).await
         };
         let owner = self.as_owner(project, database).connect().await?;
-        let forces = "SELECT EXISTS (SELECT FROM pg_class WHERE relforcerowsecurity)";
-        if !owner
-            .query_one(forces, &[])
-            .await
-            .map_err(failed)?
-            .get::<_, bool>(0)
-        {
+        let holds = async |condition: &str| {
+            let row = owner.query_one(&format!("SELECT {condition}"), &[]).await;
+            row.map(|row| row.get::<_, bool>(0)).map_err(failed)
+        };
+        if holds("to_regclass('_runcell.exposed') IS NOT NULL").await? {
+            owner
+                .batch_execute(include_str!("grants.sql"))
+                .await
+                .map_err(failed)?;
+        }
+        if !holds("EXISTS (SELECT FROM pg_class WHERE relforcerowsecurity)").await? {
             return dump(database).await;
         }
         drop(owner);
@@ -76,12 +86,14 @@ impl Cluster {
 
     pub async fn load(&self, project: &str, database: &str, file: &Path) -> Result<()> {
         self.create(project).await?;
+        self.make_shared_roles().await?;
         self.copy(project, "template0", database).await?;
         let mut restore = self.as_owner(project, database).command("pg_restore");
         run(restore
             .args(["--single-transaction", "--dbname", database])
             .arg(file))
         .await?;
-        self.execute(project, database, FORCE_AGAIN).await
+        self.execute(project, database, FORCE_AGAIN).await?;
+        self.execute(project, database, GRANT_AGAIN).await
     }
 }

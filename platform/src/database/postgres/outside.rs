@@ -51,16 +51,16 @@ impl Outside {
 
     pub async fn query(&self, query: Query) -> Result<Buffer> {
         self.sessions
-            .with("", self.open(), query.deadline, async |client| {
-                statement::run(client, query).await
+            .with("", self.open(), query.deadline, async |session| {
+                statement::run(&session.client, query).await
             })
             .await
     }
 
     pub async fn columns(&self, deadline: Instant) -> Result<Vec<Column>> {
         self.sessions
-            .with("", self.open(), deadline, async |client| {
-                select(client, include_str!("columns.sql")).await
+            .with("", self.open(), deadline, async |session| {
+                select(&session.client, include_str!("columns.sql")).await
             })
             .await
     }

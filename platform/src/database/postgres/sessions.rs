@@ -1,12 +1,13 @@
 //! Sessions that are kept for a moment between calls, and killed at a call's deadline.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use runcell_sdk::{Code, Result, lock};
 use runcell_store::postgres::{Server, failed, unavailable, within};
 use tokio::time::Instant;
-use tokio_postgres::Client;
+use tokio_postgres::{Client, Statement};
 
 use crate::database::MIGRATION_TIME;
 use crate::database::faults::timed_out;
@@ -14,13 +15,17 @@ use crate::database::faults::timed_out;
 /// Copying a database waits five seconds for its sessions to end, on every replica, so none is kept
 /// for longer than this.
 const LIFE: Duration = Duration::from_millis(1500);
+const KEPT_STATEMENTS: usize = 64;
 
 pub struct Session {
     pub client: Client,
-    /// Whose calls may use it.
+    /// Whose calls may use it. It starts with the project's id.
     owner: String,
     backend: i32,
     expires: Instant,
+    /// Whether it has been idle before, so that its end is seen to.
+    is_watched: bool,
+    statements: Mutex<HashMap<String, Statement>>,
 }
 
 impl Session {
@@ -36,7 +41,21 @@ impl Session {
             backend: row.get(0),
             client,
             expires: Instant::now() + LIFE,
+            is_watched: false,
+            statements: Mutex::default(),
         })
+    }
+
+    pub async fn prepared(&self, sql: &str) -> Result<Statement, tokio_postgres::Error> {
+        if let Some(statement) = lock(&self.statements).get(sql) {
+            return Ok(statement.clone());
+        }
+        let statement = self.client.prepare(sql).await?;
+        let mut statements = lock(&self.statements);
+        if statements.len() < KEPT_STATEMENTS {
+            statements.insert(sql.to_owned(), statement.clone());
+        }
+        Ok(statement)
     }
 }
 
@@ -47,6 +66,22 @@ pub struct Sessions {
     idle: Mutex<Vec<Session>>,
 }
 
+/// Dropping it kills the backend, if it still has one.
+struct Running<'a> {
+    sessions: &'a Arc<Sessions>,
+    backend: Option<i32>,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        if let (Some(backend), Ok(runtime)) = (self.backend, tokio::runtime::Handle::try_current())
+        {
+            let sessions = Arc::clone(self.sessions);
+            runtime.spawn(async move { sessions.kill(backend).await });
+        }
+    }
+}
+
 impl Sessions {
     pub fn new(killer: Server) -> Arc<Self> {
         Arc::new(Self {
@@ -55,8 +90,8 @@ impl Sessions {
         })
     }
 
-    pub fn close(&self, owner: &str) {
-        lock(&self.idle).retain(|session| session.owner != owner);
+    pub fn close(&self, project: &str) {
+        lock(&self.idle).retain(|session| !session.owner.starts_with(project));
     }
 
     fn take(&self, owner: &str) -> Option<Session> {
@@ -72,7 +107,7 @@ impl Sessions {
         owner: &str,
         open: impl Future<Output = Result<Session>>,
         deadline: Instant,
-        work: impl AsyncFnOnce(&Client) -> Result<T>,
+        work: impl AsyncFnOnce(&Session) -> Result<T>,
     ) -> Result<T> {
         let session = match self.take(owner) {
             Some(session) => session,
@@ -82,42 +117,47 @@ impl Sessions {
             }
         };
         let value = self.until(deadline, &session, work).await?;
-        let sessions = Arc::clone(self);
+        self.keep(session);
+        Ok(value)
+    }
+
+    fn keep(self: &Arc<Self>, mut session: Session) {
         let expires = session.expires;
-        if expires > Instant::now() {
-            lock(&self.idle).push(session);
+        let mut idle = lock(&self.idle);
+        if expires <= Instant::now() {
+            return;
+        }
+        let is_watched = std::mem::replace(&mut session.is_watched, true);
+        idle.push(session);
+        if !is_watched {
+            let sessions = Arc::clone(self);
             tokio::spawn(async move {
                 tokio::time::sleep_until(expires).await;
                 lock(&sessions.idle).retain(|session| session.expires > expires);
             });
         }
-        Ok(value)
     }
 
     pub async fn until<T>(
         self: &Arc<Self>,
         deadline: Instant,
         session: &Session,
-        work: impl AsyncFnOnce(&Client) -> Result<T>,
+        work: impl AsyncFnOnce(&Session) -> Result<T>,
     ) -> Result<T> {
         // A statement can catch a cancellation, but not this. It also comes when the caller has
         // gone.
-        let (done, abandoned) = tokio::sync::oneshot::channel::<()>();
-        let sessions = Arc::clone(self);
-        let backend = session.backend;
-        tokio::spawn(async move {
-            if abandoned.await.is_err() {
-                let _ = sessions.kill(backend).await;
-            }
-        });
-        let result = tokio::time::timeout_at(deadline, work(&session.client))
+        let mut running = Running {
+            sessions: self,
+            backend: Some(session.backend),
+        };
+        let result = tokio::time::timeout_at(deadline, work(session))
             .await
             .map_err(|_| timed_out())?;
         if !result
             .as_ref()
             .is_err_and(|failure| failure.code == Code::ReplyTooLarge)
         {
-            let _ = done.send(());
+            running.backend = None;
         }
         result
     }

@@ -27,7 +27,7 @@ const STILL_OURS: &str = "RELEASE runcell; SAVEPOINT runcell";
 /// The next call may get this session, and must find nothing in it.
 const TIDY: &str = "RESET ALL; CLOSE ALL; DISCARD TEMP; SELECT pg_advisory_unlock_all()";
 
-fn explain(error: tokio_postgres::Error) -> Failure {
+pub fn explain(error: tokio_postgres::Error) -> Failure {
     if let Some(failure) = trouble(&error) {
         return failure;
     }
@@ -50,7 +50,7 @@ fn explain(error: tokio_postgres::Error) -> Failure {
 }
 
 /// Without its answer, nobody can say whether a commit was carried out.
-fn failed_commit(error: tokio_postgres::Error) -> Failure {
+pub fn failed_commit(error: tokio_postgres::Error) -> Failure {
     match explain(error) {
         lost if lost.code == Code::DatabaseUnavailable => {
             let message = format!("{lost} The commit was sent, and may have taken effect.");
@@ -198,20 +198,32 @@ async fn plan_rows(
 
 pub async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
     for group in migrations.chunk_by(|a, b| a.in_transaction && b.in_transaction) {
-        let in_transaction = group[0].in_transaction;
-        if in_transaction {
-            client.batch_execute("BEGIN").await.map_err(failed)?;
+        if !group[0].in_transaction {
+            apply_each(client, group).await?;
+            continue;
         }
-        for migration in group {
-            let applied = apply_one(client, migration).await;
-            applied.map_err(|error| migration_failed(migration, explain(error)))?;
-        }
-        if in_transaction && let Some(last) = group.last() {
-            let committed = client.batch_execute("COMMIT").await;
-            committed.map_err(|error| migration_failed(last, failed_commit(error)))?;
-        }
+        client.batch_execute("BEGIN").await.map_err(failed)?;
+        apply_each(client, group).await?;
+        commit(client, group).await?;
     }
     Ok(())
+}
+
+pub async fn apply_each(client: &Client, migrations: &[Migration]) -> Result<()> {
+    for migration in migrations {
+        let applied = apply_one(client, migration).await;
+        applied.map_err(|error| migration_failed(migration, explain(error)))?;
+    }
+    Ok(())
+}
+
+/// Ends the transaction that these have run in.
+pub async fn commit(client: &Client, migrations: &[Migration]) -> Result<()> {
+    let committed = client.batch_execute("COMMIT").await.map_err(failed_commit);
+    committed.map_err(|failure| match migrations.last() {
+        Some(last) => migration_failed(last, failure),
+        None => failure,
+    })
 }
 
 /// pg_dump puts its SQL between `\restrict KEY` and `\unrestrict KEY`, which only psql knows.

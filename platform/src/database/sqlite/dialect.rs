@@ -50,7 +50,7 @@ pub fn not_sqlite(what: &str, detail: &str) -> Failure {
     sql_error(format!(
         "{what} is PostgreSQL only, and this database is SQLite ({detail})."
     ))
-    .edit(r#"For PostgreSQL, use a project from r.projects.provision({ database: "postgresql" })."#)
+    .edit(r#"For PostgreSQL, use a project from r.projects.provision({ database: "postgresql" }), or give a new project's first deploy `database.expose`."#)
 }
 
 /// SQLite takes any word for a type and any function for a default, and goes wrong only when a row

@@ -36,28 +36,12 @@ pub fn refuse(spec: &Spec) -> Result<()> {
     )?;
     if let Some(database) = &spec.database {
         refuse(
-            is_set(&database.expose),
-            "database.expose",
-            "Serve tables through a function.",
-        )?;
-        refuse(
             is_set(&database.zero_downtime),
             "database.zero_downtime",
             "",
         )?;
     }
     for (path, _, function) in spec.given_functions() {
-        let by_hand = "Check the caller inside the function.";
-        refuse(
-            is_set(&function.require_auth),
-            &format!("{path}.require_auth"),
-            by_hand,
-        )?;
-        refuse(
-            is_set(&function.require_role),
-            &format!("{path}.require_role"),
-            by_hand,
-        )?;
         refuse(
             is_set(&function.capabilities),
             &format!("{path}.capabilities"),

@@ -6,6 +6,7 @@ use runcell_sdk::Result;
 
 use super::{Assets, FileSet, Function, I18n, MAX_FILES, Mode, Site, Spec, Trigger};
 use crate::model::cron::Schedule;
+use crate::model::expose::Expose;
 use crate::model::fault::invalid;
 use crate::model::names::{
     SECRET_NAME_RULE, check_asset_key, is_locale, is_plain_name, is_secret_name, is_subdomain,
@@ -68,6 +69,7 @@ pub fn rules(spec: &mut Spec) -> Result<()> {
         "database.migrations",
         "there are over 10,000",
     )?;
+    spec.expose().map_or(Ok(()), Expose::check)?;
     let mut ids = HashSet::new();
     for (at, migration) in spec.migrations().iter().enumerate() {
         require(
@@ -175,6 +177,9 @@ fn function(function: &Function, path: &str) -> Result<()> {
         &field("class"),
         "it must be `standard`",
     )?;
+    if let Some(Some(gate)) = &function.require_role {
+        gate.check(&field("require_role"))?;
+    }
     let config = function.config.clone().unwrap_or_default();
     require(
         config.timeout_seconds != Some(0),

@@ -46,6 +46,8 @@ macro_rules! kinds {
 }
 
 kinds! {
+    AnonymousWrites = "ANONYMOUS_WRITES", "high", STOPS,
+        "Anyone who can reach the site can write to these tables, without signing in.";
     DestructiveFunctionRemoval = "DESTRUCTIVE_FUNCTION_REMOVAL", "high", STOPS,
         "These functions will be gone.";
     DestructiveSecretRemoval = "DESTRUCTIVE_SECRET_REMOVAL", "warn", STOPS,
@@ -56,6 +58,8 @@ kinds! {
         "These subdomains will stop answering, and others may take them.";
     DiffTruncated = "DIFF_TRUNCATED", "info", TELLS,
         "The diff lists only the first thousand paths of each kind.";
+    FunctionGateRemoved = "FUNCTION_GATE_REMOVED", "high", STOPS,
+        "These functions will no longer ask for a user, or for a role.";
     MigrationLockRisk = "MIGRATION_LOCK_RISK", "warn", TELLS,
         "Building an index holds up writes to its table.";
     MigrationNonTransactional = "MIGRATION_NON_TRANSACTIONAL", "warn", STOPS,
@@ -72,6 +76,9 @@ kinds! {
         "These seem to make a function that runs with its owner's rights.";
     MissingRequiredSecret = "MISSING_REQUIRED_SECRET", "high", STOPS,
         "The release requires these secrets, and they have no value.";
+    PublicFunction = "PUBLIC_FUNCTION", "warn", TELLS,
+        "The anon key is public, so anyone can call these at /functions/v1, though they have no \
+         route. `require_auth` keeps one to users, and to its schedule.";
     PublicPathModeWidensToImplicit = "PUBLIC_PATH_MODE_WIDENS_TO_IMPLICIT", "warn", STOPS,
         "Every file of the site will become public under its own name.";
     PublicRoutedFunction = "PUBLIC_ROUTED_FUNCTION", "info", TELLS,

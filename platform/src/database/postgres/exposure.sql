@@ -1,0 +1,222 @@
+-- What `database.expose` has made, so that the next deploy can take it back.
+-- `base` is set for a view. The comment on this table is the digest of what was last applied.
+CREATE TABLE IF NOT EXISTS _runcell.exposed (name name, relation regclass, base regclass, policies name[]);
+CREATE TABLE IF NOT EXISTS _runcell.callable (signature text);
+
+CREATE OR REPLACE FUNCTION _runcell.refuse_size() RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+  RAISE 'The result has over 10,000 rows in one list, or over 16 MB'
+    USING ERRCODE = 'program_limit_exceeded', HINT = 'Read it in pages, with limit and offset.';
+END $$;
+
+-- Fills in the column that the trigger names, if the row has none.
+CREATE OR REPLACE FUNCTION _runcell.set_owner() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+  IF to_jsonb(NEW) ->> TG_ARGV[0] IS NULL THEN
+    RETURN jsonb_populate_record(NEW, jsonb_build_object(TG_ARGV[0], auth.uid()));
+  END IF;
+  RETURN NEW;
+END $$;
+
+-- A function of the project's own by one of these names stays.
+CREATE PROCEDURE pg_temp.add_auth() LANGUAGE plpgsql AS $$
+DECLARE
+  claims CONSTANT text = $sql$ NULLIF(current_setting('request.jwt.claims', true), '')::jsonb $sql$;
+  helper record;
+BEGIN
+  CREATE SCHEMA IF NOT EXISTS auth;
+  GRANT USAGE ON SCHEMA auth, _runcell TO PUBLIC;
+  FOR helper IN
+    SELECT * FROM (VALUES
+      ('jwt', 'jsonb', ''), ('uid', 'uuid', '->> ''sub'''), ('role', 'text', '->> ''role'''),
+      ('email', 'text', '->> ''email'''), ('project_id', 'text', '->> ''project_id''')
+    ) helpers (name, type, claim)
+    WHERE to_regprocedure(format('auth.%s()', name)) IS NULL
+  LOOP
+    EXECUTE format('CREATE FUNCTION auth.%s() RETURNS %s LANGUAGE sql STABLE PARALLEL SAFE RETURN (%s %s)::%2$s',
+      helper.name, helper.type, claims, helper.claim);
+  END LOOP;
+END $$;
+
+-- Row security stays on, so a table is closed until it has its policies again.
+CREATE PROCEDURE pg_temp.lift() LANGUAGE plpgsql AS $$
+DECLARE
+  statement text;
+BEGIN
+  FOR statement IN
+    SELECT format('DROP VIEW %s', relation) FROM _runcell.exposed JOIN pg_class ON oid = relation
+    WHERE base IS NOT NULL AND relkind = 'v'
+    UNION ALL
+    SELECT format('DROP POLICY %I ON %s', polname, polrelid::regclass) FROM pg_policy
+    WHERE polname = 'runcell_service'
+      OR EXISTS (SELECT FROM _runcell.exposed WHERE relation = polrelid AND polname = ANY (policies))
+    UNION ALL
+    SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
+    WHERE tgfoid = '_runcell.set_owner'::regproc AND tgparentid = 0
+  LOOP
+    EXECUTE statement;
+  END LOOP;
+  UPDATE _runcell.exposed SET policies = '{}';
+END $$;
+
+-- Those of its identity columns, and those that its defaults draw on.
+CREATE FUNCTION pg_temp.sequences_of(relation regclass) RETURNS SETOF regclass LANGUAGE sql AS $$
+  SELECT seqrelid::regclass FROM pg_sequence WHERE seqrelid IN (
+    SELECT objid FROM pg_depend WHERE refobjid = relation AND classid = 'pg_class'::regclass
+    UNION
+    SELECT refobjid FROM pg_attrdef JOIN pg_depend ON objid = pg_attrdef.oid AND classid = 'pg_attrdef'::regclass
+    WHERE adrelid = relation)
+$$;
+
+-- A verb that a migration has granted for just some columns stays so.
+CREATE PROCEDURE pg_temp.grant_verbs(relation regclass, role name, writing text) LANGUAGE plpgsql AS $$
+DECLARE
+  verb text;
+  counter regclass;
+BEGIN
+  FOREACH verb IN ARRAY '{SELECT,INSERT,UPDATE,DELETE}'::text[] LOOP
+    IF NOT (verb = 'SELECT' OR writing = 'all' OR (verb, writing) = ('INSERT', 'inserts')) THEN
+      EXECUTE format('REVOKE %s ON %s FROM %I, PUBLIC', verb, relation, role);
+    ELSIF NOT EXISTS (
+      SELECT FROM pg_attribute, aclexplode(attacl)
+      WHERE attrelid = relation AND NOT attisdropped AND grantee = role::regrole AND privilege_type = verb
+    ) THEN
+      EXECUTE format('GRANT %s ON %s TO %I', verb, relation, role);
+    END IF;
+  END LOOP;
+  FOR counter IN SELECT pg_temp.sequences_of(relation) WHERE writing <> 'none' LOOP
+    EXECUTE format('GRANT USAGE ON SEQUENCE %s TO %I', counter, role);
+  END LOOP;
+END $$;
+
+-- The condition that a row is the caller's. It adds the index that the condition needs.
+CREATE FUNCTION pg_temp.is_own(relation regclass, owner name) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+  found_column pg_attribute;
+BEGIN
+  SELECT * INTO found_column FROM pg_attribute WHERE attrelid = relation AND attname = owner AND attnum > 0;
+  IF NOT FOUND THEN
+    RAISE 'the table has no column "%"', owner;
+  ELSIF found_column.atttypid <> 'uuid'::regtype
+    AND (SELECT typcategory FROM pg_type WHERE oid = found_column.atttypid) NOT IN ('S', 'U') THEN
+    RAISE 'a user''s id is a uuid, which the column "%" cannot hold', owner;
+  END IF;
+  IF NOT EXISTS (SELECT FROM pg_index WHERE indrelid = relation AND indkey[0] = found_column.attnum) THEN
+    EXECUTE format('CREATE INDEX ON %s (%I)', relation, owner);
+  END IF;
+  RETURN format('%I::%s = (SELECT auth.uid())::%2$s', owner,
+    CASE found_column.atttypid WHEN 'uuid'::regtype THEN 'uuid' ELSE 'text' END);
+END $$;
+
+CREATE PROCEDURE pg_temp.open_tables(entry jsonb) LANGUAGE plpgsql AS $$
+DECLARE
+  target regclass = (SELECT oid FROM pg_class
+    WHERE relnamespace = 'public'::regnamespace AND relname = entry ->> 'name' AND relkind IN ('r', 'p'));
+  earlier oid[] = ARRAY(SELECT oid FROM pg_policy);
+  reading CONSTANT text = 'CREATE POLICY runcell_read ON %1$s FOR SELECT TO anon, authenticated USING (true);';
+BEGIN
+  IF target IS NULL THEN
+    RAISE 'the database has no table "%". A migration must make it, and a view goes under `views`', entry ->> 'name';
+  END IF;
+  EXECUTE format('ALTER TABLE %s ENABLE ROW LEVEL SECURITY', target);
+  EXECUTE CASE entry ->> 'policy'
+    WHEN 'user_owns_rows' THEN format('CREATE POLICY runcell_own ON %s TO authenticated USING (%s)',
+      target, pg_temp.is_own(target, entry ->> 'owner_column'))
+    WHEN 'public_read_authenticated_write' THEN
+      format(reading || 'CREATE POLICY runcell_write ON %1$s TO authenticated USING (true)', target)
+    WHEN 'public_read_append_only' THEN
+      format(reading || 'CREATE POLICY runcell_write ON %1$s FOR INSERT TO anon, authenticated WITH CHECK (true)', target)
+    WHEN 'public_read_write_UNRESTRICTED' THEN
+      format('CREATE POLICY runcell_write ON %s TO anon, authenticated USING (true)', target)
+    ELSE COALESCE(entry ->> 'custom_sql', '')
+  END;
+  IF EXISTS (SELECT FROM pg_policy WHERE polrelid <> target AND oid <> ALL (earlier)) THEN
+    RAISE 'its custom_sql makes a policy on another table';
+  END IF;
+  IF (entry -> 'force_owner_on_insert')::boolean THEN
+    PERFORM pg_temp.is_own(target, entry ->> 'owner_column');
+    EXECUTE format('CREATE TRIGGER runcell_owner BEFORE INSERT ON %s FOR EACH ROW EXECUTE FUNCTION _runcell.set_owner(%L)',
+      target, entry ->> 'owner_column');
+  END IF;
+  CALL pg_temp.grant_verbs(target, 'anon', entry ->> 'anon');
+  CALL pg_temp.grant_verbs(target, 'authenticated', entry ->> 'authenticated');
+  INSERT INTO _runcell.exposed VALUES (entry ->> 'name', target, NULL,
+    ARRAY(SELECT polname FROM pg_policy WHERE polrelid = target AND oid <> ALL (earlier)));
+END $$;
+
+CREATE PROCEDURE pg_temp.open_views(entry jsonb) LANGUAGE plpgsql AS $$
+DECLARE
+  target text = format('public.%I', entry ->> 'name');
+  source regclass = (SELECT relation FROM _runcell.exposed WHERE name = entry ->> 'base');
+  columns text = (SELECT string_agg(quote_ident(name), ', ') FROM jsonb_array_elements_text(entry -> 'select') name);
+BEGIN
+  EXECUTE format('CREATE VIEW %s WITH (security_invoker) AS SELECT %s FROM %s', target, columns, source);
+  EXECUTE format('REVOKE ALL ON %s FROM PUBLIC, anon, authenticated', target);
+  EXECUTE format('GRANT SELECT ON %s TO anon, authenticated', target);
+  INSERT INTO _runcell.exposed VALUES (entry ->> 'name', target::regclass, source, '{}');
+END $$;
+
+-- A signature may name its parameters, which only a statement can read. So a statement marks the function.
+CREATE PROCEDURE pg_temp.open_rpcs(entry jsonb) LANGUAGE plpgsql AS $$
+DECLARE
+  target text = format('public.%I%s', entry ->> 'name', entry ->> 'signature');
+  role text;
+BEGIN
+  EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC, anon, authenticated', target);
+  FOR role IN SELECT jsonb_array_elements_text(entry -> 'grant_to') LOOP
+    EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %I', target, role);
+  END LOOP;
+  EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO pg_database_owner', target);
+  INSERT INTO _runcell.callable SELECT oid::regprocedure FROM pg_proc, aclexplode(proacl)
+    WHERE pronamespace = 'public'::regnamespace AND proname = entry ->> 'name' AND grantee = 'pg_database_owner'::regrole;
+  EXECUTE format('REVOKE EXECUTE ON FUNCTION %s FROM pg_database_owner', target);
+END $$;
+
+CREATE PROCEDURE pg_temp.expose(wanted jsonb, is_strict boolean) LANGUAGE plpgsql AS $$
+DECLARE
+  earlier regclass[];
+  statement text;
+  entry record;
+BEGIN
+  CALL pg_temp.add_auth();
+  CALL pg_temp.lift();
+  earlier = ARRAY(SELECT relation FROM _runcell.exposed JOIN pg_class ON oid = relation);
+  FOR statement IN
+    SELECT 'SEQUENCE ' || pg_temp.sequences_of(relation) FROM unnest(earlier) relation
+    UNION ALL
+    SELECT 'FUNCTION ' || to_regprocedure(signature) FROM _runcell.callable WHERE to_regprocedure(signature) IS NOT NULL
+  LOOP
+    EXECUTE format('REVOKE ALL ON %s FROM anon, authenticated', statement);
+  END LOOP;
+  DELETE FROM _runcell.exposed;
+  DELETE FROM _runcell.callable;
+
+  FOR entry IN
+    SELECT kind, place - 1 AS place, value
+    FROM unnest('{tables,views,rpcs}'::text[]) WITH ORDINALITY kinds (kind, turn),
+      jsonb_array_elements(wanted -> kind) WITH ORDINALITY entries (value, place)
+    WHERE value -> 'expose' IS DISTINCT FROM 'false' ORDER BY turn, place
+  LOOP
+    BEGIN
+      EXECUTE format('CALL pg_temp.open_%s($1)', entry.kind) USING entry.value;
+    EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR plpgsql_error OR invalid_schema_name THEN
+      IF is_strict THEN
+        RAISE USING MESSAGE = SQLERRM, COLUMN = format('%s[%s]', entry.kind, entry.place);
+      END IF;
+    END;
+  END LOOP;
+
+  FOR statement IN
+    SELECT format('REVOKE ALL ON %s FROM anon, authenticated', closed) FROM unnest(earlier) closed
+    WHERE closed NOT IN (SELECT relation FROM _runcell.exposed)
+    UNION ALL
+    -- The service key is the tables' owner, whom row security holds only if it is forced.
+    SELECT format($sql$ CREATE POLICY runcell_service ON %s
+      USING ((SELECT auth.role() = 'service_role' AND pg_has_role('pg_database_owner', 'USAGE'))) $sql$, oid::regclass)
+    FROM pg_class WHERE relforcerowsecurity
+  LOOP
+    EXECUTE statement;
+  END LOOP;
+  EXECUTE format('GRANT CONNECT ON DATABASE %I TO %I', current_database(), wanted ->> 'visitor');
+  EXECUTE format('COMMENT ON TABLE _runcell.exposed IS %L', wanted ->> 'digest');
+END $$;
