@@ -106,6 +106,8 @@ test("each way to read a field is watched", async () => {
     "all.map((one) => ({ ...one, late: true })).filter((one) => one.nope).length",
     "all.map((one) => ({ ...one, id: 0 })).map((one) => ({ nope: one.nope })).length",
     "structuredClone(all).filter((one) => one.nope).length",
+    "const by = (rows, key) => rows.map((row) => row[key] ?? 0); by(all, 'nope').length",
+    "page.shelves.map((shelf) => shelf.code?.nope)",
     'CSV.parse("a,b\\n1,2").map((row) => row.nope)',
   ];
   for (const code of reads) assert.equal(await misread(code), "nope", code);
@@ -132,6 +134,9 @@ test("a field that is declared, rare, assigned, fallen back from or not a reply'
     "const counts = {}; for (const one of all) counts[one.status] = 1; counts.lost",
     "all.map((one) => ({ id: one.id })).filter((one) => one.status).length",
     "all.map((one) => ({ ...one, ...(one.id < 0 && { odd: 1 }) })).filter((one) => one.odd).length",
+    "let list; for (const key of ['items', 'shelves']) list ??= page[key]",
+    "const key = all[0].status; [page[key], 'other']",
+    "all.map((one) => one.status?.name ?? one.status).length",
     "if (page.error) throw new Error(page.error.message)",
     "'total' in page ? page.total : 0",
     "page.constructor.name + all.length + all[9999]?.id",
@@ -148,6 +153,7 @@ test("what replies often leave out is a mistake only if the reply says it anothe
     [{ items: [], meta: { next: "b" } }, "next_cursor", "next_cursor"],
     [{ items: [], page: 1 }, "cursor", "cursor"],
     [{ id: 1 }, "deleted_at", ""],
+    [{ id: 1 }, "deleted", ""],
     [{ id: 1, closed_at: null }, "deleted_at", "deleted_at"],
     [{ id: 1, is_deleted: true }, "deleted_at", "deleted_at"],
     [{ extra: {} }, "extra.plan", ""],
@@ -198,6 +204,8 @@ test("watched code does what Node does with it, to the words of its errors", asy
     "const f = () => (o.a ?? later.x).self(); const n = f(); const later = {}; return n",
     "let cache; const f = () => cache?.[key.id]; const n = f(); const key = {}; return [n]",
     "const order = []; const q = Promise.resolve(o); (async () => order.push((await q).a.n))(); q.then(() => order.push(2)); await q; return order",
+    "const k = 'a', f = (x, k) => x[k]; return [o[k].n, p[k], (0, eval)(`(${f})`)(o, k).n]",
+    "const k = 'nope'; for (const x of o[k]) {}",
     "function* g() { yield* o.a.n } return [...g()]",
     "const f = async ({ a }) => { for (const { n } of [a]) return (await a).n + [a].at(0).n + a.n }; return await (0, eval)(`(${f})`)(o)",
   ];

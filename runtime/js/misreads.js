@@ -3,10 +3,12 @@
 
 import { core, ops } from "./native.js";
 
-/** `built` has those fields of its path that an object literal gives.
- * @typedef {{ path: (string | number)[], line: number, fallback?: number, built?: string[] }} Site */
-/** `found` counts the steps of its path that it has ever found. `first` and `last` lacked the next.
- * @typedef {Site & { found: number, looks: number, first?: unknown, last?: unknown }} Watched */
+/** `built` has those fields of its path that an object literal gives. A site whose key
+ * is in a variable has `keys`, the texts in the code that could be it.
+ * @typedef {{ path: (string | number)[], line: number, fallback?: number, built?: string[], keys?: string[] }} Site */
+/** `found` counts the steps of its path that it has ever found. `first` and `last` lacked the next,
+ * or with `inText` had text where an object was wanted.
+ * @typedef {Site & { found: number, looks: number, first?: unknown, last?: unknown, inText?: boolean }} Watched */
 /** The way from a reply to one of its parts. `null` stands for any item of an array. A copy has its `original`.
  * @typedef {{ operation: string[], place: (string | null)[], original?: unknown }} Origin */
 
@@ -62,10 +64,15 @@ function isData(value) {
   return prototype === Object.prototype || prototype === Array.prototype;
 }
 
-/** Returns whether the site has seen enough. @param {string} json @param {any} value */
-function look(json, value) {
+/** Returns whether the site has seen enough. @param {string} json @param {any} value @param {any} [key] */
+function look(json, value, key) {
   let site = sites.get(json);
   if (!site) sites.set(json, (site = /** @type {Watched} */ (parse(json))));
+  if (site.keys) {
+    // Any other key is data, or an index.
+    if (!site.keys.includes(key)) return sites.delete(json);
+    site.path = [key];
+  }
   site.found ??= 0;
   site.looks = (site.looks ?? 0) + 1;
   if (site.found < site.path.length && site.looks <= MOST_LOOKS) walk(site, value);
@@ -74,18 +81,23 @@ function look(json, value) {
 
 /** @param {Watched} site @param {any} value */
 function walk(site, value) {
+  let holder;
   for (let step = 0; step < site.path.length && value !== undefined && value !== null; step++) {
     const key = site.path[step];
     const mayLack = typeof value === "string" || isData(value);
     if (mayLack && !(key in Object(value))) {
       if (step < site.found || typeof key === "number") return;
-      site.first ??= value;
-      site.last = value;
+      const inText = typeof value === "string" && typeof site.path[step - 1] === "string";
+      if (site.first !== undefined && site.inText !== inText) return;
+      site.inText = inText;
+      site.last = inText ? holder : value;
+      site.first ??= site.last;
       return;
     }
     const property = mayLack ? getOwnPropertyDescriptor(value, key) : undefined;
     const found = property ? step + 1 : site.path.length;
     if (found > site.found) [site.found, site.first, site.last] = [found, undefined, undefined];
+    holder = value;
     value = property?.value;
   }
 }
@@ -230,7 +242,7 @@ function shapeOf(objects) {
 }
 
 /** As `Misread` in src/job.rs. @param {Watched} site @param {Map<unknown, Origin>} origins @returns {object[]} */
-function misreadAt({ path, found, line, first, last, built }, origins) {
+function misreadAt({ path, found, line, first, last, built, inText }, origins) {
   const field = path[found];
   const owner = origins.has(first) ? first : last;
   const origin = origins.get(owner);
@@ -238,6 +250,11 @@ function misreadAt({ path, found, line, first, last, built }, origins) {
   const where = { field, line, operation: origin.operation, place: origin.place };
   if (typeof owner === "string") return [{ ...where, owner: "text" }];
   const others = objectsAt(origin);
+  if (inText) {
+    const key = path[found - 1];
+    if (origin.original || others.some((object) => isData(object[key]))) return [];
+    return [{ ...where, place: [...origin.place, key], owner: "text" }];
+  }
   if ([owner, ...others].some((object) => hasOwn(object, field))) return [];
   if (isArray(owner)) return [{ ...where, owner: "array" }];
   return [{ ...where, owner: { object: shapeOf([origin.original ?? owner, ...others]) } }];

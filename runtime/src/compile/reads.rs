@@ -14,7 +14,7 @@ use swc_common::util::take::Take;
 use swc_common::{EqIgnoreSpan, Mark};
 use swc_ecma_ast::{
     ArrowExpr, AssignExpr, AwaitExpr, BinExpr, BinaryOp, Callee, Class, CondExpr, Expr,
-    ExprOrSpread, ForHead, ForOfStmt, Function, Id, LabeledStmt, Module, NewExpr, OptCall,
+    ExprOrSpread, ForHead, ForOfStmt, Function, Id, Ident, LabeledStmt, Module, NewExpr, OptCall,
     OptChainBase, OptChainExpr, Pat, Stmt, TaggedTpl, UnaryExpr, UnaryOp, UpdateExpr,
     VarDeclarator, YieldExpr,
 };
@@ -110,6 +110,13 @@ impl Watcher<'_> {
                 self.probes.once_settled(&mut wait.arg, &paths, fallback);
             }
             _ => {
+                let is_local = |name: &&Ident| name.ctxt.outer() != self.unresolved;
+                if let Some(names) =
+                    paths::variables_of(root).filter(|names| names.iter().all(is_local))
+                {
+                    self.waiting
+                        .extend(self.probes.by_variable(names, fallback));
+                }
                 self.visit_inside(root);
                 // A call around a link of `a?.b().c` would end that chain's short circuit.
                 let may_be_data = matches!(root, Expr::Call(_) | Expr::Member(_) | Expr::Bin(_));

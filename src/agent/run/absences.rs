@@ -90,7 +90,7 @@ fn is_last_page(field: &str, shape: &Shape) -> bool {
 
 fn is_rare(field: &str, shape: &Shape) -> bool {
     let tells_it = |name: &String| has_word(name, &RARE_EVENTS);
-    field.to_snake_case().ends_with("_at")
+    (field.to_snake_case().ends_with("_at") || RARE_EVENTS.contains(&field))
         && has_word(field, &RARE_EVENTS)
         && !shape.fields.iter().any(tells_it)
 }

@@ -1,13 +1,16 @@
 //! Which fields a piece of code names.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use swc_common::{BytePos, Spanned};
 use swc_ecma_ast::{
-    Expr, Lit, MemberExpr, MemberProp, Module, ObjectPatProp, OptChainBase, Pat, Prop, PropName,
-    SimpleAssignTarget, UnaryExpr, UnaryOp, UpdateExpr,
+    Expr, Ident, Lit, MemberExpr, MemberProp, Module, ObjectPatProp, OptChainBase, Pat, Prop,
+    PropName, SimpleAssignTarget, Str, UnaryExpr, UnaryOp, UpdateExpr,
 };
 use swc_ecma_visit::{Visit, VisitWith};
+
+const MOST_NAMES: usize = 64;
+const NAME_BYTES: usize = 48;
 
 #[derive(Clone, serde::Serialize)]
 #[serde(untagged)]
@@ -69,6 +72,15 @@ pub fn field_of(member: &MemberExpr) -> Option<String> {
         Key::Field(name) => Some(name),
         Key::Index(_) => None,
     }
+}
+
+/// The `a` and the `b` of `a[b]`.
+pub fn variables_of(node: &Expr) -> Option<[&Ident; 2]> {
+    let member = node.as_member()?;
+    Some([
+        member.obj.as_ident()?,
+        member.prop.as_computed()?.expr.as_ident()?,
+    ])
 }
 
 /// The `a` of `a.b`, if `b` is spelt out.
@@ -147,6 +159,8 @@ pub struct OwnFields {
     pub assigned: HashSet<String>,
     /// Given in an object literal, which may extend a copy of a reply's object.
     pub built: HashSet<String>,
+    /// Texts that could be the name of a field, as in `groupBy(rows, "state")`.
+    pub names: BTreeSet<String>,
 }
 
 impl OwnFields {
@@ -162,6 +176,15 @@ impl OwnFields {
 }
 
 impl Visit for OwnFields {
+    fn visit_str(&mut self, node: &Str) {
+        let is_name = |text: &&str| {
+            let is_word = text.chars().all(|c| c.is_alphanumeric() || c == '_');
+            is_word && (1..=NAME_BYTES).contains(&text.len()) && self.names.len() < MOST_NAMES
+        };
+        self.names
+            .extend(node.value.as_str().filter(is_name).map(str::to_owned));
+    }
+
     fn visit_prop(&mut self, node: &Prop) {
         let name = match node {
             Prop::Shorthand(name) => Some(&*name.sym),

@@ -2,8 +2,8 @@
 //! out again when a function is turned into text.
 
 use serde::Serialize;
-use swc_common::DUMMY_SP;
 use swc_common::util::take::Take;
+use swc_common::{BytePos, DUMMY_SP};
 use swc_ecma_ast::{
     ArrowExpr, AssignExpr, AssignOp, AssignPat, BlockStmt, CallExpr, Callee, ComputedPropName,
     Expr, ExprOrSpread, ExprStmt, Function, Ident, MemberExpr, MemberProp, ObjectPat, Pat, RestPat,
@@ -26,7 +26,9 @@ struct Site<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     fallback: Option<u32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    built: Vec<&'a Key>,
+    built: Vec<&'a String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    keys: Vec<&'a String>,
 }
 
 pub struct Probes<'a> {
@@ -55,13 +57,25 @@ fn call(callee: Expr, args: Vec<ExprOrSpread>) -> Expr {
     })
 }
 
-fn probe(method: &str, site: Str, value: Expr) -> Expr {
+fn probe(method: &str, site: Str, values: impl IntoIterator<Item = Expr>) -> Expr {
     let callee = MemberExpr {
         span: DUMMY_SP,
         obj: name(ENTRY).into(),
         prop: MemberProp::Ident(name(method).into()),
     };
-    call(callee.into(), vec![Expr::from(site).into(), value.into()])
+    let arguments = [site.into()].into_iter().chain(values);
+    call(callee.into(), arguments.map(Into::into).collect())
+}
+
+impl Site<'_> {
+    fn literal(&self) -> Option<Str> {
+        let json = serde_json::to_string(self).ok()?;
+        Some(Str {
+            span: DUMMY_SP,
+            raw: Some(serde_json::to_string(&json).ok()?.into()),
+            value: json.into(),
+        })
+    }
 }
 
 impl<'a> Probes<'a> {
@@ -84,12 +98,11 @@ impl<'a> Probes<'a> {
         self.numbers
     }
 
-    fn line_of(&mut self, path: &Path) -> usize {
+    fn line_of(&mut self, at: BytePos) -> usize {
         if self.line_ends.is_empty() {
             let ends = memchr::memchr_iter(b'\n', self.source.as_bytes());
             self.line_ends = ends.chain([self.source.len()]).collect();
         }
-        let at = path.last().map_or(FIRST_BYTE, |step| step.at);
         let offset = at.0.saturating_sub(FIRST_BYTE.0) as usize;
         self.line_ends.partition_point(|&end| end < offset) + 1
     }
@@ -105,20 +118,30 @@ impl<'a> Probes<'a> {
             return None;
         }
         self.sites += 1;
-        let is_built =
-            |key: &&Key| matches!(key, Key::Field(name) if self.own.built.contains(name));
+        let line = self.line_of(path.last().map_or(FIRST_BYTE, |step| step.at));
+        let number = self.next_number();
+        let built = keys.iter().filter_map(|key| match key {
+            Key::Field(name) => self.own.built.get(name),
+            Key::Index(_) => None,
+        });
         let site = Site {
-            built: keys.iter().copied().filter(is_built).collect(),
-            number: self.next_number(),
-            path: keys,
-            line: self.line_of(path),
+            number,
+            line,
             fallback,
+            built: built.collect(),
+            path: keys,
+            keys: Vec::new(),
         };
-        let json = serde_json::to_string(&site).ok()?;
-        Some(Str {
+        site.literal()
+    }
+
+    /// `flag ||= look(site, values)`, for the latest site.
+    fn look(&self, site: Str, values: impl IntoIterator<Item = Expr>) -> Expr {
+        Expr::Assign(AssignExpr {
             span: DUMMY_SP,
-            raw: Some(serde_json::to_string(&json).ok()?.into()),
-            value: json.into(),
+            op: AssignOp::OrAssign,
+            left: name(&flag(self.sites)).into(),
+            right: probe("look", site, values).into(),
         })
     }
 
@@ -126,14 +149,42 @@ impl<'a> Probes<'a> {
     pub fn beside(&mut self, value: &Expr, paths: &[Path], fallback: Option<u32>) -> Vec<Expr> {
         let look = |path| {
             let site = self.site(path, fallback)?;
-            Some(Expr::Assign(AssignExpr {
-                span: DUMMY_SP,
-                op: AssignOp::OrAssign,
-                left: name(&flag(self.sites)).into(),
-                right: probe("look", site, value.clone()).into(),
-            }))
+            Some(self.look(site, [value.clone()]))
         };
         paths.iter().filter_map(look).collect()
+    }
+
+    /// A probe for `object[key]`.
+    pub fn by_variable(
+        &mut self,
+        [object, key]: [&Ident; 2],
+        fallback: Option<u32>,
+    ) -> Option<Expr> {
+        if self.sites >= limits::WATCHED_READS {
+            return None;
+        }
+        let line = self.line_of(key.span.lo);
+        let number = self.next_number();
+        let OwnFields {
+            assigned,
+            built,
+            names,
+        } = &self.own;
+        let keys = Vec::from_iter(names.iter().filter(|name| !assigned.contains(*name)));
+        if keys.is_empty() {
+            return None;
+        }
+        let site = Site {
+            number,
+            line,
+            fallback,
+            built: keys.iter().filter_map(|name| built.get(*name)).collect(),
+            path: Vec::new(),
+            keys,
+        };
+        let site = site.literal()?;
+        self.sites += 1;
+        Some(self.look(site, [object.clone().into(), key.clone().into()]))
     }
 
     /// Has a value pass through its probes.
@@ -148,7 +199,7 @@ impl<'a> Probes<'a> {
 
     fn wrap(&mut self, method: &str, value: &mut Expr, paths: &[Path], fallback: Option<u32>) {
         for site in paths.iter().filter_map(|path| self.site(path, fallback)) {
-            *value = probe(method, site, value.take());
+            *value = probe(method, site, [value.take()]);
         }
     }
 }
