@@ -33,7 +33,7 @@ lint: $(V8) node_modules
 bench: build node_modules
 	scripts/bench-tools
 	cargo bench --locked --bench startup
-	for name in search history paging paging-styles deploy hosting scale soak; do node benches/$$name.mjs || exit; done
+	for name in search history paging paging-styles deploy hosting rest scale soak; do node benches/$$name.mjs || exit; done
 
 dist: build
 	scripts/package dist

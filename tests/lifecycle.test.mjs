@@ -52,11 +52,10 @@ for (const sample of readdirSync(join(root, "tests/fixtures"))) {
 
     const server = await serve({ home });
     const headers = { authorization: `Bearer ${token}` };
-    like((await request(`${server.origin}/runcell/v1/projects.get`, { headers })).json, {
-      name: "chosen",
-    });
+    const chosen = (await request(`${server.origin}/runcell/v1/projects.get`, { headers })).json;
+    like(chosen, { name: "chosen" });
     if (user) {
-      const options = { method: "POST", headers: { apikey: project.anon_key }, body: user };
+      const options = { method: "POST", headers: { apikey: chosen.anon_key }, body: user };
       like(await request(`${server.origin}/auth/v1/token`, options), { status: 200 });
     }
 

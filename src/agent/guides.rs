@@ -52,6 +52,11 @@ const TOPICS: &[(&str, &str, &str)] = &[
         "A project's database: SQL, transactions, values, backups and exports.",
         include_str!("../../docs/database.md"),
     ),
+    (
+        "backend",
+        "Let a page use its tables and sign users in: database.expose, /rest/v1, /auth/v1.",
+        include_str!("../../docs/backend.md"),
+    ),
 ];
 const SKILLS: &[(&str, &str, &str)] = &[
     (

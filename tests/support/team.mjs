@@ -73,7 +73,7 @@ export async function postgres({ options = unprivileged(), flags = [], access = 
     RUNCELL_MASTER_KEY: "master-MARKER-key-of-32-characters",
     PATH: options.env.PATH,
   };
-  return { child, env, psql };
+  return { child, env, psql, port, cwd: options.cwd };
 }
 
 async function s3() {

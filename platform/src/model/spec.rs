@@ -61,7 +61,7 @@ section!(Spec {
     idempotency_key: String,
     /// {release:"current"} by default; {release:"empty"} fails if one exists.
     base: Base,
-    /// {migrations:[{id,sql}],expose?}. SQLite, or with expose PostgreSQL.
+    /// {migrations:[{id,sql}],expose?}
     database: Database,
     /// {require?:[NAME],delete?:[NAME]}. Never values.
     secrets: Secrets,

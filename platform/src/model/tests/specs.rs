@@ -134,10 +134,10 @@ fn a_route_that_is_wrong_is_named_by_its_place() {
 #[test]
 fn a_protection_that_runcell_lacks_is_refused_unless_it_is_off() {
     let guarded = |is_on| {
-        let api = json!({ "source": "", "require_auth": is_on });
+        let api = json!({ "source": "", "capabilities": is_on });
         validate(json!({ "functions": { "replace": { "api": api } } }))
     };
-    let path = "functions.replace.api.require_auth".to_owned();
+    let path = "functions.replace.api.capabilities".to_owned();
     assert_eq!(refusal(guarded(true)), (Code::UnsupportedFeature, path));
     assert!(guarded(false).is_ok());
 }
