@@ -178,8 +178,8 @@ test("a function's gate holds on every way to it, and stays until it is taken of
 });
 
 test("@run402/functions reads as the caller, and as the service", async () => {
-  const source = `import { adminDb, auth, db } from "@run402/functions";
-    export default async (request) => {
+  const source = `export default async (request) => {
+      const { adminDb, auth, db } = await import("@run402/functions");
       if (request.method === "GET") return Response.json([await auth.user(), process.env.RUN402_SERVICE_KEY]);
       const { email } = await auth.requireUser();
       if (request.method === "PUT") throw new Error("a private cause");
@@ -223,6 +223,8 @@ test("@run402/functions reads as the caller, and as the service", async () => {
 test("only a project with no database yet gets PostgreSQL, and only if its deploy succeeds", async () => {
   const self = await app();
   const dialect = async () => (await agent.value(`r.projects.getSchema("${self.id}")`)).dialect;
+  const forPostgres = database("CREATE TABLE t (at timestamptz DEFAULT now())");
+  assert.match((await self.attempt(forPostgres)).error.next_actions[1].why, /"expose": \{\}/);
   like(await self.attempt(database("nonsense", {})), { error: { code: "MIGRATION_FAILED" } });
   assert.equal(await dialect(), "sqlite");
   await self.deploy(database("CREATE TABLE t (id int)"));

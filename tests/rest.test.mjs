@@ -177,6 +177,11 @@ test("inserts, upserts, updates and deletes", async () => {
   await gives(books().update({ sold: true }).eq("id", 1).select("tags(count)"), [
     { tags: [{ count: 2 }] },
   ]);
+  const insert = (headers) => shop.ask("/rest/v1/stock", { body: {}, headers });
+  like(
+    [await insert(), await insert({ origin: shop.site })],
+    [{ text: "" }, { status: 201, text: "null" }],
+  );
   const put = (id) =>
     shop.ask("/rest/v1/stock?id=eq.91", { method: "PUT", body: { id, code: "f" } });
   like(

@@ -31,6 +31,7 @@ use crate::shares::Share;
 
 /// These say where a request came from, so a visitor's own are replaced.
 const ADDRESS_HEADERS: [&str; 2] = ["x-forwarded-for", "x-real-ip"];
+const HELPERS: &str = "node_modules/@run402/functions/dist/index.js";
 /// The functions that are running. Each goes on to its end, whoever has stopped waiting for it.
 static RUNNING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
@@ -57,6 +58,8 @@ pub struct Visit {
 struct Setup<'a> {
     entry: &'a str,
     env: BTreeMap<&'a str, &'a str>,
+    /// Whether it came with `@run402/functions`.
+    has_helpers: bool,
 }
 
 /// All of a request but its body.
@@ -235,6 +238,7 @@ async fn runnable(platform: &Platform, site: &Site, name: &str) -> Result<Arc<Ru
         let own = [("RUN402_PROJECT_ID", &**project)];
         let setup = Setup {
             entry: &program.entry,
+            has_helpers: program.files.keys().any(|name| name.ends_with(HELPERS)),
             env: for_helpers.chain(secrets).chain(own).collect(),
         };
         Ok(Arc::new(Runnable {
@@ -291,6 +295,10 @@ fn job_head(
     }
     headers.push(("x-run402-request-id", request_id.to_owned()));
     headers.push(("x-run402-project-id", site.project.id.to_string()));
+    let release = site.project.active_release_id.as_ref();
+    headers.extend(release.map(|id| ("x-run402-release-id", id.to_string())));
+    let host = visit.url.split('/').nth(2);
+    headers.extend(host.map(|host| ("x-run402-host", host.to_owned())));
     let head = JobHead {
         setup: serde_json::from_slice(&runnable.setup)?,
         request: RequestHead {

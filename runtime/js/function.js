@@ -4,7 +4,7 @@ import "./main.js";
 import { builtin } from "./builtins.js";
 import { coded } from "./errors.js";
 import { fetch } from "./function/fetch.js";
-import { findHelpers } from "./function/run402.js";
+import { loadHelpers } from "./function/run402.js";
 import { answer, sendWhole } from "./function/serve.js";
 import { defineGlobals, unloaded } from "./globals.js";
 import { check, importModule, sources } from "./modules.js";
@@ -15,7 +15,7 @@ import { start, turn } from "./run.js";
 import { r, settle } from "./sdk.js";
 import { holdTimers } from "./timers.js";
 
-/** As `Setup` in the platform. @typedef {{ entry: string, env: Record<string, string> }} Setup */
+/** As `Setup` in the platform. @typedef {{ entry: string, env: Record<string, string>, has_helpers: boolean }} Setup */
 
 const { parse } = JSON;
 const globals = /** @type {any} */ (globalThis);
@@ -24,10 +24,10 @@ const globals = /** @type {any} */ (globalThis);
 let loaded;
 
 /** @param {Setup} setup */
-async function load({ entry, env }) {
+async function load({ entry, env, has_helpers }) {
   Object.assign(process.env, env);
+  if (has_helpers) await loadHelpers();
   loaded = await importModule(`./${entry}`, "");
-  findHelpers();
 }
 
 /** Loads each part of the library that the code names, so that no request has to. */

@@ -182,12 +182,6 @@ export async function importModule(specifier, importer) {
   return namespace;
 }
 
-/** The exports of an ES module that has been imported, by the end of its name. @param {string} ending */
-export function importLoaded(ending) {
-  const unit = units.values().find(({ name, state }) => state && name.endsWith(ending));
-  return unit && instantiate(unit, true).namespace;
-}
-
 /** An `import` declaration in a snippet. @param {string} specifier @param {string[]} names */
 export async function importNames(specifier, names) {
   const namespace = await importModule(specifier, "").catch((error) => {

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
-use runcell_sdk::{Code, Failure, Result};
+use runcell_sdk::{Code, Failure, NextAction, Result};
 
 use super::Migration;
+
+pub const FOR_POSTGRES: &str = r#"For PostgreSQL, put `"expose": {}` under `database` in a project's first deploy, or use r.projects.provision({ database: "postgresql" })."#;
 
 pub fn sql_error(cause: impl std::fmt::Display) -> Failure {
     Failure::new(Code::SqlError, cause.to_string())
@@ -62,7 +64,12 @@ pub fn migration_failed(migration: &Migration, cause: Failure) -> Failure {
     ) {
         return Failure { message, ..cause };
     }
-    Failure::new(Code::MigrationFailed, message)
+    let mut failure = Failure::new(Code::MigrationFailed, message)
         .with("migration_id", &migration.id)
-        .edit("Correct its SQL and deploy again. The live release has not changed.")
+        .edit("Correct its SQL and deploy again. The live release has not changed.");
+    let is_about_dialect = |action: &NextAction| matches!(action, NextAction::EditRequest { why } if why == FOR_POSTGRES);
+    failure
+        .next_actions
+        .extend(cause.next_actions.into_iter().filter(is_about_dialect));
+    failure
 }

@@ -98,7 +98,53 @@ struct Tick {
     scheduled_at: Timestamp,
     trigger_id: Option<String>,
     event_type: Option<String>,
-    payload: Option<Map<String, Value>>,
+    payload: Map<String, Value>,
+    #[serde(flatten)]
+    run: Option<Run>,
+}
+
+/// What `defineFunctionRuns` of `@run402/functions` needs of a trigger's request.
+#[derive(Serialize)]
+#[serde(tag = "trigger", rename = "function_run")]
+struct Run {
+    run_id: String,
+    idempotency_key: String,
+    generation: u32,
+    run_at: Timestamp,
+    attempt: Attempt,
+    source: Source,
+}
+
+#[derive(Serialize)]
+struct Attempt {
+    attempt_id: String,
+    number: u32,
+    max: u32,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Source {
+    Schedule,
+}
+
+impl Run {
+    /// A tick is tried once.
+    fn new(minute: Timestamp) -> Self {
+        let id = runcell_store::id::new_id("fnrun");
+        Self {
+            idempotency_key: id.clone(),
+            generation: 1,
+            run_at: minute,
+            attempt: Attempt {
+                attempt_id: id.clone(),
+                number: 1,
+                max: 1,
+            },
+            source: Source::Schedule,
+            run_id: id,
+        }
+    }
 }
 
 async fn fire(platform: Arc<Platform>, schedule: Schedule, minute: Timestamp) -> Result<()> {
@@ -109,8 +155,9 @@ async fn fire(platform: Arc<Platform>, schedule: Schedule, minute: Timestamp) ->
     let tick = Tick {
         scheduled_at: minute,
         trigger_id: schedule.definition.id,
+        run: run.event_type.is_some().then(|| Run::new(minute)),
         event_type: run.event_type,
-        payload: run.payload,
+        payload: run.payload.unwrap_or_default(),
     };
     let request = Request::post("/").header(header::CONTENT_TYPE, "application/json");
     let name = &schedule.function_name;

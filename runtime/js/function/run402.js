@@ -1,6 +1,6 @@
 // Gives `@run402/functions` the context that it expects around a request, if a function imports it.
 
-import { importLoaded } from "../modules.js";
+import { importModule } from "../modules.js";
 import { Response } from "../web/http.js";
 
 /** As `Claims` in the platform. @typedef {{ sub: string, email: string, session_id: string, auth_time: number }} User */
@@ -8,8 +8,9 @@ import { Response } from "../web/http.js";
 /** @type {any} */
 let helpers;
 
-export function findHelpers() {
-  helpers = importLoaded("@run402/functions/dist/index.js");
+/** The function may import it only later, inside a request. */
+export async function loadHelpers() {
+  helpers = await importModule("@run402/functions", "");
 }
 
 /** @param {User} user */

@@ -62,6 +62,8 @@ pub fn response(ask: &Ask<'_>, plan: &Plan, outcome: Outcome) -> Response {
         _ if total.is_some_and(|total| outcome.rows < total) => StatusCode::PARTIAL_CONTENT,
         _ => StatusCode::OK,
     };
+    // Pages that were written for Run402 call `json()` on any response but a 204.
+    let says_null = !has_body && status == StatusCode::CREATED && wishes.is_from_a_browser;
     let media = match wishes.is_single {
         true => OBJECT_TYPE,
         false => "application/json",
@@ -76,7 +78,7 @@ pub fn response(ask: &Ask<'_>, plan: &Plan, outcome: Outcome) -> Response {
         (header::CACHE_CONTROL, Some("no-store".to_owned())),
         (
             header::CONTENT_TYPE,
-            has_body.then(|| format!("{media}; charset=utf-8")),
+            (has_body || says_null).then(|| format!("{media}; charset=utf-8")),
         ),
         (
             header::LOCATION,
@@ -93,6 +95,7 @@ pub fn response(ask: &Ask<'_>, plan: &Plan, outcome: Outcome) -> Response {
             wishes.is_single || plan.kind == Kind::CallForOne,
         )
         .into(),
+        false if says_null => "null".into(),
         false => Body::empty(),
     };
     let mut response = (status, body).into_response();

@@ -38,6 +38,7 @@ pub struct Wishes {
     pub is_single: bool,
     pub strips_nulls: bool,
     pub range: Range,
+    pub is_from_a_browser: bool,
 }
 
 fn listed<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a str> {
@@ -48,7 +49,10 @@ fn listed<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a st
 
 impl Wishes {
     pub fn of(method: &Method, headers: &HeaderMap) -> Result<Self> {
-        let mut wishes = Self::default();
+        let mut wishes = Self {
+            is_from_a_browser: headers.contains_key("origin"),
+            ..Self::default()
+        };
         for preference in listed(headers, "prefer") {
             wishes.prefer(preference).ok_or_else(|| {
                 Error::new(

@@ -201,7 +201,8 @@ BEGIN
       EXECUTE format('CALL pg_temp.open_%s($1)', entry.kind) USING entry.value;
     EXCEPTION WHEN syntax_error_or_access_rule_violation OR data_exception OR plpgsql_error OR invalid_schema_name THEN
       IF is_strict THEN
-        RAISE USING MESSAGE = SQLERRM, COLUMN = format('%s[%s]', entry.kind, entry.place);
+        RAISE USING MESSAGE = SQLERRM, COLUMN = format('%s[%s]', entry.kind, entry.place),
+          HINT = CASE SQLSTATE WHEN '42710' THEN 'A policy that a migration makes needs no custom_sql' ELSE '' END;
       END IF;
     END;
   END LOOP;

@@ -44,7 +44,10 @@ pub fn explain(error: tokio_postgres::Error) -> Failure {
         }
         _ => {
             let parts = [Some(refusal.message()), refusal.detail(), refusal.hint()];
-            sql_error(Vec::from_iter(parts.into_iter().flatten()).join(". "))
+            sql_error(
+                Vec::from_iter(parts.into_iter().flatten().filter(|part| !part.is_empty()))
+                    .join(". "),
+            )
         }
     }
 }

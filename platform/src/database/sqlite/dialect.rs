@@ -6,7 +6,7 @@ use rusqlite::{Connection, ErrorCode};
 
 use super::tables::columns;
 use crate::database::Column;
-use crate::database::faults::{read_only, sql_error, timed_out};
+use crate::database::faults::{FOR_POSTGRES, read_only, sql_error, timed_out};
 use crate::model::sql_text;
 
 pub fn explain(error: rusqlite::Error, sql: &str) -> Failure {
@@ -50,7 +50,7 @@ pub fn not_sqlite(what: &str, detail: &str) -> Failure {
     sql_error(format!(
         "{what} is PostgreSQL only, and this database is SQLite ({detail})."
     ))
-    .edit(r#"For PostgreSQL, use a project from r.projects.provision({ database: "postgresql" }), or give a new project's first deploy `database.expose`."#)
+    .edit(FOR_POSTGRES)
 }
 
 /// SQLite takes any word for a type and any function for a default, and goes wrong only when a row

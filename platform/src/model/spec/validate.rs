@@ -238,7 +238,7 @@ fn function(function: &Function, path: &str) -> Result<()> {
             id.as_ref()
                 .is_some_and(|id| (1..=200).contains(&id.len()) && ids.insert(id)),
             &field("id"),
-            "each trigger needs its own",
+            "each trigger needs an id of its own",
         )?;
         require(
             kind.as_deref() == Some("schedule") && mailbox.is_none() && events.is_none(),
