@@ -201,6 +201,12 @@ test("opening a table to anonymous writes needs confirming, once", async () => {
     diff: { expose: { changed: ["t"] } },
   });
   like(await self.client().from("t").insert({}), { status: 201 });
+  const wider = custom(
+    `${entries[2].custom_sql}; CREATE POLICY q ON t FOR DELETE TO "anon" USING (true)`,
+  );
+  like(await self.attempt(exposing(wider)), {
+    error: { warnings: [{ code: "ANONYMOUS_WRITES" }] },
+  });
   like(await self.attempt({ ...exposing(entries[2]), site: { replace: { a: "a" } } }), {
     error: undefined,
   });
@@ -269,4 +275,54 @@ test("an export keeps the users, their rows, and what a migration has granted", 
   const hers = { authorization: `Bearer ${access_token}`, prefer: "return=representation" };
   assert.deepEqual(bodies((await ask("/rest/v1/t", "PATCH", { body: "new" }, hers)).json), ["new"]);
   like(await ask("/rest/v1/t", "PATCH", { id: 7 }, hers), { status: 403 });
+});
+
+test("what migrations grant and revoke outlasts each change to the list", async () => {
+  const sql = `${TABLE} REVOKE DELETE ON "t" FROM "anon";
+    CREATE FUNCTION yes() RETURNS boolean LANGUAGE sql AS 'SELECT true'`;
+  const tables = [
+    exposed("t", "custom", { custom_sql: "CREATE POLICY p ON t TO anon USING (yes())" }),
+  ];
+  const rpcs = [{ name: "yes", signature: "()", grant_to: ["authenticated"] }];
+  const self = await app(database(sql, { tables, rpcs }));
+  await self.deploy(database("GRANT SELECT (id) ON t TO anon", { tables }, "2"));
+  const t = () => self.client().from("t");
+  const tries = () => [
+    t().select("id"),
+    t().select("body"),
+    t().update({ body: "y" }).eq("id", 1).select("id"),
+    t().delete(),
+  ];
+  const state = async () => (await Promise.all(tries())).map(({ status }) => status);
+  assert.deepEqual(await state(), [200, 401, 200, 401]);
+  await self.deploy(exposing());
+  await self.deploy(exposing(...tables));
+  assert.deepEqual(await state(), [200, 401, 200, 401]);
+});
+
+test("a user's call leaves no plan behind for someone who has not signed in", async () => {
+  const sql = "CREATE FUNCTION k() RETURNS int LANGUAGE sql IMMUTABLE RETURN 7";
+  const self = await app(
+    database(sql, { rpcs: [{ name: "k", signature: "()", grant_to: ["authenticated"] }] }),
+  );
+  const { token } = await self.signUp("ada");
+  const replies = await inTurn([token, undefined], (as) => self.ask("/rest/v1/rpc/k", { as }));
+  like(replies, [{ text: "7" }, { status: 401 }]);
+});
+
+test("a migration sees forced rows, gets past our views, and leaves other tables readable", async () => {
+  const views = [{ name: "v", base: "t", select: ["body"] }];
+  const sql = `${TABLE} ALTER TABLE t FORCE ROW LEVEL SECURITY; CREATE TABLE other (id int)`;
+  const self = await app(database(sql, { tables: [owned("t"), open("other")], views }));
+  const locks =
+    "SELECT count(*) FROM pg_locks WHERE relation = 'other'::regclass AND mode = 'AccessExclusiveLock'";
+  const migrations = [
+    {
+      id: "2",
+      sql: `ALTER TABLE t ALTER body TYPE varchar(9); UPDATE t SET body = 'locks ' || (${locks})`,
+    },
+    { id: "3", sql: "CREATE INDEX CONCURRENTLY ON t (body)", transaction: "none" },
+  ];
+  await self.deploy({ database: { migrations } });
+  like(await self.value(`p.sql("SELECT body FROM v")`), { rows: [{ body: "locks 0" }] });
 });

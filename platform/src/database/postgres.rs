@@ -2,6 +2,7 @@
 
 mod dump;
 mod exposure;
+mod migrate;
 mod outside;
 mod sessions;
 mod statement;
@@ -10,6 +11,7 @@ mod visits;
 
 use std::sync::Arc;
 
+use migrate::carry_out;
 pub use outside::Outside;
 use runcell_sdk::{Buffer, Result};
 use runcell_store::Keys;
@@ -189,7 +191,7 @@ impl Cluster {
         self.create(project).await?;
         let uses_roles = self.make_roles_for(project, &change).await?;
         self.at_length(project, project, async move |client| {
-            carry_out(client, project, &change, uses_roles).await
+            carry_out(client, &change, uses_roles).await
         })
         .await
     }
@@ -201,7 +203,7 @@ impl Cluster {
         let try_out = async move |client: &Client| {
             let depth = Depth::for_migrations(&change.migrations);
             let before = statement::census(client, depth).await?;
-            carry_out(client, project, &change, uses_roles).await?;
+            carry_out(client, &change, uses_roles).await?;
             Ok(losses(&before, &statement::census(client, depth).await?))
         };
         let result = self.at_length(project, &copy, try_out).await;
@@ -243,30 +245,4 @@ impl Cluster {
         self.administer(&[format!("DROP ROLE IF EXISTS {roles}")])
             .await
     }
-}
-
-/// The last migrations and the exposure commit together, so visitors find both or neither.
-async fn carry_out(
-    client: &Client,
-    project: &str,
-    change: &Change,
-    uses_roles: bool,
-) -> Result<()> {
-    let migrations = &change.migrations;
-    if uses_roles {
-        exposure::prepare(client, migrations).await?;
-    }
-    let Some(expose) = &change.expose else {
-        return statement::apply(client, migrations).await;
-    };
-    let alone = migrations
-        .iter()
-        .rposition(|migration| !migration.in_transaction);
-    let (earlier, last) = migrations.split_at(alone.map_or(0, |at| at + 1));
-    statement::apply(client, earlier).await?;
-    client.batch_execute("BEGIN").await.map_err(failed)?;
-    exposure::lift(client).await?;
-    statement::apply_each(client, last).await?;
-    exposure::apply(client, project, expose, exposure::Misfit::Fail).await?;
-    statement::commit(client, last).await
 }

@@ -39,6 +39,7 @@ pub async fn run(
         options,
         has_migrated: false,
         has_chosen_postgres: false,
+        has_exposed: false,
     };
     // A task of its own, so that a cancelled call does not stop it halfway.
     let project = commit.project().clone();
@@ -54,6 +55,7 @@ struct Commit {
     /// Once the migrations have committed, the only way is forward.
     has_migrated: bool,
     has_chosen_postgres: bool,
+    has_exposed: bool,
 }
 
 impl Commit {
@@ -68,8 +70,8 @@ impl Commit {
             Err(failure) if self.has_migrated => Err(failure
                 .retry("If the migrations have committed, the next deploy finishes this one.")),
             Err(failure) => {
-                if let Err(error) = self.undo_choice().await {
-                    tracing::warn!("a failed deploy has left its project on PostgreSQL: {error}");
+                if let Err(error) = self.put_back().await {
+                    tracing::warn!("a failed deploy has left its database changed: {error}");
                 }
                 Err(abandon(&self.platform, self.journal, failure).await)
             }
@@ -145,8 +147,12 @@ impl Commit {
             .await
     }
 
-    /// A project that this deploy has put on PostgreSQL goes back, unless a migration has stayed.
-    async fn undo_choice(&self) -> Result<()> {
+    /// Takes back what a failed deploy has exposed. A project that it has put on PostgreSQL goes back
+    /// too, unless a migration has stayed.
+    async fn put_back(&self) -> Result<()> {
+        if self.has_exposed {
+            self.platform.expose_as_live(self.project()).await?;
+        }
         let databases = &self.platform.databases;
         if !self.has_chosen_postgres
             || !self
@@ -265,6 +271,7 @@ impl Commit {
                     .databases
                     .migrate(self.project(), change)
                     .await?;
+                self.has_exposed = true;
             }
             return Ok(None);
         };

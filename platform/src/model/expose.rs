@@ -1,6 +1,6 @@
 //! `database.expose`: what a project's pages may do with its tables, views and functions.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use runcell_sdk::{Result, json};
 use runcell_store::id::sha256;
@@ -14,8 +14,6 @@ use super::sql_text::{self, Words};
 const MOST_ENTRIES: usize = 1000;
 /// PostgreSQL would cut a longer one.
 const NAME_BYTES: usize = 63;
-/// All else belongs in a migration, where it runs once and is checked for what it destroys.
-const CUSTOM_STATEMENTS: [&str; 3] = ["create|drop policy", "grant", "revoke"];
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
@@ -115,13 +113,19 @@ pub enum Role {
 }
 
 /// What a role may try on a table, beside reading. Row security then chooses the rows.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Writing {
-    None,
-    Inserts,
-    All,
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Verb {
+    Insert,
+    Update,
+    Delete,
 }
+
+const VERBS: [(Verb, &str); 3] = [
+    (Verb::Insert, "for insert"),
+    (Verb::Update, "for update"),
+    (Verb::Delete, "for delete"),
+];
 
 fn is_false(flag: &bool) -> bool {
     !flag
@@ -140,32 +144,45 @@ fn is_name(name: &str) -> bool {
 }
 
 fn statements(sql: &str) -> impl Iterator<Item = Words> {
-    let all = sql_text::statements(sql).into_iter().map(Words::of);
+    let all = sql_text::statements(sql).into_iter().map(Words::with_names);
     all.filter(|words| !words.starts_with(";"))
 }
 
 /// A policy with no `TO` is everyone's, but one that asks who the caller is has a user in mind.
-fn lets_anyone_write(policy: &Words) -> bool {
+fn lets_anyone(policy: &Words, verb: &str) -> bool {
     let is_everyones = !policy.has("to *") || policy.has("to public");
     let is_for_anyone = policy.has("anon") || (is_everyones && !policy.has("auth.*"));
-    policy.starts_with("create policy") && !policy.has("for select") && is_for_anyone
+    let covers = policy.has(verb) || !policy.has("for select|insert|update|delete");
+    policy.starts_with("create policy") && covers && is_for_anyone
 }
 
 impl Table {
-    pub fn writing(&self, role: Role) -> Writing {
-        let is_open = || {
-            let mut policies = statements(self.custom_sql.as_deref().unwrap_or_default());
-            self.i_understand_this_is_unrestricted
-                || policies.any(|words| lets_anyone_write(&words))
-        };
-        match (self.policy, role) {
-            (Some(Policy::PublicReadAppendOnly), _) => Writing::Inserts,
-            (Some(Policy::Unrestricted), _) | (_, Role::Authenticated | Role::Service) => {
-                Writing::All
+    pub fn writes(&self, role: Role) -> BTreeSet<Verb> {
+        let custom = Vec::from_iter(statements(self.custom_sql.as_deref().unwrap_or_default()));
+        let is_allowed = |&(verb, words): &(Verb, &str)| match (self.policy, role) {
+            (Some(Policy::PublicReadAppendOnly), _) => verb == Verb::Insert,
+            (Some(Policy::Unrestricted), _) | (_, Role::Authenticated | Role::Service) => true,
+            (Some(Policy::Custom), Role::Anon) => {
+                self.i_understand_this_is_unrestricted
+                    || custom.iter().any(|policy| lets_anyone(policy, words))
             }
-            (Some(Policy::Custom), Role::Anon) if is_open() => Writing::All,
-            (_, Role::Anon) => Writing::None,
-        }
+            (_, Role::Anon) => false,
+        };
+        VERBS
+            .into_iter()
+            .filter(is_allowed)
+            .map(|(verb, _)| verb)
+            .collect()
+    }
+
+    /// Whether someone who has not signed in may be able to write what they could not under `earlier`.
+    pub fn opens_beyond(&self, earlier: Option<&Self>) -> bool {
+        let writes = self.writes(Role::Anon);
+        let covers = |earlier: &Self| match earlier.policy {
+            Some(Policy::Custom) => earlier == self,
+            _ => writes.is_subset(&earlier.writes(Role::Anon)),
+        };
+        !writes.is_empty() && !earlier.is_some_and(covers)
     }
 
     fn check(&self, path: &str) -> Result<()> {
@@ -210,10 +227,12 @@ impl Table {
             &field("custom_sql"),
             "it is for the policy `custom`",
         )?;
+        // All else belongs in a migration, where it runs once and is checked for what it destroys. A
+        // table's own grants follow from its policies, so a spec that spells them out gets no others.
+        let own_table = format!("on|table {0}|public.{0} to", self.name.to_lowercase());
         let is_allowed = |words: Words| {
-            CUSTOM_STATEMENTS
-                .iter()
-                .any(|start| words.starts_with(start))
+            words.starts_with("create|drop policy")
+                || (words.starts_with("grant") && words.has(&own_table))
         };
         require(
             statements(sql).all(is_allowed),
@@ -226,14 +245,6 @@ impl Table {
 impl Expose {
     pub fn open_tables(&self) -> impl Iterator<Item = &Table> {
         self.tables.iter().filter(|table| table.expose)
-    }
-
-    /// The tables that someone who has not signed in can write to, and how.
-    pub fn anonymous_writes(&self) -> impl Iterator<Item = (&String, Writing)> {
-        let all = self
-            .open_tables()
-            .map(|table| (&table.name, table.writing(Role::Anon)));
-        all.filter(|(_, writing)| *writing != Writing::None)
     }
 
     /// Each entry by its name, for a diff.

@@ -137,10 +137,24 @@ pub struct Words(String);
 
 impl Words {
     pub fn of(sql: &str) -> Self {
+        Self::read(sql, false)
+    }
+
+    /// A quoted name is a word like any other, as `"anon"` is `anon`.
+    pub fn with_names(sql: &str) -> Self {
+        Self::read(sql, true)
+    }
+
+    /// Each word, and each part of a dotted one.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.0.split([' ', '.'])
+    }
+
+    fn read(sql: &str, has_names: bool) -> Self {
         let mut words = String::new();
         scan(sql, |token, _| {
             let word = match token {
-                Token::Word(word) if word.quote_style.is_some() => "\"".to_owned(),
+                Token::Word(word) if word.quote_style.is_some() && !has_names => "\"".to_owned(),
                 Token::Word(word) => word.value.to_lowercase(),
                 Token::LParen | Token::DoubleColon | Token::SemiColon => token.to_string(),
                 Token::Period => return words.push('.'),

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::diff::{Diff, MAX_LISTED, Totals};
-use super::expose::{Expose, Writing};
+use super::expose::Expose;
 use super::release::{Function, Release};
 use super::route::{MAX_ROUTES, Route, Target};
 use super::spec::{Migration, Spec, Sql, ValidSpec};
@@ -140,11 +140,17 @@ pub fn derive(change: &Change<'_>) -> Vec<Warning> {
 
 /// What is open to anyone that was not before.
 fn access(found: &mut Found, from: &Release, to: &Release) {
-    let earlier = Vec::from_iter(from.expose.iter().flat_map(Expose::anonymous_writes));
-    let writable = to.expose.iter().flat_map(Expose::anonymous_writes);
-    let opened = writable
-        .filter(|table| !earlier.contains(table) && !earlier.contains(&(table.0, Writing::All)));
-    found.each(Kind::AnonymousWrites, opened.map(|(name, _)| name));
+    for table in to.expose.iter().flat_map(Expose::open_tables) {
+        let earlier = from
+            .expose
+            .iter()
+            .flat_map(Expose::open_tables)
+            .find(|old| old.name == table.name);
+        found.each(
+            Kind::AnonymousWrites,
+            table.opens_beyond(earlier).then_some(&table.name),
+        );
+    }
     let strictness = |function: &Function| (function.require_role.is_some(), function.is_gated());
     for (name, function) in &to.functions {
         let old = from.functions.get(name);

@@ -5,7 +5,7 @@ WITH columns AS (
     'kind', format_type(atttypid, atttypmod),
     'default', CASE
       WHEN attidentity <> '' THEN format('nextval(%L)', pg_get_serial_sequence(attrelid::regclass::text, attname))
-      ELSE pg_get_expr(adbin, adrelid)
+      ELSE COALESCE(pg_get_expr(adbin, adrelid), (SELECT pg_get_expr(typdefaultbin, 0) FROM pg_type WHERE oid = atttypid))
     END) ORDER BY attnum) AS list
   FROM pg_class
   JOIN pg_attribute ON attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped

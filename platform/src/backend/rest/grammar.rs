@@ -102,7 +102,14 @@ pub fn names(input: &mut &str) -> ModalResult<Vec<String>> {
 
 fn field(input: &mut &str) -> ModalResult<Field> {
     let arrow = alt(("->>".value(true), "->".value(false)));
-    let step = (arrow, cut_err(name)).map(|(gives_text, key)| Step { key, gives_text });
+    let step =
+        (arrow, cut_err(name.with_taken())).map(|(gives_text, (key, written)): (_, (_, &str))| {
+            Step {
+                key,
+                index: written.parse().ok(),
+                gives_text,
+            }
+        });
     let (column, steps) = (name, repeat(0.., step)).parse_next(input)?;
     Ok(Field { column, steps })
 }
@@ -200,9 +207,13 @@ fn operand(input: &mut &str) -> ModalResult<String> {
 }
 
 fn list(input: &mut &str) -> ModalResult<Vec<String>> {
-    let empty = (space0, peek(')')).map(|_| Vec::new());
+    let empty = peek(')').map(|_| Vec::new());
     let members = alt((empty, separated(1.., member, ',')));
-    expecting("a list such as (1,2)", delimited('(', members, ')')).parse_next(input)
+    expecting(
+        "a list such as (1,2)",
+        delimited(('(', space0), members, ')'),
+    )
+    .parse_next(input)
 }
 
 /// `not.eq.5`. `value` reads what follows the operator.

@@ -97,7 +97,7 @@ impl<'r> Ask<'r> {
     /// The end of a statement that reads. `item` is as [`gathered`] takes it.
     fn result(&self, rows: &Rows, item: &str) -> String {
         let total = match self.wishes.counts {
-            true => format!("(SELECT count(*) FROM ({}) everything)", rows.all),
+            true => format!("({})", rows.count()),
             false => "NULL::bigint".to_owned(),
         };
         if self.method == Method::HEAD {
@@ -179,7 +179,7 @@ impl<'r> Ask<'r> {
                 };
                 let rows = builder.rows(&source, &write.query.selection, None)?.page();
                 let page = format!("{} FROM ({}) page", self.list(), gathered(&rows, "r.*"));
-                (format!("{}.*", target.alias), page)
+                (columns_in(&rows, target), page)
             }
             Returning::Location if kind == Kind::Insert && !key.is_empty() => (
                 joined(
@@ -228,6 +228,25 @@ impl<'r> Ask<'r> {
     }
 }
 
+/// Those of `table` that a query reads.
+fn columns_in(query: &str, table: &Source<'_>) -> String {
+    let named = table
+        .table
+        .columns
+        .iter()
+        .map(|column| table.column(&column.name));
+    let all = format!("{}.*", table.alias);
+    let read = match query.contains(&all) {
+        true => vec![all],
+        false => named.filter(|column| query.contains(column)).collect(),
+    };
+    if read.is_empty() {
+        "1".to_owned()
+    } else {
+        read.join(", ")
+    }
+}
+
 fn plain_values(routine: &Routine, selection: &Selection) -> Result<Rows> {
     let Selection {
         items,
@@ -252,7 +271,9 @@ fn plain_values(routine: &Routine, selection: &Selection) -> Result<Rows> {
         Range::default()
     };
     Ok(Rows {
-        all: format!("SELECT {value} FROM {SOURCE}"),
+        outputs: value.to_owned(),
+        body: format!("FROM {SOURCE}"),
+        grouping: None,
         window: range.to_string(),
     })
 }

@@ -1,4 +1,6 @@
-//! The `SELECT` for a selection, with a lateral join for each embedding.
+//! The `SELECT` for a selection, with a subquery for each embedding.
+
+use std::cell::Cell;
 
 use super::catalog::Table;
 use super::error::{Error, Result};
@@ -6,48 +8,97 @@ use super::links::{Hop, Link};
 use super::sql::{Builder, Source, cast, clause, gathered, joined, label, negated, quote};
 use super::syntax::{Comparison, Condition, Embed, Field, Item, Order, Selection, Test, Value};
 
-/// A query in two parts, so that its rows can be counted without their range.
+/// A query in parts, so that its rows can be counted without being made.
 pub struct Rows {
-    pub all: String,
+    pub outputs: String,
+    /// `FROM` and `WHERE`.
+    pub body: String,
+    /// `GROUP BY`, if the outputs are aggregates.
+    pub grouping: Option<String>,
     /// `ORDER BY`, `LIMIT` and `OFFSET`.
     pub window: String,
 }
 
-/// An embedding, once it is joined to its parent.
+/// An embedding, once it is bound to its parent.
 pub struct Joined<'s> {
     embed: &'s Embed,
     table: &'s Table,
     alias: String,
     gives_one: bool,
-    clause: String,
+    rows: Rows,
+    /// Whether a filter asks if it has found a row.
+    is_asked: Cell<bool>,
 }
 
 impl Rows {
+    fn all(&self) -> String {
+        let grouping = self.grouping.as_deref().unwrap_or_default();
+        format!("SELECT {} {}{grouping}", self.outputs, self.body)
+    }
+
     pub fn page(&self) -> String {
-        format!("{}{}", self.all, self.window)
+        self.all() + &self.window
+    }
+
+    pub fn count(&self) -> String {
+        match self.grouping {
+            Some(_) => format!("SELECT count(*) FROM ({}) groups", self.all()),
+            None => format!("SELECT count(*) {}", self.body),
+        }
     }
 }
 
 impl Joined<'_> {
-    /// What is null if no row was found.
+    fn is_shown(&self) -> bool {
+        !self.embed.selection.items.is_empty()
+    }
+
+    /// The condition that it has found a row.
     fn found(&self) -> String {
+        self.is_asked.set(true);
         match self.gives_one {
-            true => format!("row_to_json({}.*)", self.alias),
-            false => format!("{}.list", self.alias),
+            true => format!("row_to_json({}.*) IS NOT NULL", self.alias),
+            false => format!("{}.found", self.alias),
         }
+    }
+
+    /// A list is not joined but output, so that it is made only for the parents on the page.
+    fn clause(&self) -> String {
+        let Self { alias, rows, .. } = self;
+        let kind = if self.embed.is_inner { "INNER" } else { "LEFT" };
+        if self.gives_one {
+            return format!(" {kind} JOIN LATERAL ({}) {alias} ON true", rows.page());
+        }
+        if self.is_shown() && !self.embed.is_inner && !self.is_asked.get() {
+            return String::new();
+        }
+        let exists = format!(
+            "SELECT EXISTS (SELECT {}{}) AS found",
+            rows.body, rows.window
+        );
+        let holds = if self.embed.is_inner {
+            &self.found()
+        } else {
+            "true"
+        };
+        format!(" INNER JOIN LATERAL ({exists}) {alias} ON {holds}")
     }
 
     /// `None` for one that only filters.
     fn output(&self) -> Result<Option<String>> {
-        if self.embed.selection.items.is_empty() {
+        if !self.is_shown() {
             return Ok(None);
         }
         let name = label(self.embed.name())?;
+        let is_plain = self.gives_one && self.rows.grouping.is_none();
         Ok(Some(match (self.embed.is_spread, self.gives_one) {
-            (true, true) => format!("{}.*", self.alias),
-            (true, false) => return Err(Error::unsupported("spreading an embedding of many rows")),
-            (false, true) => format!("{} AS {name}", self.found()),
-            (false, false) => format!("COALESCE({}, '[]') AS {name}", self.found()),
+            (true, _) if is_plain => format!("{}.*", self.alias),
+            (true, _) => return Err(Error::unsupported("spreading many rows, or an aggregate")),
+            (false, true) => format!("row_to_json({}.*) AS {name}", self.alias),
+            (false, false) => {
+                let list = gathered(&self.rows.page(), "r.*");
+                format!("(SELECT COALESCE(list, '[]') FROM ({list}) page) AS {name}")
+            }
         }))
     }
 }
@@ -66,24 +117,24 @@ fn counts_rows(source: &Source<'_>, value: &Value) -> bool {
     value.field.as_ref().is_none_or(is_bare_count)
 }
 
-/// The places of the plain values, if there are aggregates beside them.
-fn grouping(source: &Source<'_>, items: &[Item]) -> Result<Vec<String>> {
+/// `None` if there are no aggregates.
+fn grouping(source: &Source<'_>, items: &[Item]) -> Result<Option<String>> {
     let is_aggregate = |item: &Item| matches!(item, Item::Value(value) if value.aggregate.is_some() || counts_rows(source, value));
     if !items.iter().any(is_aggregate) {
-        return Ok(Vec::new());
+        return Ok(None);
     }
     let shown = items
         .iter()
         .filter(|item| !matches!(item, Item::Embed(embed) if embed.selection.items.is_empty()));
     let plain = shown.zip(1..).filter(|(item, _)| !is_aggregate(item));
-    plain
-        .map(|(item, place)| match item {
-            Item::Value(_) => Ok(format!("{place}")),
-            _ => Err(Error::unsupported(
-                "an aggregate beside `*` or an embedding",
-            )),
-        })
-        .collect()
+    let places = plain.map(|(item, place)| match item {
+        Item::Value(_) => Ok(format!("{place}")),
+        _ => Err(Error::unsupported(
+            "an aggregate beside `*` or an embedding",
+        )),
+    });
+    let places: Vec<String> = places.collect::<Result<_>>()?;
+    Ok(Some(clause("GROUP BY", &places, ", ")))
 }
 
 impl<'a> Builder<'a> {
@@ -103,16 +154,13 @@ impl<'a> Builder<'a> {
             .iter()
             .map(|order| self.order(source, &joins, order));
         let order: Vec<String> = order.collect::<Result<_>>()?;
-        let all = format!(
-            "SELECT {} FROM {}{}{}{}",
-            self.outputs(source, &joins, &selection.items)?,
-            source.as_from(),
-            joined(joins.iter().map(|join| join.clause.clone()), ""),
-            clause("WHERE", &conditions, " AND "),
-            clause("GROUP BY", &grouping(source, &selection.items)?, ", "),
-        );
-        let window = format!("{}{}", clause("ORDER BY", &order, ", "), selection.range);
-        Ok(Rows { all, window })
+        let from = source.as_from() + &joined(joins.iter().map(Joined::clause), "");
+        Ok(Rows {
+            outputs: self.outputs(source, &joins, &selection.items)?,
+            body: format!("FROM {from}{}", clause("WHERE", &conditions, " AND ")),
+            grouping: grouping(source, &selection.items)?,
+            window: format!("{}{}", clause("ORDER BY", &order, ", "), selection.range),
+        })
     }
 
     fn outputs(
@@ -173,20 +221,13 @@ impl<'a> Builder<'a> {
                 )
             }
         };
-        let rows = self.rows(&child, &embed.selection, Some(tie))?.page();
-        let alias = format!("{}_joined", child.alias);
-        let gives_one = link.gives_one();
-        let (query, holds) = match gives_one {
-            true => (rows, "true".to_owned()),
-            false => (gathered(&rows, "r.*"), format!("{alias}.size > 0")),
-        };
-        let kind = if embed.is_inner { "INNER" } else { "LEFT" };
         Ok(Joined {
-            clause: format!(" {kind} JOIN LATERAL ({query}) {alias} ON {holds}"),
-            embed,
+            rows: self.rows(&child, &embed.selection, Some(tie))?,
+            alias: format!("{}_joined", child.alias),
+            gives_one: link.gives_one(),
             table: link.target,
-            alias,
-            gives_one,
+            is_asked: Cell::new(false),
+            embed,
         })
     }
 
@@ -236,7 +277,7 @@ fn presence(joins: &[Joined<'_>], field: &Field, test: &Test) -> Option<String> 
     };
     let is_meant = |join: &&Joined<'_>| field.steps.is_empty() && join.embed.name() == field.column;
     let found = joins.iter().find(is_meant)?.found();
-    Some(negated(format!("{found} IS {state}"), test.is_negated))
+    Some(negated(found, (state == "NULL") != test.is_negated))
 }
 
 /// A column of an embedding, to order its parent by.

@@ -27,7 +27,7 @@ pub fn check(ask: &Ask<'_>, plan: &Plan, outcome: &Outcome) -> Result<()> {
         )
         .details(format!("The result contains {rows} rows")));
     }
-    if ask.wishes.most_affected.is_some_and(|most| rows > most) {
+    if !ask.is_read() && ask.wishes.most_affected.is_some_and(|most| rows > most) {
         return Err(Error::new(
             400,
             "PGRST124",

@@ -154,7 +154,7 @@ impl<'a> Builder<'a> {
         }
         for step in &field.steps {
             let arrow = if step.gives_text { "->>" } else { "->" };
-            let key = match step.index() {
+            let key = match step.index {
                 Some(index) => format!("({index})"),
                 None => format!("{}::text", self.param(&step.key)),
             };

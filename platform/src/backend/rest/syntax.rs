@@ -62,6 +62,8 @@ pub struct Field {
 #[derive(Debug)]
 pub struct Step {
     pub key: String,
+    /// The key as a number, unless it was quoted.
+    pub index: Option<i32>,
     /// `->>`, and not `->`.
     pub gives_text: bool,
 }
@@ -130,16 +132,10 @@ impl Embed {
     }
 }
 
-impl Step {
-    pub fn index(&self) -> Option<i32> {
-        self.key.parse().ok()
-    }
-}
-
 impl Field {
     /// The key that it has in the reply: its last one that is no index.
     pub fn name(&self) -> &str {
-        let last = self.steps.iter().rfind(|step| step.index().is_none());
+        let last = self.steps.iter().rfind(|step| step.index.is_none());
         last.map_or(&self.column, |step| &step.key)
     }
 }
@@ -165,6 +161,9 @@ impl fmt::Display for Range {
         if let Some(limit) = self.limit {
             write!(out, " LIMIT {limit}")?;
         }
-        write!(out, " OFFSET {}", self.offset)
+        match self.offset {
+            0 => Ok(()),
+            offset => write!(out, " OFFSET {offset}"),
+        }
     }
 }

@@ -4,6 +4,8 @@
 //! They cannot log in, and what one database grants them counts only there. A project's visitors log
 //! in as a role of its own, which can reach no other database.
 
+use std::collections::BTreeSet;
+
 use runcell_sdk::{Code, Failure, Result, json};
 use runcell_store::postgres::failed;
 use serde::Serialize;
@@ -12,9 +14,9 @@ use tokio_postgres::Client;
 use super::Cluster;
 use super::statement::explain;
 use crate::database::{Change, Migration};
-use crate::model::expose::{Expose, Role, Rpc, Table, View, Writing};
+use crate::model::expose::{Expose, Role, Rpc, Table, Verb, View};
 use crate::model::fault::invalid;
-use crate::model::sql_text::Words;
+use crate::model::sql_text::{self, Words};
 
 /// What to do with an entry that the database cannot honour.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,7 +30,6 @@ pub enum Misfit {
 #[derive(Serialize)]
 struct Wanted<'a> {
     digest: String,
-    visitor: String,
     tables: Vec<WantedTable<'a>>,
     views: &'a [View],
     rpcs: &'a [Rpc],
@@ -38,8 +39,8 @@ struct Wanted<'a> {
 struct WantedTable<'a> {
     #[serde(flatten)]
     table: &'a Table,
-    anon: Writing,
-    authenticated: Writing,
+    anon: BTreeSet<Verb>,
+    authenticated: BTreeSet<Verb>,
 }
 
 pub fn visitor_of(project: &str) -> String {
@@ -54,7 +55,7 @@ impl Cluster {
         let mut words = change
             .migrations
             .iter()
-            .map(|migration| Words::of(&migration.sql));
+            .map(|migration| Words::with_names(&migration.sql));
         let is_needed = change.expose.is_some() || words.any(|words| words.has(SIGNS));
         if is_needed {
             self.make_roles(project).await?;
@@ -99,7 +100,7 @@ impl Cluster {
         self.make_roles(project).await?;
         self.at_length(project, project, async |client| {
             prepare(client, &[]).await?;
-            apply(client, project, expose, Misfit::LeaveClosed).await
+            apply(client, expose, Misfit::LeaveClosed).await
         })
         .await
     }
@@ -112,7 +113,7 @@ pub async fn prepare(client: &Client, migrations: &[Migration]) -> Result<()> {
         .batch_execute(include_str!("exposure.sql"))
         .await
         .map_err(explain)?;
-    let makes_its_own = |sql: &str| Words::of(sql).has("create schema auth");
+    let makes_its_own = |sql: &str| Words::with_names(sql).has("create schema auth");
     if migrations
         .iter()
         .any(|migration| makes_its_own(&migration.sql))
@@ -125,23 +126,55 @@ pub async fn prepare(client: &Client, migrations: &[Migration]) -> Result<()> {
         .map_err(explain)
 }
 
-/// Drops the policies, triggers and views, which would keep a migration from changing their columns.
-pub async fn lift(client: &Client) -> Result<()> {
+/// Drops those of our policies and views that could keep a migration from changing what it names.
+/// That locks their tables, so the others stay.
+pub async fn make_way(client: &Client, sql: &str) -> Result<()> {
+    let words = Words::with_names(sql);
+    if !words.has("alter|drop")
+        && !words.has("create view|table|policy")
+        && !words.has("replace view")
+    {
+        return Ok(());
+    }
+    let names = Vec::from_iter(BTreeSet::from_iter(words.parts()));
     client
-        .batch_execute("CALL pg_temp.lift()")
+        .execute("CALL pg_temp.lift($1)", &[&names])
+        .await
+        .map(drop)
+        .map_err(explain)
+}
+
+/// A migration may revoke what is granted only later, which PostgreSQL would forget.
+pub async fn note_revokes(client: &Client, sql: &str) -> Result<()> {
+    let is_revoke = |statement: &&str| {
+        let words = Words::with_names(statement);
+        words.starts_with("revoke") && words.has("anon|authenticated")
+    };
+    for statement in sql_text::statements(sql).into_iter().filter(is_revoke) {
+        client
+            .execute("CALL pg_temp.note_revoke($1)", &[&statement])
+            .await
+            .map_err(explain)?;
+    }
+    Ok(())
+}
+
+/// Puts back what [`make_way`] has dropped.
+pub async fn apply_again(client: &Client) -> Result<()> {
+    client
+        .batch_execute("RESET ALL; CALL pg_temp.expose_again()")
         .await
         .map_err(explain)
 }
 
-pub async fn apply(client: &Client, project: &str, expose: &Expose, misfit: Misfit) -> Result<()> {
+pub async fn apply(client: &Client, expose: &Expose, misfit: Misfit) -> Result<()> {
     let tables = expose.tables.iter().map(|table| WantedTable {
         table,
-        anon: table.writing(Role::Anon),
-        authenticated: table.writing(Role::Authenticated),
+        anon: table.writes(Role::Anon),
+        authenticated: table.writes(Role::Authenticated),
     });
     let wanted = json::value(&Wanted {
         digest: expose.digest(),
-        visitor: visitor_of(project),
         tables: tables.collect(),
         views: &expose.views,
         rpcs: &expose.rpcs,

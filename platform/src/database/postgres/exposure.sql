@@ -1,7 +1,14 @@
--- What `database.expose` has made, so that the next deploy can take it back.
+-- What `database.expose` has done, so that the next deploy takes back just that, and leaves what
+-- the migrations have granted.
+
 -- `base` is set for a view. The comment on this table is the digest of what was last applied.
 CREATE TABLE IF NOT EXISTS _runcell.exposed (name name, relation regclass, base regclass, policies name[]);
-CREATE TABLE IF NOT EXISTS _runcell.callable (signature text);
+CREATE TABLE IF NOT EXISTS _runcell.granted (relation regclass, role name, verb text);
+-- `holders` could call it before.
+CREATE TABLE IF NOT EXISTS _runcell.callable (signature text, holders text[]);
+CREATE TABLE IF NOT EXISTS _runcell.applied (wanted jsonb);
+-- What a migration has revoked, and a policy must not grant.
+CREATE TABLE IF NOT EXISTS _runcell.withheld (relation regclass, role name, verb text);
 
 CREATE OR REPLACE FUNCTION _runcell.refuse_size() RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
@@ -38,25 +45,82 @@ BEGIN
   END LOOP;
 END $$;
 
--- Row security stays on, so a table is closed until it has its policies again.
-CREATE PROCEDURE pg_temp.lift() LANGUAGE plpgsql AS $$
+-- For the entries that have to do with one of `names`, or without those for all. Row security stays
+-- on, so a table is closed until it has its policies again.
+CREATE PROCEDURE pg_temp.lift(names text[] DEFAULT NULL) LANGUAGE plpgsql AS $$
 DECLARE
+  lifted regclass[] = ARRAY(
+    SELECT relation FROM _runcell.exposed WHERE names IS NULL OR EXISTS (
+      SELECT FROM (
+        SELECT relname::text FROM pg_class WHERE oid IN (relation, base)
+        UNION ALL
+        SELECT unnest((pg_identify_object_as_address(refclassid, refobjid, 0)).object_names)
+        FROM pg_policy JOIN pg_depend ON classid = 'pg_policy'::regclass AND objid = pg_policy.oid
+        WHERE polrelid = relation AND polname = ANY (policies)
+      ) used (word) WHERE word <> 'public' AND regexp_split_to_array(lower(word), '[ .]') <@ names));
   statement text;
 BEGIN
   FOR statement IN
     SELECT format('DROP VIEW %s', relation) FROM _runcell.exposed JOIN pg_class ON oid = relation
-    WHERE base IS NOT NULL AND relkind = 'v'
+    WHERE relation = ANY (lifted) AND base IS NOT NULL AND relkind = 'v'
     UNION ALL
-    SELECT format('DROP POLICY %I ON %s', polname, polrelid::regclass) FROM pg_policy
-    WHERE polname = 'runcell_service'
-      OR EXISTS (SELECT FROM _runcell.exposed WHERE relation = polrelid AND polname = ANY (policies))
+    SELECT format('DROP POLICY %I ON %s', polname, relation) FROM _runcell.exposed JOIN pg_policy ON polrelid = relation
+    WHERE relation = ANY (lifted) AND polname = ANY (policies)
     UNION ALL
     SELECT format('DROP TRIGGER %I ON %s', tgname, tgrelid::regclass) FROM pg_trigger
-    WHERE tgfoid = '_runcell.set_owner'::regproc AND tgparentid = 0
+    WHERE names IS NULL AND tgfoid = '_runcell.set_owner'::regproc AND tgparentid = 0
   LOOP
     EXECUTE statement;
   END LOOP;
-  UPDATE _runcell.exposed SET policies = '{}';
+  UPDATE _runcell.exposed SET policies = '{}' WHERE relation = ANY (lifted);
+END $$;
+
+-- What the roles have on whole tables, by a grant of their own.
+CREATE TEMP VIEW held AS
+  SELECT oid::regclass AS relation, grantee::regrole::name AS role, privilege_type AS verb
+  FROM pg_class, aclexplode(relacl) WHERE grantee::regrole::text IN ('anon', 'authenticated');
+CREATE TEMP VIEW held_in_part AS
+  SELECT attrelid::regclass AS relation, grantee::regrole::name AS role, privilege_type AS verb, attname
+  FROM pg_attribute, aclexplode(attacl) WHERE NOT attisdropped;
+
+-- Tries a REVOKE against roles that have everything, to see what it is about, and undoes that.
+CREATE PROCEDURE pg_temp.note_revoke(statement text) LANGUAGE plpgsql AS $$
+DECLARE
+  everything jsonb;
+  lost jsonb = '[]';
+BEGIN
+  BEGIN
+    GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA public TO anon, authenticated;
+    everything = (SELECT jsonb_agg(held) FROM held);
+    EXECUTE statement;
+    lost = (SELECT COALESCE(jsonb_agg(gone), '[]') FROM (
+      SELECT * FROM jsonb_populate_recordset(NULL::_runcell.withheld, everything) EXCEPT TABLE held) gone);
+    RAISE 'undo';
+  EXCEPTION WHEN OTHERS THEN
+    INSERT INTO _runcell.withheld SELECT * FROM jsonb_populate_recordset(NULL::_runcell.withheld, lost);
+  END;
+  DELETE FROM _runcell.granted WHERE (relation, role, verb) NOT IN (TABLE held);
+END $$;
+
+-- Revoking a verb takes it from each column too, so those are granted again.
+CREATE PROCEDURE pg_temp.take_back() LANGUAGE plpgsql AS $$
+DECLARE
+  statement text;
+BEGIN
+  FOREACH statement IN ARRAY ARRAY(
+    SELECT format('REVOKE %s ON %s FROM %I', verb, relation, role) FROM _runcell.granted NATURAL JOIN held
+  ) || ARRAY(
+    SELECT format('GRANT %s (%I) ON %s TO %I', verb, attname, relation, role) FROM _runcell.granted NATURAL JOIN held_in_part
+  ) || ARRAY(
+    SELECT format('REVOKE ALL ON FUNCTION %s FROM anon, authenticated;', routine)
+      || COALESCE((SELECT format('GRANT EXECUTE ON FUNCTION %s TO ', routine) || string_agg(holder, ', ') FROM unnest(holders) holder), '')
+    FROM _runcell.callable, to_regprocedure(signature) routine WHERE routine IS NOT NULL
+  ) LOOP
+    EXECUTE statement;
+  END LOOP;
+  DELETE FROM _runcell.granted;
+  DELETE FROM _runcell.callable;
+  DELETE FROM _runcell.exposed;
 END $$;
 
 -- Those of its identity columns, and those that its defaults draw on.
@@ -68,24 +132,35 @@ CREATE FUNCTION pg_temp.sequences_of(relation regclass) RETURNS SETOF regclass L
     WHERE adrelid = relation)
 $$;
 
--- A verb that a migration has granted for just some columns stays so.
-CREATE PROCEDURE pg_temp.grant_verbs(relation regclass, role name, writing text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE pg_temp.grant_once(target regclass, grantee name, wanted text) LANGUAGE plpgsql AS $$
+BEGIN
+  -- A migration that has granted it for some columns, or revoked it, has the last word.
+  IF NOT EXISTS (
+    SELECT FROM (TABLE held UNION ALL SELECT relation, role, verb FROM held_in_part UNION ALL TABLE _runcell.withheld) settled
+    WHERE relation = target AND role = grantee AND verb = wanted
+  ) THEN
+    EXECUTE format('GRANT %s ON %s TO %I', wanted, target, grantee);
+    INSERT INTO _runcell.granted VALUES (target, grantee, wanted);
+  END IF;
+END $$;
+
+CREATE PROCEDURE pg_temp.allow(target regclass, role name, writes jsonb) LANGUAGE plpgsql AS $$
 DECLARE
   verb text;
   counter regclass;
 BEGIN
-  FOREACH verb IN ARRAY '{SELECT,INSERT,UPDATE,DELETE}'::text[] LOOP
-    IF NOT (verb = 'SELECT' OR writing = 'all' OR (verb, writing) = ('INSERT', 'inserts')) THEN
-      EXECUTE format('REVOKE %s ON %s FROM %I, PUBLIC', verb, relation, role);
-    ELSIF NOT EXISTS (
-      SELECT FROM pg_attribute, aclexplode(attacl)
-      WHERE attrelid = relation AND NOT attisdropped AND grantee = role::regrole AND privilege_type = verb
-    ) THEN
-      EXECUTE format('GRANT %s ON %s TO %I', verb, relation, role);
+  CALL pg_temp.grant_once(target, role, 'SELECT');
+  FOREACH verb IN ARRAY '{INSERT,UPDATE,DELETE}'::text[] LOOP
+    IF writes ? verb THEN
+      CALL pg_temp.grant_once(target, role, verb);
+    ELSE
+      -- Whatever else may grant it.
+      EXECUTE format('CREATE POLICY %I ON %s AS RESTRICTIVE FOR %s TO %I %s (false)', lower(format('runcell_no_%s_%s', role, verb)),
+        target, verb, role, CASE verb WHEN 'INSERT' THEN 'WITH CHECK' ELSE 'USING' END);
     END IF;
   END LOOP;
-  FOR counter IN SELECT pg_temp.sequences_of(relation) WHERE writing <> 'none' LOOP
-    EXECUTE format('GRANT USAGE ON SEQUENCE %s TO %I', counter, role);
+  FOR counter IN SELECT pg_temp.sequences_of(target) WHERE writes ? 'INSERT' LOOP
+    CALL pg_temp.grant_once(counter, role, 'USAGE');
   END LOOP;
 END $$;
 
@@ -138,8 +213,8 @@ BEGIN
     EXECUTE format('CREATE TRIGGER runcell_owner BEFORE INSERT ON %s FOR EACH ROW EXECUTE FUNCTION _runcell.set_owner(%L)',
       target, entry ->> 'owner_column');
   END IF;
-  CALL pg_temp.grant_verbs(target, 'anon', entry ->> 'anon');
-  CALL pg_temp.grant_verbs(target, 'authenticated', entry ->> 'authenticated');
+  CALL pg_temp.allow(target, 'anon', entry -> 'anon');
+  CALL pg_temp.allow(target, 'authenticated', entry -> 'authenticated');
   INSERT INTO _runcell.exposed VALUES (entry ->> 'name', target, NULL,
     ARRAY(SELECT polname FROM pg_policy WHERE polrelid = target AND oid <> ALL (earlier)));
 END $$;
@@ -162,35 +237,27 @@ DECLARE
   target text = format('public.%I%s', entry ->> 'name', entry ->> 'signature');
   role text;
 BEGIN
-  EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC, anon, authenticated', target);
+  EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO pg_database_owner', target);
+  INSERT INTO _runcell.callable
+    SELECT oid::regprocedure, ARRAY(
+      SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END FROM aclexplode(proacl)
+      WHERE grantee = 0 OR grantee::regrole::text IN ('anon', 'authenticated'))
+    FROM pg_proc, aclexplode(proacl) mark
+    WHERE proname = entry ->> 'name' AND mark.grantee = 'pg_database_owner'::regrole;
+  EXECUTE format('REVOKE ALL ON FUNCTION %s FROM pg_database_owner, PUBLIC, anon, authenticated', target);
   FOR role IN SELECT jsonb_array_elements_text(entry -> 'grant_to') LOOP
     EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %I', target, role);
   END LOOP;
-  EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO pg_database_owner', target);
-  INSERT INTO _runcell.callable SELECT oid::regprocedure FROM pg_proc, aclexplode(proacl)
-    WHERE pronamespace = 'public'::regnamespace AND proname = entry ->> 'name' AND grantee = 'pg_database_owner'::regrole;
-  EXECUTE format('REVOKE EXECUTE ON FUNCTION %s FROM pg_database_owner', target);
 END $$;
 
 CREATE PROCEDURE pg_temp.expose(wanted jsonb, is_strict boolean) LANGUAGE plpgsql AS $$
 DECLARE
-  earlier regclass[];
-  statement text;
+  forced regclass;
   entry record;
 BEGIN
   CALL pg_temp.add_auth();
   CALL pg_temp.lift();
-  earlier = ARRAY(SELECT relation FROM _runcell.exposed JOIN pg_class ON oid = relation);
-  FOR statement IN
-    SELECT 'SEQUENCE ' || pg_temp.sequences_of(relation) FROM unnest(earlier) relation
-    UNION ALL
-    SELECT 'FUNCTION ' || to_regprocedure(signature) FROM _runcell.callable WHERE to_regprocedure(signature) IS NOT NULL
-  LOOP
-    EXECUTE format('REVOKE ALL ON %s FROM anon, authenticated', statement);
-  END LOOP;
-  DELETE FROM _runcell.exposed;
-  DELETE FROM _runcell.callable;
-
+  CALL pg_temp.take_back();
   FOR entry IN
     SELECT kind, place - 1 AS place, value
     FROM unnest('{tables,views,rpcs}'::text[]) WITH ORDINALITY kinds (kind, turn),
@@ -207,17 +274,24 @@ BEGIN
     END;
   END LOOP;
 
-  FOR statement IN
-    SELECT format('REVOKE ALL ON %s FROM anon, authenticated', closed) FROM unnest(earlier) closed
-    WHERE closed NOT IN (SELECT relation FROM _runcell.exposed)
-    UNION ALL
-    -- The service key is the tables' owner, whom row security holds only if it is forced.
-    SELECT format($sql$ CREATE POLICY runcell_service ON %s
-      USING ((SELECT auth.role() = 'service_role' AND pg_has_role('pg_database_owner', 'USAGE'))) $sql$, oid::regclass)
-    FROM pg_class WHERE relforcerowsecurity
-  LOOP
-    EXECUTE statement;
+  -- The owner stands for the service key, and forced row security would hide rows from it. A project
+  -- that exposes no table may force it for the sake of its own SQL.
+  FOR forced IN SELECT oid FROM pg_class WHERE relforcerowsecurity LOOP
+    EXECUTE format('DROP POLICY IF EXISTS runcell_service ON %s', forced);
+    EXECUTE format($sql$ CREATE POLICY runcell_service ON %s USING ((SELECT pg_has_role('pg_database_owner', 'USAGE') %s)) $sql$,
+      forced, CASE wanted -> 'tables' WHEN '[]' THEN $sql$ AND auth.role() = 'service_role' $sql$ END);
   END LOOP;
-  EXECUTE format('GRANT CONNECT ON DATABASE %I TO %I', current_database(), wanted ->> 'visitor');
+  DELETE FROM _runcell.applied;
+  INSERT INTO _runcell.applied VALUES (wanted);
+  EXECUTE format('GRANT CONNECT ON DATABASE %I TO %I', current_database(), current_user || '_visitor');
   EXECUTE format('COMMENT ON TABLE _runcell.exposed IS %L', wanted ->> 'digest');
+END $$;
+
+CREATE PROCEDURE pg_temp.expose_again() LANGUAGE plpgsql AS $$
+DECLARE
+  latest jsonb = (SELECT wanted FROM _runcell.applied);
+BEGIN
+  IF latest IS NOT NULL THEN
+    CALL pg_temp.expose(latest, false);
+  END IF;
 END $$;

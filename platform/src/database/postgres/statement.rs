@@ -1,26 +1,23 @@
-//! Runs a project's own SQL in a session: its statements, or its migrations.
+//! Runs a project's own SQL in a session: its statements, and the census around its migrations.
 
-use std::borrow::Cow;
 use std::pin::pin;
 
 use futures_util::TryStreamExt;
 use runcell_sdk::{Buffer, Code, Failure, Result};
-use runcell_store::id::new_id;
 use runcell_store::postgres::{Text, failed, trouble};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSql, Type};
 use tokio_postgres::{Client, Column, SimpleQueryMessage};
 
 use super::values::{mend_row, needs_mending, parameter, row_of_texts};
-use crate::database::Migration;
 use crate::database::census::{Depth, Filled};
-use crate::database::faults::{migration_failed, read_only, refuse_twins, sql_error, timed_out};
+use crate::database::faults::{read_only, refuse_twins, sql_error, timed_out};
 use crate::database::query::{Output, Query, Statement};
 use crate::model::sql_text;
 
 /// How values are read and written, whatever the server's own settings are. They are set in each
 /// transaction, since a pooler may give that another connection.
-const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; \
+pub const SETTINGS: &str = "SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'; \
     SET LOCAL bytea_output = 'hex'; SET LOCAL extra_float_digits = 1";
 /// Fails if a statement has ended the transaction. Inside a savepoint, none can make it writable.
 const STILL_OURS: &str = "RELEASE runcell; SAVEPOINT runcell";
@@ -197,78 +194,6 @@ async fn plan_rows(
         output.add_row(&row_of_texts(text_at, columns)?)?;
     }
     Ok(())
-}
-
-pub async fn apply(client: &Client, migrations: &[Migration]) -> Result<()> {
-    for group in migrations.chunk_by(|a, b| a.in_transaction && b.in_transaction) {
-        if !group[0].in_transaction {
-            apply_each(client, group).await?;
-            continue;
-        }
-        client.batch_execute("BEGIN").await.map_err(failed)?;
-        apply_each(client, group).await?;
-        commit(client, group).await?;
-    }
-    Ok(())
-}
-
-pub async fn apply_each(client: &Client, migrations: &[Migration]) -> Result<()> {
-    for migration in migrations {
-        let applied = apply_one(client, migration).await;
-        applied.map_err(|error| migration_failed(migration, explain(error)))?;
-    }
-    Ok(())
-}
-
-/// Ends the transaction that these have run in.
-pub async fn commit(client: &Client, migrations: &[Migration]) -> Result<()> {
-    let committed = client.batch_execute("COMMIT").await.map_err(failed_commit);
-    committed.map_err(|failure| match migrations.last() {
-        Some(last) => migration_failed(last, failure),
-        None => failure,
-    })
-}
-
-/// pg_dump puts its SQL between `\restrict KEY` and `\unrestrict KEY`, which only psql knows.
-fn without_psql_guard(sql: &str) -> Cow<'_, str> {
-    match sql
-        .lines()
-        .find_map(|line| line.strip_prefix("\\restrict "))
-    {
-        Some(key) => sql
-            .replacen(&format!("\\restrict {key}"), "", 1)
-            .replacen(&format!("\\unrestrict {key}"), "", 1)
-            .into(),
-        None => sql.into(),
-    }
-}
-
-async fn apply_one(client: &Client, migration: &Migration) -> Result<(), tokio_postgres::Error> {
-    // What the one before has set, as pg_dump does the search path, must not reach this one.
-    let settings = SETTINGS.replace(" LOCAL", "");
-    client
-        .batch_execute(&format!("RESET ALL; {settings}"))
-        .await?;
-    let sql = without_psql_guard(&migration.sql);
-    if migration.in_transaction {
-        // Inside EXECUTE, a COMMIT in the middle is an error and not the end of our transaction.
-        let outer = new_id("quote");
-        let inner = new_id("quote");
-        let sql = sql_text::without_transaction(&sql);
-        let enclosed =
-            format!("DO ${outer}$ BEGIN EXECUTE ${inner}${sql}\n${inner}$; END ${outer}$");
-        client.batch_execute(&enclosed).await?;
-    } else {
-        // Several statements in one message would be a transaction.
-        for statement in sql_text::statements(&sql) {
-            client.batch_execute(statement).await?;
-        }
-    }
-    let record = "INSERT INTO _runcell.migrations (id, checksum) VALUES ($1, $2)";
-    client
-        .execute(record, &[&migration.id, &migration.checksum])
-        .await
-        .map(drop)
 }
 
 pub async fn census(client: &Client, depth: Depth) -> Result<Vec<Filled>> {

@@ -70,7 +70,8 @@ impl Cluster {
             Role::Service => project.to_owned(),
             Role::Anon | Role::Authenticated => visitor_of(project),
         };
-        let owner = format!("{login} by REST");
+        // A prepared plan may have had its rights checked already, so roles share no session.
+        let owner = format!("{project} as {:?}", visit.role);
         let open = async {
             let session = Session::open(&self.as_owner(&login, project), &owner).await?;
             session
