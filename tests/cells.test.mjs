@@ -176,6 +176,23 @@ test("the globals are exactly those that have been reviewed", async () => {
   );
 });
 
+test("zygotes are replaced as they wear, and no run notices", async () => {
+  const server = await connect();
+  const zygotes = () =>
+    descendants(server.pid).filter(
+      ({ name, parent, state }) =>
+        name === "runcell-zygote" && parent === server.pid && state !== "Z",
+    );
+  await server.value("1");
+  const [first] = zygotes();
+  const slow = server.value(
+    "await new Promise((resolve) => setTimeout(resolve, 3000)); 'outlived'",
+  );
+  for (let at = 0; at < 320; at++) assert.equal(await server.value(`${at}`), at);
+  assert.equal(await slow, "outlived");
+  await eventually(() => !isAlive(first.pid) && zygotes().length === 1);
+});
+
 test("a zygote that dies as it forks never fails a later run", async () => {
   const server = await connect();
   for (let round = 0; round < 60; round++) {

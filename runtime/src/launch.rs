@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -15,6 +16,10 @@ use crate::order::Order;
 use crate::role::{Profile, Role};
 use crate::socket::Socket;
 use crate::{cell, descriptors};
+
+const ZYGOTE_LIFE: Duration = Duration::from_secs(300);
+/// A dev build has fewer, so that the tests cross from one zygote to the next.
+const CELLS_PER_ZYGOTE: u64 = if cfg!(debug_assertions) { 300 } else { 10_000 };
 
 /// How cells come to be.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
@@ -138,13 +143,14 @@ pub struct Zygote {
     socket: UnixStream,
     next_id: AtomicU64,
     pid: Option<Pid>,
+    started: Instant,
 }
 
 impl Zygote {
     pub fn start(profile: Profile) -> io::Result<Arc<Self>> {
         let (socket, theirs) = UnixStream::pair()?;
         // A zygote that takes no order for this long is stuck, and is replaced.
-        socket.set_write_timeout(Some(std::time::Duration::from_secs(2)))?;
+        socket.set_write_timeout(Some(Duration::from_secs(2)))?;
         let mut child = start(Role::Zygote, profile, theirs.into())?;
         let pid = pid_of(&child);
         tokio::spawn(async move {
@@ -155,7 +161,14 @@ impl Zygote {
             socket,
             next_id: AtomicU64::new(0),
             pid,
+            started: Instant::now(),
         }))
+    }
+
+    /// Whether it is time for another, whose cells have another address layout and hash seed.
+    pub fn is_worn(&self) -> bool {
+        self.next_id.load(Ordering::Relaxed) >= CELLS_PER_ZYGOTE
+            || self.started.elapsed() >= ZYGOTE_LIFE
     }
 
     fn order(&self, order: Order, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {

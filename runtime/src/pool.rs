@@ -112,6 +112,8 @@ impl Cells {
     pub fn prepare(&self, profile: Profile) {
         let mut stocks = self.stocks();
         let stock = stocks.entry(profile).or_default();
+        // The old one ends with the last of its cells, and its spares serve while the new one starts.
+        stock.zygote.take_if(|zygote| zygote.is_worn());
         while stock.ready.len() < self.0.spares {
             match stock.make(self.0.launch, profile) {
                 Ok(cell) => stock.ready.push_back(cell),
