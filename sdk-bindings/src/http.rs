@@ -10,8 +10,8 @@ use std::time::Duration;
 pub use body::{accept_gzip, read};
 use indexmap::IndexMap;
 pub use redirect::{MovedWrite, Redirects, copy, location};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
-use reqwest::{Client, ClientBuilder};
+use reqwest::header::{CONTENT_LENGTH, HeaderMap, HeaderName, HeaderValue, SET_COOKIE};
+use reqwest::{Client, ClientBuilder, Method, Version};
 pub(crate) use retry::{backoff, retry_after};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value};
@@ -35,6 +35,8 @@ pub fn builder() -> ClientBuilder {
         .user_agent(concat!("runcell/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(Duration::from_secs(10))
+        // An agent may think for minutes between two runs.
+        .pool_idle_timeout(Duration::from_secs(300))
 }
 
 /// The shared client for `url`. Reading the system's certificates takes longer than the rest of
@@ -61,6 +63,19 @@ pub fn client(url: &Url) -> Result<&'static Client, Failure> {
     client
         .as_ref()
         .map_err(|cause| Failure::internal(format!("No HTTP client could be made: {cause}.")))
+}
+
+/// Leaves a TLS connection to `url` in its client's pool, and sends nothing on it.
+pub(crate) fn connect_ahead(url: Url) {
+    tokio::task::spawn_blocking(move || {
+        let Ok(client) = client(&url) else { return };
+        // reqwest connects only for a request. Once it has, it refuses this one by itself: HTTP/1 for
+        // its version, and HTTP/2 for its body.
+        let unsendable = client
+            .request(Method::CONNECT, url)
+            .version(Version::HTTP_2);
+        tokio::spawn(unsendable.header(CONTENT_LENGTH, 1).send());
+    });
 }
 
 /// Browsers know that `*.localhost` is this machine, but not every system's resolver does.

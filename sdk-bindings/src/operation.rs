@@ -127,6 +127,11 @@ pub trait Handler: Send + Sync {
         context: &'a Arc<Context>,
     ) -> BoxFuture<'a, Result<Reply, Failure>>;
 
+    /// Where a call would connect to, if it may have to.
+    fn server(&self) -> Option<url::Url> {
+        None
+    }
+
     /// The names of the source's other operations that a call with these arguments runs.
     fn parts(&self, _arguments: &Map<String, Value>) -> Result<Vec<Vec<String>>, Failure> {
         Ok(Vec::new())

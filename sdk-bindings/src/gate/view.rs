@@ -14,6 +14,8 @@ pub struct View<'a> {
     pub sources: Vec<SourceState>,
 }
 
+const CONNECTIONS_AHEAD: usize = 4;
+
 impl View<'_> {
     pub fn listings(&self) -> impl Iterator<Item = &Arc<Listing>> {
         self.sources
@@ -26,6 +28,23 @@ impl View<'_> {
         self.listings()
             .flat_map(|listing| &listing.operations)
             .filter(|op| self.gate.is_visible(self.caller, op))
+    }
+
+    /// For each source, connects to the server of its first operation that `is_shown`, so that the
+    /// handshake is over by the time that the agent calls it.
+    pub fn connect_ahead(&self, is_shown: impl Fn(&Operation) -> bool) {
+        let firsts = self.listings().filter_map(|listing| {
+            let mut shown = listing
+                .operations
+                .iter()
+                .filter(|operation| is_shown(operation));
+            shown.find(|operation| self.gate.is_visible(self.caller, operation))
+        });
+        let servers = firsts.filter_map(|operation| operation.handler.server());
+        let distant = servers.filter(|url| url.scheme() == "https");
+        distant
+            .take(CONNECTIONS_AHEAD)
+            .for_each(crate::http::connect_ahead);
     }
 
     /// Why `operation` is hidden and what would show it, if that is because writes are off.

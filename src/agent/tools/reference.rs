@@ -106,6 +106,9 @@ impl Tools {
                     })
                     .await;
                 let found = agent.docs.search(&view, &saved, &words);
+                if caller.channel.is_agent() {
+                    view.connect_ahead(|operation| found.matches.contains(&operation.path));
+                }
                 ("search".to_owned(), found.text, Some(found.matches))
             }
             (topic, None) => {
@@ -116,6 +119,9 @@ impl Tools {
                     .view(caller, patience, |name| agent.docs.needs(&topic, name))
                     .await;
                 let text = agent.docs.topic(&view, &saved, &topic)?;
+                if caller.channel.is_agent() {
+                    view.connect_ahead(|_| true);
+                }
                 (topic, text, None)
             }
         };

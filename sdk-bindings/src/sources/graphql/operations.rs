@@ -233,6 +233,10 @@ fn refuse_whole_response(request: &Request) -> Result<()> {
 }
 
 impl Handler for RootField {
+    fn server(&self) -> Option<url::Url> {
+        Some(self.service.endpoint.url.clone())
+    }
+
     fn shape(&self) -> Result<Shape, String> {
         let schema = &self.service.schema;
         let normalize = crate::schema::normalize;

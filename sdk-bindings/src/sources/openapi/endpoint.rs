@@ -36,6 +36,10 @@ impl Endpoint {
 }
 
 impl Handler for Endpoint {
+    fn server(&self) -> Option<url::Url> {
+        self.plan().ok()?.base.clone().ok()
+    }
+
     fn shape(&self) -> Result<Shape, String> {
         Ok(self.plan()?.shape(&self.service))
     }
