@@ -31,6 +31,16 @@ impl Schedule {
         })
     }
 
+    /// As [`parse`](Self::parse), for a new one. One that is stored may never fire.
+    pub fn check(cron: &str, timezone: Option<&str>) -> Result<(), String> {
+        let schedule = Self::parse(cron, timezone)?;
+        let next = schedule
+            .cron
+            .find_next_occurrence(&DateTime::constant(2024, 1, 1, 0, 0, 0, 0), true);
+        next.map(drop)
+            .map_err(|_| "no day has that date, so it would never fire".to_owned())
+    }
+
     /// When the clocks change, a fixed time that comes twice is due the first time, and one that is
     /// skipped is due at the jump.
     pub fn is_due(&self, minute: Timestamp) -> bool {
@@ -67,6 +77,15 @@ mod tests {
         assert!(is_due("2026-01-05T08:00:00Z"));
         assert!(is_due("2026-07-05T07:00:00Z"));
         assert!(!is_due("2026-07-05T08:00:00Z"));
+    }
+
+    #[test]
+    fn a_date_that_never_comes_is_refused() {
+        let is_accepted = |cron| Schedule::check(cron, None).is_ok();
+        assert_eq!(
+            ["0 0 29 2 *", "0 0 30 2 *", "0 0 31 4,6 *"].map(is_accepted),
+            [true, false, false]
+        );
     }
 
     #[test]

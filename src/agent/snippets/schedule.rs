@@ -43,7 +43,7 @@ impl GivenSchedule {
             },
         };
         let invalid = |problem| Failure::invalid_argument("schedule", format!("{problem}."));
-        schedule.times().map_err(invalid)?;
+        cron::Schedule::check(&schedule.cron, schedule.timezone.as_deref()).map_err(invalid)?;
         let input = schedule.input.clone().unwrap_or_default();
         crate::agent::run::check_input(&input)?;
         if let Some(input_schema) = input_schema {
@@ -54,11 +54,8 @@ impl GivenSchedule {
 }
 
 impl Schedule {
-    fn times(&self) -> Result<cron::Schedule, String> {
-        cron::Schedule::parse(&self.cron, self.timezone.as_deref())
-    }
-
     pub fn is_due(&self, minute: Timestamp) -> bool {
-        self.times().is_ok_and(|times| times.is_due(minute))
+        let times = cron::Schedule::parse(&self.cron, self.timezone.as_deref());
+        times.is_ok_and(|times| times.is_due(minute))
     }
 }
