@@ -1,4 +1,4 @@
-.PHONY: build demo test e2e lint bench dist install
+.PHONY: build demo test e2e lint cross-check bench dist install
 
 V8 = .cargo/v8.local.toml
 PREFIX = $(HOME)/.local
@@ -12,6 +12,7 @@ demo: build
 # The tests use a dev build, which takes less than half as long to make.
 test: lint
 	scripts/test-tools
+	target/test-tools/bin/actionlint .github/workflows/*.yml
 	cargo test --locked --lib --test templates
 	cargo build --locked
 	RUNCELL_BIN=target/debug/runcell node --test --test-concurrency=2 tests/*.test.mjs
@@ -30,18 +31,24 @@ lint: $(V8) node_modules
 	npx tsc -p runtime/js
 	npx tsc -p console/ui
 
+# `cargo check` for macOS and Arm Linux, from any Linux.
+cross-check:
+	scripts/cross-check
+
 bench: build node_modules
 	scripts/bench-tools
 	cargo bench --locked --bench startup
-	for name in search history paging paging-styles deploy hosting rest scale soak; do node benches/$$name.mjs || exit; done
+	for name in search history paging paging-styles distant deploy hosting rest scale soak; do node benches/$$name.mjs || exit; done
 
 dist: build
-	scripts/package dist
+	scripts/package dist --registries
 
 install: build
+	rm -rf target/package
 	scripts/package target/package
 	mkdir -p "$(PREFIX)"
-	tar -xzf target/package/runcell-*.tar.gz -C "$(PREFIX)" --strip-components=1 --no-same-owner --no-overwrite-dir
+	tar -xzf target/package/runcell-*.tar.gz -C target/package
+	cp -RPf target/package/runcell-*/* "$(PREFIX)"
 
 $(V8): scripts/link-v8 scripts/load-node.c
 	scripts/link-v8

@@ -1,8 +1,8 @@
 // What the manual shows is run.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
-import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { dirname, join } from "node:path";
 import { test } from "node:test";
 import {
   atEnd,
@@ -18,6 +18,7 @@ import {
   root,
   write,
 } from "./support/runcell.mjs";
+import { tool } from "./support/servers.mjs";
 import { request } from "./support/team.mjs";
 
 const pages = [
@@ -76,9 +77,24 @@ test("the demo", async () => {
   );
 });
 
-test("the archive runs outside the checkout, on the libraries that it carries", async () => {
-  const cwd = folder();
-  const { stdout } = await execute(join(root, "scripts/package"), [cwd]);
+test("the archive, the npm packages and the wheel run on the libraries that they carry", async () => {
+  const [cwd, dist, work] = [folder(), folder(), folder()];
+  const env = { ...process.env, PATH: `${process.env.PATH}:${dirname(tool("python3"))}` };
+  const { stdout } = await execute(join(root, "scripts/package"), [dist, "--registries"], { env });
+  like(await execute(join(root, "scripts/try-packages"), [dist, work], { env }), {
+    status: 0,
+    stderr: "",
+  });
+  for (const program of ["node_modules/.bin/runcell", "venv/bin/runcell"]) {
+    const agent = await connect([], { program: [join(work, program)] });
+    assert.equal(await agent.value("6 * 7"), 42);
+    // No launcher is left between the client and the program, to be killed in its place.
+    assert.match(readlinkSync(`/proc/${agent.pid}/exe`), /bin\/runcell$/);
+    const maps = cellsOf(agent.pid).map(({ pid }) => readFileSync(`/proc/${pid}/maps`, "utf8"));
+    for (const [path] of maps.join("").matchAll(/\S+libnode\S+/g))
+      assert.ok(path.startsWith(work), path);
+  }
+
   await execute("tar", ["-xzf", stdout.trim(), "--strip-components=1"], { cwd });
   like(
     await execute("bin/runcell", ["run", "-e", "6 * 7"], { cwd, env: { RUNCELL_HOME: folder() } }),
