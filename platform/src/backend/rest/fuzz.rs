@@ -11,7 +11,7 @@ use super::plan::Ask;
 use super::wishes::{Returning, Wishes};
 
 /// No name in the catalog has it, so in a statement it came from the request.
-const TAINT: char = 'Z';
+const TAINT: char = 'Q';
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     serde_json::from_str(include_str!("fuzz.json")).expect("the sample is a catalog")
@@ -79,15 +79,15 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    const NAME: &str = r#"(id|doc|a_id|dark|Z|"Z\\"; --"|doc->>Z|doc->"Z'")"#;
+    const NAME: &str = r#"(id|doc|a_id|dark|Q|"Q\\"; --"|doc->>Q|doc->"Q'")"#;
     const TEST: &str =
-        r#"(not\.)?(eq\.Z'|in\.\(Z,"Z\\""\)|is\.null|fts\(Z\)\.Z|like\(any\)\.\{Z\})"#;
+        r#"(not\.)?(eq\.Q'|in\.\(Q,"Q\\""\)|is\.null|fts\(Q\)\.Q|like\(any\)\.\{Q\})"#;
 
     fn queries() -> impl Strategy<Value = String> {
-        let value = format!(r"({NAME}:)?{NAME}(::(text|Z))?(\.sum\(\))?");
+        let value = format!(r"({NAME}:)?{NAME}(::(text|Q))?(\.sum\(\))?");
         let item = format!(r"(\*|{value}|({NAME}:)?(b|dark)(!inner)?\({value}(,a\(\*\))?\))");
         let parameter =
-            format!(r"(b\.)?({NAME}={TEST}|or=\({NAME}\.{TEST}\)|order={NAME}\.desc|limit=[0-9Z])");
+            format!(r"(b\.)?({NAME}={TEST}|or=\({NAME}\.{TEST}\)|order={NAME}\.desc|limit=[0-9Q])");
         let pattern = format!("select={item}(,{item})?(&{parameter}){{0,2}}");
         proptest::string::string_regex(&pattern).expect("it is a pattern")
     }
