@@ -76,6 +76,7 @@ fn serve(role: Role, profile: Profile) -> std::io::Result<()> {
     drop(exact);
 
     link::connect(socket);
+    #[cfg(target_os = "linux")]
     let is_template = handover.is_some();
     let layers = match confinement.and_then(|confinement| confinement.enter(parent, handover)) {
         Ok(layers) => layers,

@@ -4,6 +4,10 @@
 //! A program hands control to [`serve_if_cell`] first thing in `main`, then makes [`Cells`] and
 //! runs [`Job`]s in them. The code reaches the outside only through a [`Host`].
 
+#![cfg_attr(
+    not(target_os = "linux"),
+    expect(dead_code, reason = "only Linux has zygotes and templates")
+)]
 #![deny(unsafe_code)]
 
 mod builtins;

@@ -2,7 +2,7 @@
 //!
 //! Nothing here changes what memory holds, so a step that the kernel refuses costs only speed.
 
-#![expect(unsafe_code)]
+#![cfg_attr(target_os = "linux", expect(unsafe_code))]
 
 #[cfg(target_os = "linux")]
 pub use linux::{Code, map_all_exactly, map_code_exactly, prepare_for_forks};
