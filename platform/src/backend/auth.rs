@@ -58,10 +58,15 @@ fn reply(status: StatusCode, body: &impl Serialize) -> Result<Response> {
     Ok(json_response(status, serde_json::to_vec(body)?))
 }
 
+/// A page may show the message to its user.
+fn invalid(message: &str) -> Failure {
+    Failure::new(Code::InvalidArgument, message).edit("Correct it, and send it again.")
+}
+
 fn given(name: &str, value: &mut Option<String>) -> Result<String> {
     value
         .take()
-        .ok_or_else(|| Failure::invalid_argument(name, "it is missing."))
+        .ok_or_else(|| invalid(&format!("`{name}` is missing.")))
 }
 
 pub async fn answer(
@@ -112,10 +117,7 @@ impl Asking<'_> {
         let email = given("email", &mut self.input.email)?.trim().to_lowercase();
         let options = email_address::Options::default().without_display_text();
         if EmailAddress::parse_with_options(&email, options).is_err() {
-            return Err(Failure::invalid_argument(
-                "email",
-                "it is not an email address.",
-            ));
+            return Err(invalid("That is not an email address."));
         }
         let password = given("password", &mut self.input.password)?;
         attempts::from_address(&self.caller.site.project.id, self.address)?;
@@ -124,6 +126,9 @@ impl Asking<'_> {
 
     async fn sign_up(mut self) -> Result<User> {
         let (email, password) = self.credentials()?;
+        if !passwords::LENGTHS.contains(&password.chars().count()) {
+            return Err(invalid("A password must have 6 to 1,024 characters."));
+        }
         let hash = passwords::hash(password).await?;
         let project = &self.caller.site.project.id;
         self.platform

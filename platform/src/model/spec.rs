@@ -54,14 +54,14 @@ section!(Spec {
     #[serde(rename = "x-run402-omitted_features")]
     #[schemars(skip)]
     omitted_features: Value,
-    /// By default the one you chose, or the linked or only one.
+    /// By default the chosen, linked or only one.
     #[serde(alias = "project")]
     project_id: ProjectId,
     #[serde(alias = "idempotencyKey")]
     idempotency_key: String,
     /// {release:"current"} by default; {release:"empty"} fails if one exists.
     base: Base,
-    /// {migrations:[{id,sql}],expose?}
+    /// {migrations:[{id,sql}],expose?}. Usually SQLite.
     database: Database,
     /// {require?:[NAME],delete?:[NAME]}. Never values.
     secrets: Secrets,

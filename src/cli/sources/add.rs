@@ -320,6 +320,7 @@ pub async fn add(global: &Global, arguments: Arguments) -> Result<()> {
         draft.path.display()
     );
     print::line(match count {
+        Some(1) => format!("{added} It has one operation."),
         Some(count) => format!("{added} It has {count} operations."),
         None => format!("{added} It needs a sign-in: runcell connect {name}"),
     });

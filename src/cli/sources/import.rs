@@ -48,10 +48,11 @@ fn files(from: Option<&str>) -> Result<Vec<Settings>> {
         Some((file, Err(_))) => vec![Settings::at(Path::new(file))],
     };
     match files.is_empty() {
-        true => {
-            Err(Failure::invalid_request("No client's settings were found.")
-                .instead("Name the file."))
-        }
+        true => Err(
+            Failure::invalid_request("No client's settings were found.").instead(
+                "Name the settings file of an MCP client, or add one source with `runcell add`.",
+            ),
+        ),
         false => Ok(files),
     }
 }
@@ -192,7 +193,7 @@ pub async fn import(global: &Global, from: Option<&str>, is_approved: bool) -> R
             print::json(&report);
         }
         true => print::line(format!(
-            "Added {count} to {path}. `runcell doctor` tries each."
+            "Added {count} to {path}. `runcell doctor` tries each. A tool that does not say that it only reads stays hidden, until `[policy] read` lists it or its source has `writes = true`."
         )),
         false if count == 0 => print::line("There is nothing to add."),
         false => print::line("Nothing was added. --yes adds them."),

@@ -4,7 +4,7 @@ use argon2::{Argon2, PasswordHasher, PasswordVerifier};
 use runcell_sdk::{Failure, Result};
 use tokio::sync::Semaphore;
 
-const LENGTHS: std::ops::RangeInclusive<usize> = 6..=1024;
+pub const LENGTHS: std::ops::RangeInclusive<usize> = 6..=1024;
 
 /// A hash takes a core and 19 MB.
 static TURNS: Semaphore = Semaphore::const_new(2);
@@ -19,12 +19,6 @@ async fn in_turn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 pub async fn hash(password: String) -> Result<String> {
-    if !LENGTHS.contains(&password.chars().count()) {
-        return Err(Failure::invalid_argument(
-            "password",
-            "it must have 6 to 1,024 characters.",
-        ));
-    }
     let hash = in_turn(move || Argon2::default().hash_password(password.as_bytes())).await?;
     Ok(hash.map_err(Failure::internal)?.to_string())
 }

@@ -42,7 +42,7 @@ fn missing(problem: String, major: Option<u32>) -> Failure {
         false => format!("sudo apt-get install postgresql{}", suffix('-')),
     };
     let why = format!(
-        "A person installs it, this way or with `conda install -c conda-forge postgresql{}`. runcell finds it on PATH.",
+        "This installs it, and so does `conda install -c conda-forge postgresql{}`. If you have it, put its `bin` on PATH.",
         suffix('=')
     );
     Failure::new(Code::DatabaseUnavailable, problem).run(command, why)
@@ -81,9 +81,9 @@ impl Programs {
             .filter_map(|folder| Self::at(&folder))
             .chain(shelved.flatten());
         all.find(fits).ok_or_else(|| match wanted {
-            None => missing(format!("This needs PostgreSQL {OLDEST} or later, which is not installed."), None),
+            None => missing(format!("This needs PostgreSQL {OLDEST} or later, which is not installed, or not on PATH."), None),
             Some(major) => missing(
-                format!("This home's data is of PostgreSQL {major}, which is not installed. It is left as it is."),
+                format!("This home's data is of PostgreSQL {major}, which is not installed, or not on PATH. It is left as it is."),
                 wanted,
             ),
         })
