@@ -91,7 +91,7 @@ test("the archive, the npm packages and the wheel run on the libraries that they
     // No launcher is left between the client and the program, to be killed in its place.
     assert.match(readlinkSync(`/proc/${agent.pid}/exe`), /bin\/runcell$/);
     const maps = cellsOf(agent.pid).map(({ pid }) => readFileSync(`/proc/${pid}/maps`, "utf8"));
-    for (const [path] of maps.join("").matchAll(/\S+libnode\S+/g))
+    for (const [path] of maps.join("").matchAll(/\/.*libnode.*/g))
       assert.ok(path.startsWith(work), path);
   }
 
