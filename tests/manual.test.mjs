@@ -7,6 +7,7 @@ import { test } from "node:test";
 import {
   atEnd,
   cellsOf,
+  descendants,
   eventually,
   binary,
   cli,
@@ -90,9 +91,9 @@ test("the archive, the npm packages and the wheel run on the libraries that they
     assert.equal(await agent.value("6 * 7"), 42);
     // No launcher is left between the client and the program, to be killed in its place.
     assert.match(readlinkSync(`/proc/${agent.pid}/exe`), /bin\/runcell$/);
-    const maps = cellsOf(agent.pid).map(({ pid }) => readFileSync(`/proc/${pid}/maps`, "utf8"));
-    for (const [path] of maps.join("").matchAll(/\/.*libnode.*/g))
-      assert.ok(path.startsWith(work), path);
+    const zygote = descendants(agent.pid).find(({ name }) => name === "runcell-zygote");
+    const maps = readFileSync(`/proc/${zygote.pid}/maps`, "utf8");
+    for (const [path] of maps.matchAll(/\/.*libnode.*/g)) assert.ok(path.startsWith(work), path);
   }
 
   await execute("tar", ["-xzf", stdout.trim(), "--strip-components=1"], { cwd });
