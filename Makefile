@@ -43,12 +43,13 @@ bench: build node_modules
 dist: build
 	scripts/package dist --registries
 
+# tar replaces each file, so a running runcell keeps its libraries. It is given no folders, whose modes it would reset.
 install: build
 	rm -rf target/package
 	scripts/package target/package
 	mkdir -p "$(PREFIX)"
 	tar -xzf target/package/runcell-*.tar.gz -C target/package
-	cp -RPf target/package/runcell-*/* "$(PREFIX)"
+	(cd target/package/runcell-*/ && find . ! -type d | tar -cf - -T -) | tar -xf - -C "$(PREFIX)" --no-same-owner
 
 $(V8): scripts/link-v8 scripts/load-node.c
 	scripts/link-v8
