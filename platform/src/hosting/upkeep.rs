@@ -98,7 +98,7 @@ struct Tick {
     scheduled_at: Timestamp,
     trigger_id: Option<String>,
     event_type: Option<String>,
-    payload: Map<String, Value>,
+    payload: Option<Map<String, Value>>,
     #[serde(flatten)]
     run: Option<Run>,
 }
@@ -152,12 +152,13 @@ async fn fire(platform: Arc<Platform>, schedule: Schedule, minute: Timestamp) ->
         return Ok(());
     };
     let run = schedule.definition.run.unwrap_or_default();
+    let is_trigger = run.event_type.is_some();
     let tick = Tick {
         scheduled_at: minute,
         trigger_id: schedule.definition.id,
-        run: run.event_type.is_some().then(|| Run::new(minute)),
+        run: is_trigger.then(|| Run::new(minute)),
         event_type: run.event_type,
-        payload: run.payload.unwrap_or_default(),
+        payload: run.payload.or(is_trigger.then(Map::new)),
     };
     let request = Request::post("/").header(header::CONTENT_TYPE, "application/json");
     let name = &schedule.function_name;
