@@ -12,7 +12,7 @@ mod routed;
 mod stand_in;
 mod upkeep;
 
-pub use api::{answer_page, is_pages};
+pub use api::{INVOKE_PREFIX, answer_page, is_pages};
 pub use health::{HEALTH_PATH, health};
 pub use respond::{Address, respond};
 pub use stand_in::take_over;

@@ -28,15 +28,7 @@ pub fn bearer_of(headers: &HeaderMap) -> Option<&str> {
 /// A project's content on the API's origin must not run as that origin, or speak for it: every org
 /// shares it.
 pub fn inert(content: impl IntoResponse) -> Response {
-    const ABOUT_CONTENT: [&str; 7] = [
-        "allow",
-        "cache-control",
-        "etag",
-        "location",
-        "preference-applied",
-        "retry-after",
-        "vary",
-    ];
+    const ABOUT_CONTENT: [&str; 5] = ["cache-control", "etag", "location", "retry-after", "vary"];
     let is_harmless = |name: &str| {
         let is_extension = name.starts_with("x-") && !name.starts_with("x-runcell-");
         is_extension || name.starts_with("content-") || ABOUT_CONTENT.contains(&name)

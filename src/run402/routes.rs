@@ -8,10 +8,10 @@ use std::borrow::Cow;
 
 use axum::http::Method;
 use runcell_platform::KeyKind::{self, Anon, Service};
+pub use runcell_platform::hosting::INVOKE_PREFIX;
 use runcell_sdk::{Effect, Failure, Operation, Result};
 
 pub const OWN_PREFIX: &str = "/runcell/v1/";
-pub const INVOKE_PREFIX: &str = "/functions/v1/";
 
 const GET: Method = Method::GET;
 const POST: Method = Method::POST;

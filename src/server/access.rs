@@ -10,9 +10,7 @@ use axum::http::header::WWW_AUTHENTICATE;
 use axum::http::request::Parts;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use headers::authorization::Bearer;
-use headers::{Authorization, HeaderMapExt};
-use runcell_platform::http::{Host, Refusal, json_response, text_of};
+use runcell_platform::http::{Host, Refusal, bearer_of, json_response, text_of};
 use runcell_platform::{KeyKind, Project};
 use runcell_sdk::{Authenticator, Caller, Channel, Code, Failure, Proof, Result, Writes, text};
 use runcell_store::identity::{Membership, Principal};
@@ -156,8 +154,7 @@ impl Server {
 
     async fn caller(&self, head: &Parts, arrival: &Arrival) -> Result<Caller> {
         let header = |name| text_of(&head.headers, name);
-        let bearer = head.headers.typed_get::<Authorization<Bearer>>();
-        let bearer = bearer.as_ref().map(|bearer| bearer.token().trim());
+        let bearer = bearer_of(&head.headers);
         let mut keys = Vec::new();
         for key in [bearer, header("apikey")].into_iter().flatten() {
             keys.extend(self.platform.by_key(key).await?);

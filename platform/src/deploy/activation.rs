@@ -35,9 +35,12 @@ impl Activation {
         let site = origins.of(self.to.subdomains.first().unwrap_or(&own));
         let release_id = journal.release_id.clone().unwrap_or_default();
         journal.note("ready", &release_id);
-        let project = platform.load(&journal.project_id).await?;
+        let anon_key = match self.to.publishes_key() {
+            true => Some(platform.anon_key(&platform.load(&journal.project_id).await?)),
+            false => None,
+        };
         let deployed = Deployed {
-            anon_key: self.to.publishes_key().then(|| platform.anon_key(&project)),
+            anon_key,
             release_id,
             operation_id: journal.id.clone(),
             urls: [

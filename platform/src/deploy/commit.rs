@@ -153,17 +153,17 @@ impl Commit {
         if self.has_exposed {
             self.platform.expose_as_live(self.project()).await?;
         }
-        let databases = &self.platform.databases;
-        if !self.has_chosen_postgres
-            || !self
-                .platform
-                .read(self.project(), backups::list)
-                .await?
-                .is_empty()
-        {
+        if !self.has_chosen_postgres {
             return Ok(());
         }
-        databases.start_over(self.project(), Dialect::Sqlite).await
+        let backups = self.platform.read(self.project(), backups::list).await?;
+        if backups.is_empty() {
+            let databases = &self.platform.databases;
+            databases
+                .start_over(self.project(), Dialect::Sqlite)
+                .await?;
+        }
+        Ok(())
     }
 
     /// The result, if this deploy or one with its idempotency key has finished in the meantime.

@@ -18,7 +18,7 @@ use crate::http::{Refusal, bearer_of, inert, text_of};
 use crate::model::ProjectId;
 use crate::platform::{KeyKind, Platform, Site};
 
-const INVOKE_PREFIX: &str = "/functions/v1/";
+pub const INVOKE_PREFIX: &str = "/functions/v1/";
 
 pub fn has_path(path: &str) -> bool {
     Area::of(path).is_some() || path.starts_with(INVOKE_PREFIX)

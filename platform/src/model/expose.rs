@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::fault::{invalid, unsupported};
+use super::fault::{require, unsupported};
 use super::sql_text::{self, Words};
 
 const MOST_ENTRIES: usize = 1000;
@@ -133,10 +133,6 @@ fn is_false(flag: &bool) -> bool {
 
 fn yes() -> bool {
     true
-}
-
-fn require(holds: bool, path: &str, rule: &str) -> Result<()> {
-    holds.then_some(()).ok_or_else(|| invalid(path, rule))
 }
 
 fn is_name(name: &str) -> bool {

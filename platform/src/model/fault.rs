@@ -13,6 +13,10 @@ pub fn invalid(path: &str, problem: impl std::fmt::Display) -> Failure {
     .edit("Correct this field. The docs topics `release-spec` and `manifest` describe each one.")
 }
 
+pub fn require(holds: bool, path: &str, rule: &str) -> Result<()> {
+    holds.then_some(()).ok_or_else(|| invalid(path, rule))
+}
+
 pub fn unsupported(path: &str, instead: &str) -> Failure {
     Failure::new(
         Code::UnsupportedFeature,

@@ -7,7 +7,7 @@ use runcell_sdk::Result;
 use super::{Assets, FileSet, Function, I18n, MAX_FILES, Mode, Site, Spec, Trigger};
 use crate::model::cron::Schedule;
 use crate::model::expose::Expose;
-use crate::model::fault::invalid;
+use crate::model::fault::{invalid, require};
 use crate::model::names::{
     SECRET_NAME_RULE, check_asset_key, is_locale, is_plain_name, is_secret_name, is_subdomain,
     path_problem,
@@ -16,14 +16,6 @@ use crate::model::route;
 
 pub const FUNCTION_BYTES: u64 = 32 << 20;
 const MAX_TRIGGERS: usize = 20;
-
-fn require(holds: bool, path: &str, rule: &str) -> Result<()> {
-    if holds {
-        Ok(())
-    } else {
-        Err(invalid(path, rule))
-    }
-}
 
 fn each(
     names: &Option<Vec<String>>,
